@@ -1,0 +1,43 @@
+"""What captioning and learning hand back. Plain data, so that printing them needs no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word or punctuation mark of a caption. A keyword phrase is one ``Word``."""
+
+    text: str
+    keyword: bool
+    uncertainty: float  # entropy over posterior samples (Eq. 19), divided by its largest possible value
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    keywords: tuple[str, ...]
+    words: tuple[Word, ...]
+    alternatives: tuple[str, ...]
+    unfamiliar: bool  # the image is unlike any that the model has learned from
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    """What an update did."""
+
+    method: str
+    captioned: int  # new examples with a person's caption
+    keywords_only: int  # new examples with keywords alone
+    rehearsed: int  # earlier examples that were learned again beside them
+    new_words: tuple[str, ...]
+    units_before: int  # active feed-forward units and pseudo-tokens, over all layers
+    units_after: int
+    steps: int
+    held_out: int = 0  # examples held out to choose the strength; 0 when there were too few
+    measure: str | None = None  # what the two scores below are; higher is better
+    score_before: float | None = None
+    score_after: float | None = None
+    clearly_worse: bool = False
