@@ -1,0 +1,50 @@
+"""What can be chosen about a fit. A stored model records all of it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyro_kacap.errors import KacapError
+
+STARTER_FOLDER = Path(__file__).parent / "starter"
+DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+
+_DEFAULT_GAUSSIAN_KL = {"fan-in": 0.03, "paper": 1.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    """Training settings, then the network's shape. A fit that starts from a model keeps that model's shape."""
+
+    epochs: int | None = None  # None: chosen from the amount of data
+    seed: int = 0
+    priors: str = "fan-in"  # "paper": N(0, 1) weights under the mean-field guide of Eq. 14
+    gaussian_kl: float | None = None  # weight of the Gaussians' KL. None: the default for these priors
+    mask_kl: float = 1.0  # weight of the sticks' and masks' KL
+    batch_size: int = 96
+    learning_rate: float = 1.5e-3
+
+    expandable_units: bool = True  # False: ordinary feed-forward layers
+    expandable_tokens: bool = True  # False: no pseudo-tokens
+    multiplicative_residual: bool = False  # Eq. 9 as printed
+    width: int = 256
+    layers: int = 3
+    units: int = 512
+    pseudo_tokens: int = 16
+
+    def __post_init__(self) -> None:
+        if self.priors not in _DEFAULT_GAUSSIAN_KL:
+            raise KacapError(f"The priors are 'fan-in' or 'paper', not {self.priors!r}.")
+        sizes = ("epochs", "batch_size", "width", "layers", "units", "pseudo_tokens")
+        for name in (*sizes, "gaussian_kl", "mask_kl", "learning_rate"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise KacapError(f"The setting {name} must be a number above 0, not {value}.")
+        if self.width % 4:
+            raise KacapError(f"The width is shared by four attention heads, so use a multiple of 4, not {self.width}.")
+        if not 0 <= self.seed < 2**63:
+            raise KacapError(f"The seed must lie between 0 and 2**63 - 1, not {self.seed}.")
+
+    @property
+    def gaussian_weight(self) -> float:
+        return _DEFAULT_GAUSSIAN_KL[self.priors] if self.gaussian_kl is None else self.gaussian_kl

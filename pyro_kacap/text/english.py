@@ -1,0 +1,19 @@
+"""The closed word classes of English. They stand in for a part-of-speech tagger, which knows no specialist terms."""
+
+from pyro_kacap.text.tokens import is_word
+
+_LEAD_INS = """a an the his its their my your our every another and or but nor as than that which who whose while when
+where if because with without of in on at to from into onto by for near between among against toward towards upon
+within during via per is are was were be been being has have had very"""
+_OTHERS = """about above across after along alongside also around atop before behind below beneath beside beyond down
+inside next off out outside over past through throughout under underneath up he she it they we you i him her them us me
+this these those there here some any each other others all both such no not so too then do does did can could may might
+will would should what how itself himself herself themselves"""
+
+# A sentence that stops after one of these has been cut short.
+DANGLING = frozenset([*_LEAD_INS.split(), ",", ";", ":", "(", "[", "-", "&"])
+FUNCTION_WORDS = DANGLING | frozenset(_OTHERS.split())
+
+
+def is_content_word(key: str) -> bool:
+    return is_word(key) and key.lower() not in FUNCTION_WORDS

@@ -1,0 +1,39 @@
+"""Keywords as people type them."""
+
+from collections.abc import Iterable
+
+import regex
+
+from pyro_kacap.errors import KeywordError
+from pyro_kacap.text.tokens import token_keys
+
+MAX_KEYWORDS = 100
+MAX_KEYWORD_TOKENS = 200
+MAX_KEYWORD_CHARACTERS = 4_000
+
+# A comma between digits is part of a number.
+_SEPARATOR = regex.compile(r"[;\n，；、]|(?<!\d),|,(?!\d)")
+
+
+def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Clean keywords, as typed and without repeats. A string is split at commas and semicolons; a list is not."""
+    items = [keywords] if isinstance(keywords, str) else list(keywords or ())
+    if not all(isinstance(item, str) for item in items):
+        raise KeywordError("Keywords must be text: pass one string, or a list of strings.")
+    _check_limit(sum(map(len, items)), MAX_KEYWORD_CHARACTERS, "characters")
+    if any(regex.search(r"\p{Cs}", item) for item in items):
+        raise KeywordError("The keywords hold bytes that are not text; set the terminal's encoding to UTF-8.")
+    if isinstance(keywords, str):
+        items = _SEPARATOR.split(keywords)
+    distinct: dict[tuple[str, ...], str] = {}
+    for item in items:
+        if keyword := " ".join(regex.sub(r"\p{Cc}", " ", item).split()):
+            distinct.setdefault(token_keys(keyword), keyword)
+    _check_limit(len(distinct), MAX_KEYWORDS, "keywords")
+    _check_limit(sum(map(len, distinct)), MAX_KEYWORD_TOKENS, "words and punctuation marks")
+    return tuple(distinct.values())
+
+
+def _check_limit(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise KeywordError(f"One caption takes at most {limit:,} {unit} as keywords, not {count:,}; give fewer.")

@@ -1,0 +1,63 @@
+"""Text to tokens and back. A token is a word or a punctuation mark, with its letter case."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import regex
+
+MAX_CAPTION_TOKENS = 320
+MAX_CAPTION_CHARACTERS = 10_000
+
+SENTENCE_ENDS = frozenset(".!?")
+_HUG_LEFT = SENTENCE_ENDS | {",", ";", ":", ")", "]", "}", "%", "°", "'", "’", "”", "'s", "’s"}
+_HUG_RIGHT = frozenset("([{“‘$#")
+
+_TOKEN = regex.compile(
+    r"""(?:\p{L}\.){2,}                  # i.e.
+      | \w+ (?: [-/]\w+                  # T2-weighted, and/or
+              | (?<=\d)[.,:]\d\w*        # 3.5, 1,000
+              | ['’](?!s\b)\w+ )*        # don't
+      | ['’]s\b
+      | \X                               # any other mark""",
+    regex.VERBOSE,
+)
+
+
+def tokenize(text: str) -> list[str]:
+    return [token for chunk in text.split() for token in _TOKEN.findall(chunk)]
+
+
+@lru_cache(maxsize=1 << 17)
+def token_key(token: str) -> str:
+    """What identifies a word: "Dog" is "dog", but "US" is not "us"."""
+    token = unicodedata.normalize("NFC", token).replace("’", "'")
+    return token.lower() if token[1:] == token[1:].lower() else token
+
+
+def token_keys(text: str) -> tuple[str, ...]:
+    return tuple(token_key(token) for token in tokenize(text))
+
+
+def is_word(token: str) -> bool:
+    return token[0].isalnum()
+
+
+def capitalize_sentences(pieces: Sequence[str], verbatim: Sequence[bool]) -> list[str]:
+    """Give each sentence a capital, except on keywords and on words with a case of their own ("pH")."""
+    return [
+        piece[0].upper() + piece[1:]
+        if not verbatim[i] and piece.islower() and (i == 0 or pieces[i - 1] in SENTENCE_ENDS)
+        else piece
+        for i, piece in enumerate(pieces)
+    ]
+
+
+def join_tokens(pieces: Iterable[str]) -> str:
+    text, glued, quoting = "", True, False
+    for piece in pieces:
+        closes_quote = piece == '"' and quoting
+        text += piece if glued or closes_quote or piece in _HUG_LEFT else " " + piece
+        quoting ^= piece == '"'
+        glued = piece in _HUG_RIGHT or (piece == '"' and quoting)
+    return text
