@@ -1,0 +1,138 @@
+"""JSON and JSON Lines: COCO, Karpathy, Hugging Face metadata, lists of objects and name-to-caption maps."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pyro_kacap.data.columns import CAPTION_NAMES, IMAGE_NAMES, SAMPLE_ROWS, choose_columns, names_image, plain_name
+from pyro_kacap.data.records import BadRow, Row, quoted
+from pyro_kacap.data.splits import normal_split
+from pyro_kacap.errors import DataError
+
+Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object there
+
+# Numbers stay text, so that the ids 7 and "7" are one; NaN is how pandas writes an empty cell.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+
+
+def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
+    entries = list(_entries(path, text))
+    objects = [entry[1] for entry in entries if not isinstance(entry, BadRow)]
+    if not objects:
+        yield from (entry for entry in entries if isinstance(entry, BadRow))
+        return
+
+    spellings: dict[str, list[str]] = {}  # "Caption" in one object and "caption" in the next are one column
+    for key in dict.fromkeys(key for item in objects for key in item):
+        spellings.setdefault(key.strip().casefold(), []).append(key)
+    keys = list(spellings.values())
+
+    def texts(item: dict[str, Any], column: int | None) -> list[str]:
+        return [] if column is None else [text for key in keys[column] for text in _texts(item.get(key))]
+
+    sample = [[" ".join(texts(item, i)) for i in range(len(keys))] for item in objects[:SAMPLE_ROWS]]
+    columns = choose_columns(path, [key[0] for key in keys], sample, caption_column)
+    for entry in entries:
+        if isinstance(entry, BadRow):
+            yield entry
+            continue
+        place, item = entry
+        image, keywords, split, group = (
+            ", ".join(texts(item, i)) for i in (columns.image, columns.keywords, columns.split, columns.group)
+        )
+        folder = item.get("filepath")  # Karpathy's name for the image's subfolder
+        if image and isinstance(folder, str) and folder and folder != image and not names_image(folder):
+            image = f"{folder}/{image}"
+        yield Row(place, image, [text for i in columns.captions for text in texts(item, i)], keywords, split, group)
+
+
+def _texts(value: Any, depth: int = 0) -> list[str]:
+    """The strings in a value: itself, a list's items, or the text of an object such as Karpathy's sentence."""
+    if isinstance(value, str):
+        text = value.strip()
+        return [text.replace("\r\n", "\n")] if text else []
+    if isinstance(value, list) and depth < 2:
+        return [text for item in value for text in _texts(item, depth + 1)]
+    if isinstance(value, dict) and depth < 2:
+        for key in (*CAPTION_NAMES, "path"):
+            if key in value:
+                return _texts(value[key], depth + 1)
+        if "tokens" in value:
+            return _texts(" ".join(_texts(value["tokens"], 1)))
+    return []
+
+
+def _entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
+    try:
+        return _document_entries(_DECODER.decode(text))
+    except RecursionError:
+        raise DataError(f"{path} is nested too deeply to be a caption file; give a list of objects.") from None
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data" or path.suffix.lower() in (".jsonl", ".ndjson"):
+            return _line_entries(text)
+        place = f"line {error.lineno}, column {error.colno}"
+        raise DataError(f"{path}, {place}: the JSON is not valid ({error.msg}); correct it there.") from None
+
+
+def _line_entries(text: str) -> Iterator[Entry | BadRow]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                yield _entry(f"line {number}", _DECODER.decode(line.strip().removesuffix(",")))
+            except (json.JSONDecodeError, RecursionError):
+                yield BadRow(f"line {number}", "it is not valid JSON; write one whole object on each line")
+
+
+def _entry(place: str, item: Any) -> Entry | BadRow:
+    if isinstance(item, dict):
+        return place, item
+    return BadRow(place, 'it is not an object; write {"image": ..., "caption": ...}')
+
+
+def _document_entries(document: Any) -> Iterator[Entry | BadRow]:
+    if not isinstance(document, dict):
+        yield from _numbered("entry", document if isinstance(document, list) else [document])
+        return
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    tables = {key: value for key, value in lists.items() if any(isinstance(item, dict) for item in value)}
+    if "images" in tables and isinstance(document.get("annotations"), list):
+        yield from _coco_entries(document["images"], document["annotations"])
+    elif any(map(names_image, document)):
+        yield from _mapping_entries(document)
+    elif any(plain_name(key) in IMAGE_NAMES and names_image(str(document[key])) for key in document.keys() - lists):
+        yield "line 1", document  # JSON Lines of one line
+    elif tables and all(map(normal_split, tables)):
+        for split, items in tables.items():
+            with_split = [{"split": split, **item} if isinstance(item, dict) else item for item in items]
+            yield from _numbered(f"{split} entry", with_split)
+    elif tables:
+        yield from _numbered("entry", tables.get("images") or max(tables.values(), key=len))
+    elif any(plain_name(key) in IMAGE_NAMES for key in document):
+        yield "line 1", document
+    else:
+        yield from _mapping_entries(document)
+
+
+def _numbered(noun: str, items: list[Any]) -> Iterator[Entry | BadRow]:
+    """Large JSON files are one long line, so a place in them is a count."""
+    return (_entry(f"{noun} {number}", item) for number, item in enumerate(items, 1))
+
+
+def _mapping_entries(document: dict[str, Any]) -> Iterator[Entry]:
+    for number, (name, value) in enumerate(document.items(), 1):
+        yield f"entry {number}", {"image": name, **(value if isinstance(value, dict) else {"caption": value})}
+
+
+def _coco_entries(images: list[Any], annotations: list[Any]) -> Iterator[Entry | BadRow]:
+    by_id = {str(image.get("id")): image for image in images if isinstance(image, dict)}
+    for entry in _numbered("annotation", annotations):
+        if isinstance(entry, BadRow):
+            yield entry
+            continue
+        place, annotation = entry
+        image_id = str(annotation.get("image_id"))
+        if image_id in by_id:
+            yield place, {"caption": None, **by_id[image_id], **annotation}
+        else:
+            yield BadRow(place, f'no image has the id {quoted(image_id)}; add it under "images"')

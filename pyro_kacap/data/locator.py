@@ -1,0 +1,92 @@
+"""Finding the file that a table's image name stands for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+
+from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder
+from pyro_kacap.data.records import quoted
+
+_IMAGE_FOLDER = re.compile(
+    r"image|img|photo|picture|dataset|^(pics|scans|tiles|frames|jpe?gs?|pngs?|data|(train|val|test)\d*)$", re.IGNORECASE
+)
+_ANNOTATION_FOLDER = re.compile(r"annotations?$|captions?$|(^|[\W_])text$", re.IGNORECASE)
+
+
+class ImageLocator:
+    """Looks for a name as written, then forgives letter case, a missing extension and a moved folder.
+
+    It never picks among several files, since a caption on the wrong image is worse than a reported row.
+    """
+
+    def __init__(self, table: Path, images: Path | None) -> None:
+        self._home = table.absolute().parent
+        self._images = images
+        self._folders = [images.absolute()] if images else _obvious_folders(table.absolute())
+        self._found: dict[str, Path | str] = {}
+
+    def locate(self, name: str) -> Path | str:
+        """Return the file, or the reason why there is none."""
+        if name not in self._found:
+            self._found[name] = self._search(name)
+        return self._found[name]
+
+    def _search(self, written: str) -> Path | str:
+        if re.match(r"https?://", written):
+            return f"{quoted(written)} is a web address; download the image and give its path"
+        name = re.sub(r"#\d+$", "", written).replace("\\", "/")
+        first = [*self._folders, self._home] if self._images else [self._home]
+        for folder in first:
+            for spelling in dict.fromkeys((written, name)):
+                if is_file(path := folder / spelling):
+                    return path
+        matches = [path for folder in self._folders if is_file(path := folder / name)] or self._near_matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            return f"{quoted(written)} could be {matches[0]} or {matches[1]}; give its path, or use --images"
+        return f"the image {quoted(written)} was not found; correct its path, or name its folder with --images"
+
+    def _near_matches(self, name: str) -> list[Path]:
+        *folders, file = [part for part in _folded(name).split("/") if part not in ("", ".")] or [""]
+        candidates = self._index.get(file, [])
+        if not folders:
+            return [path for path, _ in candidates]
+        matches = [
+            path for path, _ in candidates if _folded(path.parent.as_posix()).split("/")[-len(folders) :] == folders
+        ]
+        # A path from another computer, or from before the images moved: keep only its end.
+        moved = self._images is not None or bool(PureWindowsPath(name).anchor)
+        if matches or not moved or any(is_folder((base / name).parent) for base in self._folders):
+            return matches
+        return [path for path, below in candidates if not below or folders[-len(below) :] == below]
+
+    @cached_property
+    def _index(self) -> dict[str, list[tuple[Path, list[str]]]]:
+        """By name and by stem: each image, and its subfolders below the folder that was searched."""
+        # The table's own folder is not searched in depth: it may be the user's home.
+        beside = [] if self._images else entries(self._home)
+        found = {path: self._home for path in beside if path.suffix.lower() in IMAGE_SUFFIXES}
+        found |= {path: folder for folder in self._folders for path in find_images([folder])}
+        index = defaultdict(list)
+        for path, folder in found.items():
+            below = [_folded(part) for part in path.parts[len(folder.parts) : -1]]
+            for key in {_folded(path.name), _folded(path.stem)}:
+                index[key].append((path, below))
+        return index
+
+
+def _folded(name: str) -> str:
+    """macOS stores accents decomposed, and both it and Windows ignore letter case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _obvious_folders(table: Path) -> list[Path]:
+    beside = [entry for entry in entries(table.parent) if not entry.suffix[1:].isalpha() and is_folder(entry)]
+    obvious = [folder for folder in beside if _IMAGE_FOLDER.search(folder.name) or folder.name == table.stem]
+    if not obvious and _ANNOTATION_FOLDER.search(table.parent.name):  # annotations/captions.json beside images/
+        around = entries(table.parent.parent)
+        obvious = [path for path in around if _IMAGE_FOLDER.search(path.name) and is_folder(path)]
+    return obvious or (beside if len(beside) == 1 else [])

@@ -1,0 +1,48 @@
+"""What the caption readers produce."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Record:
+    """One caption of an image, or its keywords as typed, or both. `split` is "train", "val", "test" or None."""
+
+    image: Path
+    caption: str | None = None
+    keywords: str | None = None
+    split: str | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The usable records of a source, and one sentence for each row that was left out."""
+
+    records: tuple[Record, ...]
+    problems: tuple[str, ...]
+
+
+class Row(NamedTuple):
+    """A row as the file has it, before its image is looked for. `place` is, for instance, "line 7"."""
+
+    place: str
+    image: str
+    captions: list[str]
+    keywords: str = ""
+    split: str = ""
+    group: str = ""
+
+
+class BadRow(NamedTuple):
+    """A row that cannot be used, with the cause and the remedy."""
+
+    place: str
+    reason: str
+
+
+def quoted(text: str) -> str:
+    """A value from a file, made short and single-line for a message."""
+    text = " ".join(text.split())
+    return f'"{text}"' if len(text) <= 100 else f'"{text[:60]}...{text[-37:]}"'
