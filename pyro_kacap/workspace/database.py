@@ -1,0 +1,136 @@
+"""The SQLite file: its schema, its transactions, and its failures in a user's words."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pyro_kacap.errors import WorkspaceError
+
+FORMAT_VERSION = 1
+BUSY_SECONDS = 60
+
+SCHEMA = (
+    # AUTOINCREMENT, because `learned` goes on naming an id after its item is deleted.
+    """CREATE TABLE feedback (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        digest TEXT NOT NULL UNIQUE,
+        revision INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        keywords TEXT NOT NULL,
+        caption TEXT,
+        changed TEXT NOT NULL
+    )""",
+    "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    """CREATE TABLE versions (
+        number INTEGER PRIMARY KEY,
+        kind TEXT NOT NULL,
+        created TEXT NOT NULL,
+        parent INTEGER,
+        previous INTEGER,
+        fitted INTEGER NOT NULL,
+        details TEXT NOT NULL
+    )""",
+    """CREATE TABLE learned (
+        version INTEGER NOT NULL,
+        feedback INTEGER NOT NULL,
+        revision INTEGER NOT NULL,
+        PRIMARY KEY (version, feedback, revision)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE state (current_version INTEGER)",
+    "INSERT INTO state VALUES (NULL)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[sqlite3.Connection]:
+    """A consistent view. A file that nothing was stored in yet reads as empty, and is not created."""
+    if file.exists():
+        with _transaction(file, "BEGIN") as db:
+            if _has_schema(db, file):
+                yield db
+                return
+    with _transaction(Path(":memory:"), "BEGIN") as db:
+        _create_schema(db)
+        yield db
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[sqlite3.Connection]:
+    """One transaction. Other writers wait for it, so do no slow work inside."""
+    with _transaction(file, "BEGIN IMMEDIATE") as db:
+        if not _has_schema(db, file):
+            _create_schema(db)
+        yield db
+
+
+@contextmanager
+def explaining_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _disk_full(folder) from error
+        raise
+
+
+@contextmanager
+def _transaction(file: Path, begin: str) -> Iterator[sqlite3.Connection]:
+    # The default rollback journal, since WAL fails on network drives and read-only folders.
+    try:
+        with closing(sqlite3.connect(file, timeout=BUSY_SECONDS, isolation_level=None)) as db:
+            db.row_factory = sqlite3.Row
+            db.execute("PRAGMA secure_delete = ON")  # a deleted scan must really leave the file
+            db.execute(begin)
+            yield db
+            db.commit()
+    except sqlite3.DatabaseError as error:
+        raise _explain(error, file) from error
+
+
+def _has_schema(db: sqlite3.Connection, file: Path) -> bool:
+    found = db.execute("PRAGMA user_version").fetchone()[0]
+    if found > FORMAT_VERSION:
+        raise WorkspaceError(
+            f"The workspace {file.parent} has format {found}, newer than the format {FORMAT_VERSION} "
+            "that this kacap reads; upgrade kacap."
+        )
+    if found == FORMAT_VERSION:
+        return True
+    if db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise damaged(file, "it is not a kacap database")
+    return False
+
+
+def _create_schema(db: sqlite3.Connection) -> None:
+    for statement in SCHEMA:
+        db.execute(statement)
+
+
+def _explain(error: sqlite3.DatabaseError, file: Path) -> WorkspaceError:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:  # the low byte is the primary result code
+        case sqlite3.SQLITE_FULL:
+            return _disk_full(file.parent)
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return WorkspaceError(f"Another program keeps {file} locked; close it and try again.")
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM | sqlite3.SQLITE_IOERR:
+            return WorkspaceError(f"Cannot use {file} ({error}); check its permissions and the disk's free space.")
+    return damaged(file, str(error))
+
+
+def damaged(file: Path, reason: str) -> WorkspaceError:
+    return WorkspaceError(f"{file} is damaged ({reason}); restore it from a backup, or use another --workspace.")
+
+
+def _disk_full(folder: Path) -> WorkspaceError:
+    return WorkspaceError(
+        f"The disk is full, but everything already stored in {folder} is safe; "
+        "free some space (`kacap prune` removes old versions) and try again."
+    )

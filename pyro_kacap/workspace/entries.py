@@ -1,0 +1,61 @@
+"""What a workspace hands back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pyro_kacap.errors import KacapError
+from pyro_kacap.results import Caption, UpdateReport
+
+VersionKind = Literal["starter", "fit", "update", "rebuild"]
+
+
+@dataclass(frozen=True)
+class FeedbackItem:
+    """What a person last said about one image."""
+
+    id: int
+    revision: int  # rises whenever the keywords or the caption change
+    image: str  # where the file was; the workspace has its own copy
+    keywords: tuple[str, ...]
+    caption: str | None
+    changed: str  # ISO 8601, UTC
+    pending: bool  # the current version has not learned this revision
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    kind: VersionKind
+    created: str | None = None  # ISO 8601, UTC; None for a starter that is not copied in yet
+    parent: int | None = None  # whose weights it started from
+    previous: int | None = None  # what was current when it was made, and so where a rollback goes
+    fitted: int = 0  # the nearest ancestor that is no update (perhaps itself), where a rebuild starts
+    details: dict[str, Any] = field(default_factory=dict)  # the data, settings and report behind it
+    learned: int = 0  # feedback items, its ancestors' included
+    current: bool = False
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Status:
+    version: Version | None  # None when there is neither a stored version nor a starter
+    pending: int
+    outdated: int  # items that the current version learned, and that were deleted or replaced since
+
+
+@dataclass(frozen=True)
+class UpdateOutcome:
+    version: Version | None  # what the update made current; None when it changed nothing
+    report: UpdateReport | None  # None when there was nothing to learn
+
+    @property
+    def refused(self) -> bool:
+        """The updated model was clearly worse, and so was not kept."""
+        return self.version is None and self.report is not None
+
+
+@dataclass(frozen=True)
+class CaptionedFile:
+    path: Path
+    result: Caption | KacapError
