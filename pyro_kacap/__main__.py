@@ -1,0 +1,3 @@
+from pyro_kacap.cli import main
+
+main(prog_name="kacap")

@@ -1,0 +1,53 @@
+"""The ``kacap`` command: parse, call the API, print."""
+
+from typing import Any
+
+import click
+
+from pyro_kacap.cli.caption import caption
+from pyro_kacap.cli.feedback import feedback, teach
+from pyro_kacap.cli.options import workspace_option
+from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
+from pyro_kacap.cli.training import fit, update
+from pyro_kacap.cli.versions import history, prune, rollback
+from pyro_kacap.errors import KacapError
+
+
+class _Kacap(click.Group):
+    """Turns every failure that a user can put right into one sentence."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        use_utf8()
+        return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with showing_log():
+                return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(1)
+        except BrokenPipeError:
+            raise  # click leaves quietly
+        except KacapError as error:
+            raise click.ClickException(printable(str(error))) from error
+        except OSError as error:
+            where = f"Cannot use {error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from error
+
+
+@click.group(
+    cls=_Kacap,
+    commands=[caption, teach, update, fit, feedback, history, rollback, prune],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="pyro-kacap", prog_name="kacap")
+@workspace_option
+def main() -> None:
+    """Caption images with the keywords that you type, and teach the model your field.
+
+    \b
+      kacap caption photo.jpg
+      kacap caption tile.png --keywords "runway, jet"
+      kacap teach tile.png --caption "A jet waits on the runway."
+      kacap update
+    """

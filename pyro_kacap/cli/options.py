@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pyro_kacap.cli.terminal import note
+
+if TYPE_CHECKING:
+    from pyro_kacap.workspace import Workspace
+
+# The API checks that paths exist, so that a missing file is a failure (exit 1) and not wrong usage (exit 2).
+PATH = click.Path(path_type=Path, readable=False)
+
+_WORKSPACE_KEY = "pyro_kacap.workspace"
+
+
+def _remember_workspace(ctx: click.Context, _option: click.Parameter, folder: Path | None) -> None:
+    if folder is not None:
+        ctx.meta[_WORKSPACE_KEY] = folder  # shared by nested commands, so the option can stand anywhere
+
+
+def _join_keywords(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
+    return ", ".join(given) if given else None
+
+
+workspace_option = click.option(
+    "--workspace",
+    type=PATH,
+    metavar="DIR",
+    expose_value=False,
+    callback=_remember_workspace,
+    help="Where models and feedback live.  [default: KACAP_WORKSPACE, else the nearest .kacap]",
+)
+keywords_option = click.option(
+    "--keywords", multiple=True, callback=_join_keywords, metavar="TEXT", help='Words or phrases, as "dog, red ball".'
+)
+device_option = click.option("--device", default="cpu", help="A torch device, such as cuda or mps.")
+seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed.")
+images_option = click.option("--images", type=PATH, metavar="DIR", help="The folder that holds the images.")
+caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def open_workspace() -> "Workspace":
+    """The running command's workspace, announced on standard error."""
+    from pyro_kacap.workspace import Workspace  # not needed for --help
+
+    workspace = Workspace(click.get_current_context().meta.get(_WORKSPACE_KEY))
+    version = workspace.status().version
+    if version is None:
+        note(f"Workspace {workspace.folder}, no model yet")
+    else:
+        starter = " (the starter)" if version.kind == "starter" else ""
+        note(f"Workspace {workspace.folder}, version {version.number}{starter}")
+    return workspace

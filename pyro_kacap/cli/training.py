@@ -1,0 +1,112 @@
+"""``kacap fit`` and ``kacap update``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyro_kacap.cli import options
+from pyro_kacap.cli.terminal import note, result, wants_progress
+from pyro_kacap.errors import KacapError
+from pyro_kacap.results import UpdateReport
+from pyro_kacap.settings import FitSettings
+
+NEW_WORDS_SHOWN = 30
+
+
+@click.command()
+@click.argument("data", type=options.PATH)
+@options.images_option
+@options.caption_column_option
+@click.option("--encoder", metavar="NAME", help="The frozen image encoder: a timm model, or SigLIP by default.")
+@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
+@options.seed_option
+@click.option("--from", "start", type=click.Choice(["scratch", "current"]), default="scratch", help="Where to start.")
+@click.option("--priors", type=click.Choice(["fan-in", "paper"]), default="fan-in", help="The weights' priors.")
+@click.option("--gaussian-kl", type=float, metavar="W", help="The weight of the Gaussians' KL.")
+@click.option("--mask-kl", type=float, default=1.0, metavar="W", help="The weight of the masks' KL.")
+@click.option("--expandable-units/--no-expandable-units", default=True, help="Bayesian, masked feed-forward units.")
+@click.option("--expandable-tokens/--no-expandable-tokens", default=True, help="Bayesian, masked pseudo-tokens.")
+@options.device_option
+@options.workspace_option
+def fit(
+    data: Path,
+    images: Path | None,
+    caption_column: str | None,
+    encoder: str | None,
+    start: str,
+    device: str,
+    **choices: Any,
+) -> None:
+    """Train a new version on captioned images.
+
+    DATA is a caption file or a folder. If the run is interrupted, the same command resumes it.
+    """
+    try:
+        settings = FitSettings(**choices)
+    except KacapError as error:
+        raise click.UsageError(str(error)) from error
+    version = options.open_workspace().fit(
+        data,
+        images=images,
+        caption_column=caption_column,
+        encoder=encoder,
+        settings=settings,
+        from_current=start == "current",
+        device=device,
+        progress=wants_progress(),
+    )
+    result(f"Version {version.number} is now current.")
+
+
+@click.command()
+@click.argument("table", required=False, type=options.PATH)
+@options.images_option
+@options.caption_column_option
+@click.option("--rebuild", is_flag=True, help="Learn all feedback again, from the last fitted version.")
+@click.option("--method", type=click.Choice(["grow", "paper"]), default="grow", help="paper is the literal Eq. 20.")
+@click.option("--force", is_flag=True, help="Keep the new model even if it is clearly worse.")
+@options.seed_option
+@options.device_option
+@options.workspace_option
+def update(table: Path | None, images: Path | None, caption_column: str | None, **choices: Any) -> None:
+    """Learn from pending feedback.
+
+    TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
+    """
+    if table is None and (images or caption_column):
+        raise click.UsageError("--images and --caption-column describe a TABLE; give one.")
+    outcome = options.open_workspace().update(
+        table, images=images, caption_column=caption_column, progress=wants_progress(), **choices
+    )
+    if outcome.report:
+        _print_report(outcome.report)
+    if outcome.refused:
+        raise click.ClickException(
+            "The updated model is clearly worse than before, so it was not kept and the feedback is still pending; "
+            "look for mistakes with `kacap feedback list`, or keep the model with --force."
+        )
+    if outcome.version:
+        result(f"Version {outcome.version.number} is now current.")
+    else:
+        note("Nothing new to learn. Give feedback with `kacap teach` or `kacap caption --keywords`.")
+
+
+def _print_report(report: UpdateReport) -> None:
+    words = ", ".join(report.new_words[:NEW_WORDS_SHOWN]) or "none"
+    if len(report.new_words) > NEW_WORDS_SHOWN:
+        words += f" and {len(report.new_words) - NEW_WORDS_SHOWN:,} more"
+    result(
+        f"Examples:      {report.captioned:,} with a caption, {report.keywords_only:,} with keywords alone, "
+        f"{report.rehearsed:,} rehearsed"
+    )
+    result(f"Method:        {report.method}, {report.steps:,} steps")
+    result(f"New words:     {words}")
+    result(f"Active units:  {report.units_before:,} -> {report.units_after:,}")
+    if report.score_before is None or report.score_after is None:
+        result("Held out:      none")
+    else:
+        result(
+            f"Held out:      {report.held_out:,}, {report.measure} "
+            f"{report.score_before:.3f} -> {report.score_after:.3f} (higher is better)"
+        )

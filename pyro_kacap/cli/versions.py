@@ -1,0 +1,69 @@
+"""``kacap history``, ``kacap rollback`` and ``kacap prune``."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from pyro_kacap.cli import options
+from pyro_kacap.cli.terminal import json_result, result
+
+if TYPE_CHECKING:
+    from pyro_kacap.workspace import Version
+
+
+@click.command()
+@options.json_option
+@options.workspace_option
+def history(as_json: bool) -> None:
+    """Show what each version learned from.
+
+    The current version is marked with *.
+    """
+    for version in options.open_workspace().history():
+        if as_json:
+            json_result(asdict(version))
+            continue
+        made = f"{datetime.fromisoformat(version.created).astimezone():%Y-%m-%d %H:%M}" if version.created else ""
+        mark, pruned = "*" if version.current else " ", " (pruned)" if version.pruned else ""
+        result(f"{mark} {version.number:>3}  {made:16}  {_origin(version)}{pruned}")
+
+
+@click.command()
+@click.argument("version", type=int, required=False)
+@options.workspace_option
+def rollback(version: int | None) -> None:
+    """Make an earlier version current.
+
+    By default that is the one which the current version replaced. No feedback is lost: what VERSION has not learned
+    is pending again.
+    """
+    result(f"Version {options.open_workspace().rollback(version).number} is now current.")
+
+
+@click.command()
+@click.option("--keep", type=click.IntRange(min=0), default=3, metavar="N", help="How many of the newest to keep.")
+@options.workspace_option
+def prune(keep: int) -> None:
+    """Remove the weights of old versions.
+
+    The current version stays, and so do the fitted versions that `update --rebuild` needs. History and feedback are
+    not touched.
+    """
+    removed = options.open_workspace().prune(keep)
+    result(f"Pruned versions: {', '.join(map(str, removed))}." if removed else "Nothing to prune.")
+
+
+def _origin(version: "Version") -> str:
+    details = version.details
+    if version.kind == "starter":
+        return "the starter model"
+    if version.kind == "fit":
+        start = "scratch" if version.parent is None else f"version {version.parent}"
+        return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"
+    report = details["report"]
+    return (
+        f"{version.kind} from version {version.parent} (captions: {report['captioned']:,}, "
+        f"keywords alone: {report['keywords_only']:,}, learned in all: {version.learned:,})"
+    )
