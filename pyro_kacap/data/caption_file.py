@@ -1,7 +1,7 @@
 """Reading one caption file: recognise its format, then check each row and find its image."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyro_kacap.data.delimited import delimited_rows
@@ -9,12 +9,11 @@ from pyro_kacap.data.json_formats import json_rows
 from pyro_kacap.data.locator import ImageLocator
 from pyro_kacap.data.records import BadRow, Dataset, Record, Row, quoted
 from pyro_kacap.data.splits import apply_split_lists, normal_split
-from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, decode, read_bytes
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.data.workbooks import workbook_rows
 from pyro_kacap.errors import DataError
 
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which cannot be stored or printed
 
 
 def read_caption_file(path: Path, images: Path | None, caption_column: str | None) -> Dataset:
@@ -24,7 +23,7 @@ def read_caption_file(path: Path, images: Path | None, caption_column: str | Non
     for row in _rows(path, caption_column):
         outcome = row.reason if isinstance(row, BadRow) else _records(row, locator)
         if isinstance(outcome, str):
-            problems.append(_whole(f"{path}, {row.place}: {outcome}."))
+            problems.append(cleaned(f"{path}, {row.place}: {outcome}."))
         else:
             records += outcome
     if not records:
@@ -34,8 +33,8 @@ def read_caption_file(path: Path, images: Path | None, caption_column: str | Non
     return Dataset(tuple(records), tuple(problems))
 
 
-def nothing_usable(source: Path, problems: Iterable[str]) -> DataError:
-    first, *others = [*problems] or [f"{source} holds no captions; add a row for each image."]
+def nothing_usable(source: Path, problems: Sequence[str]) -> DataError:
+    first, *others = problems or [f"{source} holds no captions; add a row for each image."]
     return DataError(f"{first[:-1]} (none of the {len(others) + 1:,} rows is usable)." if others else first)
 
 
@@ -53,21 +52,19 @@ def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
 
 def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     """The row's records, or the reason why it has none."""
-    if not row.image:
+    name, keywords = cleaned(row.image), cleaned(row.keywords)
+    captions = [caption for caption in map(cleaned, row.captions) if caption]
+    if not name:
         return "it names no image; add the image's path"
-    if not row.captions and not row.keywords:
-        return f"{quoted(row.image)} has no caption and no keywords; add them, or the separator that is missing"
-    if max(map(len, (row.keywords, *row.captions))) > MAX_TEXT_CHARACTERS:
+    if not captions and not keywords:
+        return f"{quoted(name)} has no caption and no keywords; add them, or the separator that is missing"
+    if max(map(len, (keywords, *captions))) > MAX_TEXT_CHARACTERS:
         return f"its text is past the limit of {MAX_TEXT_CHARACTERS:,} characters; shorten it"
-    split = normal_split(row.split)
+    split = normal_split(row.split) if row.split else None
     if row.split and split is None:
         return f"the split {quoted(row.split)} is unknown; write train, val or test"
-    image = locator.locate(row.image)
+    image = locator.locate(name)
     if isinstance(image, str):
         return image
-    keywords, group = _whole(row.keywords) or None, _whole(row.group) or None
-    return [Record(image, _whole(caption) or None, keywords, split, group) for caption in row.captions or [""]]
-
-
-def _whole(text: str) -> str:
-    return text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text)
+    group = cleaned(row.group) or None
+    return [Record(image, caption or None, keywords or None, split, group) for caption in captions or [""]]

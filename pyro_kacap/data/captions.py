@@ -44,19 +44,24 @@ def _read_folder(folder: Path, images: Path | None, caption_column: str | None) 
             except DataError as error:
                 refused[path] = error
         if tables:
-            for path, reason in refused.items():
-                if path.suffix.lower() != ".txt":  # read-me files and split lists are no surprise
-                    logger.warning("Left out: %s", reason)
+            _note_left_out(refused)
             return _combined(folder, tables)
 
     sidecars = read_sidecars(folder, images)
     if sidecars.records:
+        _note_left_out(refused)
         return sidecars
     if sidecars.problems:
         raise nothing_usable(folder, sidecars.problems)
     if refused:  # the largest is the likeliest to be the caption file
         raise refused[max(refused, key=lambda path: path.stat().st_size)]
     raise DataError(f"{folder} holds no caption file and no .txt beside an image; add one, or name the caption file.")
+
+
+def _note_left_out(refused: dict[Path, DataError]) -> None:
+    for path, reason in refused.items():
+        if path.suffix.lower() != ".txt":  # read-me files and split lists are no surprise
+            logger.warning("Left out: %s", reason)
 
 
 def _possible_tables(folder: Path, images: Path | None) -> list[Path]:

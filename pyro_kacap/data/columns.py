@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES
 from pyro_kacap.data.records import quoted
+from pyro_kacap.data.text import folded
 from pyro_kacap.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Columns:
 
 def plain_name(name: str) -> str:
     """`File name (required)`, `file_name` and `FileName` are one name."""
-    return re.sub(r"\([^()]*\)|[\W_]", "", name.casefold())
+    return re.sub(r"\([^()]*\)|[\W_]", "", folded(name))
 
 
 def names_image(cell: str) -> bool:
@@ -52,8 +53,9 @@ def names_image(cell: str) -> bool:
 
 def find_header(sample: Sequence[Cells]) -> tuple[int | None, int]:
     """Return the header's position among a table's first rows, or None, and how many known names it holds."""
-    first_data = next((i for i, cells in enumerate(sample) if len(cells) > 1 and any(map(names_image, cells))), None)
-    above = [i for i, cells in enumerate(sample[:first_data]) if sum(bool(cell.strip()) for cell in cells) > 1]
+    filled = [i for i, cells in enumerate(sample) if sum(bool(cell.strip()) for cell in cells) > 1]
+    first_data = next((i for i in filled if any(map(names_image, sample[i]))), None)
+    above = [i for i in filled if first_data is None or i < first_data]
     if not above:
         return None, 0
     known = {i: len(KNOWN_NAMES.intersection(map(plain_name, sample[i]))) for i in above}

@@ -16,6 +16,7 @@ _TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:[\t ]+(.*))?")  # name.jpg#0, a ta
 
 def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
     lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
+    lines = ["" if line.startswith("```") else line for line in lines] if text.startswith("```") else lines
     first = _TOKEN_LINE.fullmatch(next((line.strip() for line in lines if line.strip()), "")[:1000])
     if first and first[2] and names_image(first[1]):
         return _token_rows(lines)

@@ -123,7 +123,7 @@ def _decode(source: Path | io.BytesIO, name: str) -> Image.Image:
 
 
 def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
-    return image.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in image.tile)
+    return image.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in image.tile or ())
 
 
 def _note_frames(name: str, frames: int) -> None:

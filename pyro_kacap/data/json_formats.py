@@ -1,6 +1,7 @@
 """JSON and JSON Lines: COCO, Karpathy, Hugging Face metadata, lists of objects and name-to-caption maps."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object ther
 
 # Numbers stay text, so that the ids 7 and "7" are one; NaN is how pandas writes an empty cell.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+# What editing and pasting leave outside strings: a comma before a closing bracket, a comment, a Markdown fence.
+_STRING_OR_LEFTOVER = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|,(?=\s*[\]}])|//.*|^(?:#|```).*', re.MULTILINE)
 
 
 def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
@@ -65,7 +68,7 @@ def _texts(value: Any, depth: int = 0) -> list[str]:
 
 def _entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
     try:
-        return _document_entries(_DECODER.decode(text))
+        return _document_entries(_parse(text))
     except RecursionError:
         raise DataError(f"{path} is nested too deeply to be a caption file; give a list of objects.") from None
     except json.JSONDecodeError as error:
@@ -75,11 +78,20 @@ def _entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
         raise DataError(f"{path}, {place}: the JSON is not valid ({error.msg}); correct it there.") from None
 
 
+def _parse(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and text.startswith("{", error.pos):  # JSON Lines
+            raise
+        return _DECODER.decode(_STRING_OR_LEFTOVER.sub(lambda match: match[1] or " " * len(match[0]), text))
+
+
 def _line_entries(text: str) -> Iterator[Entry | BadRow]:
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
+        if line.strip() and not line.startswith(("//", "#", "```")):
             try:
-                yield _entry(f"line {number}", _DECODER.decode(line.strip().removesuffix(",")))
+                yield _entry(f"line {number}", _parse(line.strip().removesuffix(",")))
             except (json.JSONDecodeError, RecursionError):
                 yield BadRow(f"line {number}", "it is not valid JSON; write one whole object on each line")
 

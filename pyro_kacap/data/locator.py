@@ -1,13 +1,14 @@
 """Finding the file that a table's image name stands for."""
 
+import os
 import re
-import unicodedata
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder
 from pyro_kacap.data.records import quoted
+from pyro_kacap.data.text import folded
 
 _IMAGE_FOLDER = re.compile(
     r"image|img|photo|picture|dataset|^(pics|scans|tiles|frames|jpe?gs?|pngs?|data|(train|val|test)\d*)$", re.IGNORECASE
@@ -37,12 +38,10 @@ class ImageLocator:
         if re.match(r"https?://", written):
             return f"{quoted(written)} is a web address; download the image and give its path"
         name = re.sub(r"#\d+$", "", written).replace("\\", "/")
-        first = [*self._folders, self._home] if self._images else [self._home]
-        for folder in first:
-            for spelling in dict.fromkeys((written, name)):
-                if is_file(path := folder / spelling):
-                    return path
-        matches = [path for folder in self._folders if is_file(path := folder / name)] or self._near_matches(name)
+        for folder in [*self._folders, self._home] if self._images else [self._home]:
+            if path := _file_in(folder, written) or (_file_in(folder, name) if name != written else None):
+                return path
+        matches = [path for folder in self._folders if (path := _file_in(folder, name))] or self._near_matches(name)
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -50,12 +49,12 @@ class ImageLocator:
         return f"the image {quoted(written)} was not found; correct its path, or name its folder with --images"
 
     def _near_matches(self, name: str) -> list[Path]:
-        *folders, file = [part for part in _folded(name).split("/") if part not in ("", ".")] or [""]
+        *folders, file = [part for part in folded(name).split("/") if part not in ("", ".")] or [""]
         candidates = self._index.get(file, [])
         if not folders:
             return [path for path, _ in candidates]
         matches = [
-            path for path, _ in candidates if _folded(path.parent.as_posix()).split("/")[-len(folders) :] == folders
+            path for path, _ in candidates if folded(path.parent.as_posix()).split("/")[-len(folders) :] == folders
         ]
         # A path from another computer, or from before the images moved: keep only its end.
         moved = self._images is not None or bool(PureWindowsPath(name).anchor)
@@ -72,15 +71,15 @@ class ImageLocator:
         found |= {path: folder for folder in self._folders for path in find_images([folder])}
         index = defaultdict(list)
         for path, folder in found.items():
-            below = [_folded(part) for part in path.parts[len(folder.parts) : -1]]
-            for key in {_folded(path.name), _folded(path.stem)}:
+            below = [folded(part) for part in path.parts[len(folder.parts) : -1]]
+            for key in {folded(path.name), folded(path.stem)}:
                 index[key].append((path, below))
         return index
 
 
-def _folded(name: str) -> str:
-    """macOS stores accents decomposed, and both it and Windows ignore letter case."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _file_in(folder: Path, name: str) -> Path | None:
+    # Joined as text first: building a Path for every miss is a large part of reading a big table.
+    return folder / name if is_file(os.path.join(folder, name)) else None  # noqa: PTH118
 
 
 def _obvious_folders(table: Path) -> list[Path]:

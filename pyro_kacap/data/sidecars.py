@@ -8,7 +8,7 @@ from statistics import median
 from pyro_kacap.data.discovery import find_images, is_file
 from pyro_kacap.data.records import Dataset, Record
 from pyro_kacap.data.splits import normal_split
-from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, decode, read_bytes
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError
 
 MAX_SIDECAR_BYTES = 1_000_000
@@ -61,7 +61,7 @@ def _sidecar(image: Path) -> Path | None:
 
 
 def _read(sidecar: Path) -> str:
-    text = decode(read_bytes(sidecar, MAX_SIDECAR_BYTES), sidecar).strip()
+    text = cleaned(decode(read_bytes(sidecar, MAX_SIDECAR_BYTES), sidecar).strip())
     if not text:
         raise DataError(f"{sidecar} is empty; write a caption in it.")
     if len(text) > MAX_TEXT_CHARACTERS:

@@ -3,13 +3,14 @@
 import logging
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from pyro_kacap.data.columns import names_image
 from pyro_kacap.data.discovery import entries, is_file
 from pyro_kacap.data.locator import ImageLocator
 from pyro_kacap.data.records import Record
-from pyro_kacap.data.text import decode, read_bytes
+from pyro_kacap.data.text import decode, folded, read_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,9 @@ _SPLITS = {
 }
 
 
+@lru_cache
 def normal_split(name: str) -> str | None:
-    return _SPLITS.get(name.strip().lower())
+    return _SPLITS.get(folded(name).strip(" ."))
 
 
 def split_in_name(name: str) -> str | None:

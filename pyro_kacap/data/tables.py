@@ -55,7 +55,7 @@ def table_rows(
             yield BadRow(line.place, f"{counts}; put double quotes around any cell that holds {delimiter!r}")
 
 
-def _invented_header(path: Path, sample: Sequence[Cells]) -> list[str]:
+def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
     with_images = [cells for cells in sample if len(cells) > 1 and any(map(names_image, cells))]
     if with_images:
         return [f"column {i + 1}" for i in range(min(map(len, with_images)))]
@@ -75,7 +75,7 @@ def _row(place: str, cells: Cells, columns: Columns) -> Row:
         return _FORMULA_GUARD.sub("", text) if text.startswith("'") else text
 
     captions = [caption for position in columns.captions for caption in _unpacked(cell(position))]
-    keywords = ", ".join(_unpacked(cell(columns.keywords)))
+    keywords = "" if columns.keywords is None else ", ".join(_unpacked(cell(columns.keywords)))
     return Row(place, cell(columns.image), captions, keywords, cell(columns.split), cell(columns.group))
 
 

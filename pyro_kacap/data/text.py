@@ -3,6 +3,7 @@
 import codecs
 import logging
 import re
+import unicodedata
 from pathlib import Path
 
 from pyro_kacap.errors import DataError
@@ -19,6 +20,9 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _STRAY_BYTES = re.compile("[\udc80-\udcff]+")  # how "surrogateescape" keeps the bytes that are not UTF-8
+_BINARY = re.compile(rb"\0.*[\x01-\x08]|[\x01-\x08].*\0|\A(\x89PNG|%PDF|PAR1)", re.DOTALL)
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which cannot be stored or printed
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")  # terminal colours, padding and the like
 _SAMPLE_BYTES = 200_000
 
 
@@ -37,7 +41,7 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 def decode(data: bytes, path: Path) -> str:
     """Return the text with LF line ends and no byte-order mark."""
     encoding = _wide_encoding(data)
-    if encoding is None and b"\0" in data[:1024].rstrip(b"\0"):
+    if encoding is None and _BINARY.search(data[:1024].rstrip(b"\0")):
         raise DataError(f"{path} is not a caption file in a known format; save it as CSV, JSON or xlsx.")
     try:
         text = data.decode(encoding or "utf-8")
@@ -48,6 +52,16 @@ def decode(data: bytes, path: Path) -> str:
     # Joined files have a mark in the middle, and old Windows programs end a file with Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a\0")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def cleaned(text: str) -> str:
+    """Remove what is no part of any caption or name."""
+    return text if text.isprintable() else _HALF_CHARACTER.sub("\ufffd", _CONTROL.sub("", text)).strip()
+
+
+def folded(name: str) -> str:
+    """A name without what people do not see or mind: letter case, the form of accents, the kind of space."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _wide_encoding(data: bytes) -> str | None:

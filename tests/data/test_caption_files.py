@@ -50,6 +50,10 @@ SAME_DATA = {
     },
     "metadata.jsonl": "\n".join(json.dumps({"file_name": name, "text": text}) for name, text in CLEAN),
     "list.json": [{"Image": "a.jpg", "Caption": CAFE}, {"image": "b.jpg", "caption": [DOG], "size": 3}],
+    "pasted.csv": f"```csv\n{CSV}```\n",
+    "padded.csv": CSV.replace(DOG, f"\x1b[32m{DOG}\x1b[0m\0\0").replace("b.jpg", "ｂ.jpg"),
+    "titled.csv": "From a.jpg to b.jpg,\n" + CSV,
+    "edited.json": f'// checked\n{{"images//a.jpg": "{CAFE}", "b.jpg": ["{DOG}",],}}',
     "map.json": dict(CLEAN),
     "coco.json": {
         "images": [{"id": 2, "file_name": "b.jpg", "coco_url": "http://x/b.jpg"}, {"id": 1, "file_name": "a.jpg"}],
