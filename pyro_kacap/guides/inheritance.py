@@ -1,0 +1,128 @@
+"""Where a model's prior and its guide's starting point come from: from nothing, or from a learned guide (Eq. 20)."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from pyro_kacap.guides.mc3 import BankGuide, MC3Guide, WordGuide
+from pyro_kacap.models import Architecture, BankPrior, MC3Model, MC3Network, Tempering, WordPrior
+from pyro_kacap.models.distributions import CERTAIN
+from pyro_kacap.models.network import initial_rows
+
+OPEN_LOGIT = 3.0  # a new member starts open with probability 0.95
+INITIAL_SPREAD = 0.15  # its weights' posterior scale, as a share of their natural size
+
+
+@torch.no_grad()
+def initial_pair(network: MC3Network, tempering: Tempering) -> tuple[MC3Model, MC3Guide]:
+    """The model under its stick-breaking prior, and a guide in which every mask is open."""
+    shape = network.architecture
+    priors, guides = {}, {}
+    for name, (kind, members) in shape.banks().items():
+        priors[name] = BankPrior(members, shape.prior_scale(kind))
+        guides[name] = BankGuide(members, len(shape.prior_scale(kind)))
+        _wake(guides[name], torch.arange(members), shape.fan_in_scale(kind))
+    word_prior, word_guide = _no_words(shape)
+    return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
+
+
+@torch.no_grad()
+def inherit(
+    model: MC3Model,
+    guide: MC3Guide,
+    network: MC3Network,
+    tempering: Tempering,
+    *,
+    field: int,
+    wake: dict[str, int],
+    words: list[int],
+) -> tuple[MC3Model, MC3Guide]:
+    """A new model whose prior is ``guide``, and a new guide that starts there. Both are on the CPU.
+
+    Active members inherit the guide, and dormant ones return to the stick-breaking prior. ``wake`` says how many
+    dormant "units" and "tokens" of each layer start open, for images of ``field``; a bank with too few is widened.
+    ``words`` get offsets in that field.
+    """
+    shape = network.architecture
+    priors, guides = {}, {}
+    for name, (kind, _) in shape.banks().items():
+        priors[name], guides[name] = _inherit_bank(
+            model.banks[name].owner.cpu(), guide.banks[name], shape, kind, field, wake.get(kind, 0)
+        )
+    word_prior, word_guide = _inherit_words(model.words, guide.words, field, words)
+    return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
+
+
+def _inherit_bank(
+    owner: Tensor, old: BankGuide, shape: Architecture, kind: str, field: int, wake: int
+) -> tuple[BankPrior, BankGuide]:
+    learned = {name: value.cpu() for name, value in old.state_dict().items()}
+    active = old.active.cpu().nonzero().squeeze(1)
+    members = max(len(owner), len(active) + wake)
+
+    prior = BankPrior(members, shape.prior_scale(kind))
+    prior.inherited[active] = True
+    prior.owner[active] = owner[active]
+    prior.mask_logit[active] = learned["mask_logit"][active]
+    prior.loc[active] = learned["loc"][active]
+    prior.scale[active] = learned["log_scale"][active].exp()
+    prior.stick_a[active] = learned["log_stick_a"][active].exp()
+    prior.stick_b[active] = learned["log_stick_b"][active].exp()
+
+    guide = BankGuide(members, prior.loc.shape[1])
+    guide.log_scale.copy_(prior.scale.log())
+    guide.mask_logit.fill_(-CERTAIN)
+    for name, value in guide.state_dict().items():
+        value[active] = learned[name][active]
+
+    # Gradients alone would never wake a member: its mask is shut and its weights are the prior's noise.
+    woken = (~prior.inherited).nonzero().squeeze(1)[:wake]
+    prior.owner[woken] = field
+    _wake(guide, woken, shape.fan_in_scale(kind))
+    if kind == "units":
+        guide.loc[woken, shape.width + 1 :] = 0  # silent until it has learned something to say
+    return prior, guide
+
+
+def _wake(guide: BankGuide, members: Tensor, fan_in_scale: Tensor) -> None:
+    guide.loc[members] = initial_rows(len(members), fan_in_scale)
+    guide.log_scale[members] = (fan_in_scale * INITIAL_SPREAD).log()
+    guide.mask_logit[members] = OPEN_LOGIT
+    # Sticks this long leave the last member about an even chance, so the first steps do not slam the tail shut.
+    guide.log_stick_a[members] = math.log(len(members) + 1)
+
+
+def _inherit_words(old_prior: WordPrior, old: WordGuide, field: int, words: list[int]) -> tuple[WordPrior, WordGuide]:
+    known = set(old_prior.word[old_prior.owner == field].tolist())
+    new = torch.tensor(sorted(set(words) - known), dtype=torch.long)
+    kept, row_length = old.loc.shape
+    prior = WordPrior(
+        torch.cat([old_prior.word.cpu(), new]),
+        torch.cat([old_prior.owner.cpu(), torch.full_like(new, field)]),
+        row_length - 1,
+    )
+    prior.loc[:kept], prior.scale[:kept] = old.loc, old.log_scale.exp()
+    guide = WordGuide(len(prior.word), row_length)
+    guide.loc.copy_(prior.loc)
+    guide.log_scale[:kept] = old.log_scale
+    guide.log_scale[kept:] = (prior.scale[kept:] * INITIAL_SPREAD).log()
+    return prior, guide
+
+
+@torch.no_grad()
+def without_updates(model: MC3Model, guide: MC3Guide) -> tuple[MC3Model, MC3Guide]:
+    """A copy in which every member that was woken for a later field is dormant again, and no word has an offset."""
+    banks = copy.deepcopy(guide.banks)
+    for name, bank in banks.items():
+        bank.mask_logit[model.banks[name].owner != 0] = -CERTAIN
+    word_prior, word_guide = _no_words(model.network.architecture)
+    return MC3Model(model.network, model.banks, word_prior, model.tempering), MC3Guide(
+        banks, word_guide, guide.tempering
+    )
+
+
+def _no_words(shape: Architecture) -> tuple[WordPrior, WordGuide]:
+    nothing = torch.zeros(0, dtype=torch.long)
+    return WordPrior(nothing, nothing, shape.width), WordGuide(0, shape.width + 1)

@@ -1,0 +1,93 @@
+"""q(Φ) of Eq. 14. Its parameters live in modules, so two guides never meet in Pyro's global store."""
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from pyro_kacap.models import Bank, Batch, Tempering
+from pyro_kacap.models.distributions import CERTAIN, Mask
+from pyro_kacap.models.priors import gaussian_rows, sample_word_offsets
+
+
+class GaussianRows(nn.Module):
+    """Independent Gaussians. Against a Gaussian prior their KL is Eq. 16."""
+
+    def __init__(self, rows: int, row_length: int) -> None:
+        super().__init__()
+        self.loc = nn.Parameter(torch.zeros(rows, row_length))
+        self.log_scale = nn.Parameter(torch.zeros(rows, row_length))
+
+    def draw(self, generator: torch.Generator | None) -> Tensor:
+        """A sample, or the mean if there is no generator."""
+        if generator is None:
+            return self.loc
+        return self.loc + self.log_scale.exp() * torch.randn(self.loc.shape, generator=generator).to(self.loc)
+
+
+class WordGuide(GaussianRows):
+    def forward(self, tempering: Tempering) -> Tensor:
+        return sample_word_offsets(self.loc, self.log_scale.exp(), tempering)
+
+
+class BankGuide(GaussianRows):
+    """Beta sticks, Bernoulli masks and Gaussian weights.
+
+    The paper relaxes the sticks to Kumaraswamy. Beta has reparameterised samples too, and its KL is Eq. 17 exactly.
+    """
+
+    def __init__(self, members: int, row_length: int) -> None:
+        super().__init__(members, row_length)
+        self.log_stick_a = nn.Parameter(torch.zeros(members))
+        self.log_stick_b = nn.Parameter(torch.zeros(members))
+        self.mask_logit = nn.Parameter(torch.zeros(members))
+
+    @property
+    def active(self) -> Tensor:
+        """Members whose posterior probability is above one half."""
+        return self.mask_logit > 0
+
+    def forward(self, name: str, tempering: Tempering, temperature: float | None, pruned: bool) -> Bank:
+        logits = torch.where(self.active, CERTAIN, -CERTAIN) if pruned else self.mask_logit
+        with pyro.plate(name, len(self.loc)):
+            with tempering.masks():
+                pyro.sample(f"{name}.sticks", dist.Beta(self.log_stick_a.exp(), self.log_stick_b.exp()))
+                mask = pyro.sample(f"{name}.mask", Mask(logits, None if pruned else temperature))
+            with tempering.weights(mask):
+                weights = pyro.sample(f"{name}.weights", gaussian_rows(self.loc, self.log_scale.exp()))
+        return Bank(weights, mask)
+
+    def draw_bank(self, generator: torch.Generator | None) -> Bank:
+        if generator is None:
+            return Bank(self.loc, self.active.to(self.loc))
+        uniform = torch.rand(len(self.loc), generator=generator).to(self.loc)
+        return Bank(self.draw(generator), (uniform < self.mask_logit.sigmoid()).to(self.loc))
+
+
+class MC3Guide(nn.Module):
+    """The guide of ``MC3Model``.
+
+    Masks are 0 or 1, unless ``temperature`` relaxes them for training. ``pruned`` fixes each at its likelier value.
+    """
+
+    def __init__(self, banks: dict[str, BankGuide], words: WordGuide, tempering: Tempering) -> None:
+        super().__init__()
+        self.banks, self.words, self.tempering = banks, words, tempering
+        self.layers = nn.ModuleDict(banks)
+        self.temperature: float | None = None
+        self.pruned = False
+
+    def forward(self, batch: Batch | None = None, observe: bool = True) -> None:
+        for name, bank in self.banks.items():
+            bank(name, self.tempering, self.temperature, self.pruned)
+        self.words(self.tempering)
+
+    def draw(self, generator: torch.Generator | None = None) -> tuple[dict[str, Bank], Tensor]:
+        """A posterior sample, or with no generator the pruned network at its mean.
+
+        It uses neither Pyro's handlers nor torch's random state, both of which are global.
+        """
+        return {name: bank.draw_bank(generator) for name, bank in self.banks.items()}, self.words.draw(generator)
+
+    def active_counts(self) -> dict[str, int]:
+        return {name: int(bank.active.sum()) for name, bank in self.banks.items()}

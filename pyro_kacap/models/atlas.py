@@ -1,0 +1,47 @@
+"""The model's summary of the images that it has learned from. It decides an image's field, and whether it is new."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+FITTED_LANDMARKS = 256
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Landmarks among the pooled features: cluster centres of the fitted images (field 0), and each taught image."""
+
+    landmarks: Tensor  # (landmarks, feature width), unit vectors
+    fields: Tensor  # (landmarks,)
+    familiar_above: float  # the cosine to the nearest landmark that all but a few unseen images of field 0 exceed
+
+    @classmethod
+    def of(cls, pooled: Tensor, unseen: Tensor) -> "Atlas":
+        """Summarise training images by spherical k-means. ``unseen`` images of the same kind set the threshold."""
+        points = F.normalize(pooled, dim=-1)
+        centres = points[torch.linspace(0, len(points) - 1, min(FITTED_LANDMARKS, (len(points) + 3) // 4)).long()]
+        for _ in range(15):
+            sums = torch.zeros_like(centres).index_add(0, (points @ centres.T).argmax(1), points)
+            centres = F.normalize(sums[sums.any(1)], dim=-1)
+        closeness = (F.normalize(unseen, dim=-1) @ centres.T).amax(1)
+        return cls(centres, torch.zeros(len(centres), dtype=torch.long), float(closeness.quantile(0.02)))
+
+    def locate(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image's field, which is that of its nearest landmark, and its cosine to that landmark."""
+        closeness, nearest = (F.normalize(pooled, dim=-1) @ self.landmarks.T).max(1)
+        return self.fields[nearest], closeness
+
+    def fields_to_teach(self, pooled: Tensor) -> Tensor:
+        """For each image the nearest taught field, if that is near enough to be familiar, else the next unused one."""
+        cosines = (F.normalize(pooled, dim=-1) @ self.landmarks.T).masked_fill(self.fields == 0, -torch.inf)
+        closeness, nearest = cosines.max(1)
+        return torch.where(closeness >= self.familiar_above, self.fields[nearest], self.fields.max() + 1)
+
+    def with_images(self, pooled: Tensor, field: int) -> "Atlas":
+        """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""
+        points = F.normalize(pooled, dim=-1)
+        kept = (self.landmarks @ points.T).amax(1) < 0.9995
+        fields = torch.cat([self.fields[kept], torch.full((len(points),), field)])
+        return Atlas(torch.cat([self.landmarks[kept], points]), fields, self.familiar_above)

@@ -1,0 +1,38 @@
+"""Everything that learning produces and decoding needs, apart from the frozen encoders."""
+
+from dataclasses import dataclass
+
+import torch
+
+from pyro_kacap.guides import MC3Guide
+from pyro_kacap.models import MC3Model, MC3Network
+from pyro_kacap.models.atlas import Atlas
+from pyro_kacap.models.network import Latents
+from pyro_kacap.text import Vocabulary
+
+
+@dataclass(frozen=True)
+class Posterior:
+    model: MC3Model
+    guide: MC3Guide
+    vocabulary: Vocabulary
+    atlas: Atlas
+    longest_caption: int  # in tokens, among the captions learned from
+    capitalized: bool  # most of those captions begin with a capital
+
+    @property
+    def network(self) -> MC3Network:
+        return self.model.network
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.feature_mean.device
+
+    def latents(self, field: int, generator: torch.Generator | None = None) -> Latents:
+        """A sample of what acts on ``field``, or with no generator the pruned network at its mean."""
+        return self.model.latents(*self.guide.draw(generator), field)
+
+    def to(self, device: torch.device) -> "Posterior":
+        self.model.to(device)
+        self.guide.to(device)
+        return self
