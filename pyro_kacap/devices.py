@@ -1,0 +1,24 @@
+"""Where, and in what precision, the networks run."""
+
+import torch
+
+from pyro_kacap.errors import KacapError
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise KacapError(f"PyTorch cannot use the device '{name}' here; choose cpu, or a GPU that it sees.") from error
+    return device
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    """Only CPUs with bfloat16 instructions gain by it. The others emulate it, several times slower than float32."""
+    # PyTorch has no public test for these instructions.
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def fast_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=uses_bfloat16(device))
