@@ -41,4 +41,6 @@ class Vocabulary:
             counts[token_key(token)] += min_count
             spellings[token_key(token)][token] += 1
         new = [key for key, count in counts.most_common() if count >= min_count and key not in self._ids]
-        return Vocabulary([*self.words, *(max(spellings[key], key=spellings[key].__getitem__, default=key) for key in new)])
+        return Vocabulary(
+            [*self.words, *(max(spellings[key], key=spellings[key].__getitem__, default=key) for key in new)]
+        )

@@ -1,0 +1,186 @@
+"""A trained model, as a user holds it."""
+
+import os
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyro_kacap import decoding, settings, storage
+from pyro_kacap.data import ImageLike, Record
+from pyro_kacap.devices import resolve_device
+from pyro_kacap.encoders import Encoders, Source
+from pyro_kacap.errors import KacapError
+from pyro_kacap.feedback import Feedback
+from pyro_kacap.guides import MC3Guide
+from pyro_kacap.learning import fitting, lessons, updating
+from pyro_kacap.learning.examples import Example, TupleMaker
+from pyro_kacap.models import Batch, MC3Model
+from pyro_kacap.posterior import Posterior
+from pyro_kacap.results import Caption, UpdateReport
+from pyro_kacap.settings import FitSettings
+from pyro_kacap.text import parse_keywords
+
+MAX_BEAM = 32
+_REQUESTS_AT_ONCE = 32
+
+Keywords = str | Iterable[str] | None
+
+
+class Captioner:
+    """Get one from ``starter``, ``load`` or ``fit``. No method changes it: ``update`` returns a new one."""
+
+    def __init__(
+        self, posterior: Posterior, encoders: Encoders, training: dict[str, Any], report: UpdateReport | None = None
+    ) -> None:
+        self._posterior, self._encoders = posterior, encoders
+        self.training = training  # the fit's settings, and its ELBO terms and active counts by epoch
+        self.report = report  # what the update that made this model did; None after a fit
+
+    @classmethod
+    def starter(cls, *, device: str = "cpu") -> "Captioner":
+        """The model that ships with kacap."""
+        return cls.load(settings.STARTER_FOLDER, device=device)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> "Captioner":
+        where = resolve_device(device)
+        posterior, about = storage.load_model(Path(folder))
+        try:
+            encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), where)
+            report = about["update"] and UpdateReport(
+                **{**about["update"], "new_words": tuple(about["update"]["new_words"])}
+            )
+            return cls(posterior.to(where), encoders, about["fit"], report)
+        except (KeyError, TypeError) as error:
+            raise storage.damaged(Path(folder), error) from error
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        about = {
+            "image_encoder": asdict(self._encoders.images),
+            "word_encoder": asdict(self._encoders.words),
+            "fit": self.training,
+            "update": self.report and asdict(self.report),
+        }
+        storage.save_model(Path(folder), self._posterior, about)
+
+    @classmethod
+    def fit(
+        cls,
+        records: Sequence[Record],
+        *,
+        encoder: str | None = None,
+        settings: FitSettings | None = None,
+        start: "Captioner | None" = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> "Captioner":
+        """Train on captioned images, from nothing or from ``start``. With a ``checkpoint`` folder it can resume."""
+        where = resolve_device(device)
+        if start is None:
+            encoders = Encoders.named(encoder, where)
+        elif encoder is None or Source.find(encoder).fingerprint == start._encoders.images.fingerprint:
+            encoders = Encoders(start._encoders.images, start._encoders.words, where)
+        else:
+            raise KacapError(f"The current model reads {start.encoder_name}; to use {encoder}, fit from scratch.")
+        posterior, training = fitting.fit(
+            records,
+            encoders,
+            settings or FitSettings(),
+            None if start is None else start._posterior,
+            None if checkpoint is None else Path(checkpoint),
+            progress,
+        )
+        return cls(storage.as_stored(posterior), encoders, training)
+
+    def update(
+        self,
+        feedback: Sequence[Feedback],
+        *,
+        learned: Sequence[Feedback] = (),
+        method: str = "grow",
+        seed: int = 0,
+        progress: bool = False,
+    ) -> "Captioner":
+        """Learn from ``feedback``. Pass what earlier updates learned as ``learned``, so that it is rehearsed."""
+        posterior, report = updating.update(self._posterior, self._encoders, feedback, learned, method, seed, progress)
+        return Captioner(storage.as_stored(posterior), self._encoders, self.training, report)
+
+    def caption(
+        self, image: ImageLike, keywords: Keywords = None, *, keep_order: bool = False, beam: int = 4
+    ) -> Caption:
+        """A caption that contains every keyword, as typed."""
+        [result] = self.caption_many([(image, keywords)], keep_order=keep_order, beam=beam)
+        if isinstance(result, KacapError):
+            raise result
+        return result
+
+    def caption_many(
+        self, requests: Iterable[tuple[ImageLike, Keywords]], *, keep_order: bool = False, beam: int = 4
+    ) -> Iterator[Caption | KacapError]:
+        """One result for each (image, keywords), in order. A bad image or keyword list yields its error."""
+        if not 1 <= beam <= MAX_BEAM:
+            raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
+        remaining = iter(requests)
+        while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
+            prepared = self._requests(chunk, keep_order)
+            good = [request for request in prepared if isinstance(request, decoding.Request)]
+            captions = iter(decoding.describe(self._posterior, self._encoders.meanings, good, beam))
+            yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
+
+    def sample(
+        self, image: ImageLike, keywords: Keywords = None, *, count: int = 5, keep_order: bool = False, seed: int = 0
+    ) -> list[str]:
+        """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
+        [request] = self._requests([(image, keywords)], keep_order)
+        if isinstance(request, KacapError):
+            raise request
+        return decoding.sample(self._posterior, self._encoders.meanings, request, count, seed)
+
+    @property
+    def model(self) -> MC3Model:
+        """The Pyro model. It and the guide take one argument, from ``batch``."""
+        return self._posterior.model
+
+    @property
+    def guide(self) -> MC3Guide:
+        return self._posterior.guide
+
+    @property
+    def encoder_name(self) -> str:
+        return self._encoders.images.name
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        """What each action of the ``caption`` site writes, special tokens first."""
+        return self._posterior.vocabulary.spellings
+
+    def batch(self, captioned: Sequence[Feedback]) -> Batch:
+        """Captioned images as data for ``model`` and ``guide``, in the field that most of them belong to."""
+        if not captioned or not all(item.caption for item in captioned):
+            raise KacapError("A batch needs at least one image, and a caption for each.")
+        posterior, items = self._posterior, lessons.prepare(captioned, self._encoders, progress=False)
+        examples = [Example.of(0, item.caption, item.keywords, posterior.vocabulary) for item in items]
+        maker = TupleMaker(posterior.vocabulary, examples, posterior.network.architecture.meaning_width, unaided=0.0)
+        field = int(posterior.atlas.locate(lessons.pooled(items))[0].mode().values)
+        features = torch.stack([item.features for item in items])
+        return maker.batch(examples, features, len(examples), random.Random(0), field).to(posterior.device)
+
+    def _requests(self, chunk: list[tuple[ImageLike, Keywords]], ordered: bool) -> list[decoding.Request | KacapError]:
+        # Keywords come first, so that too many are refused before any image is encoded.
+        parsed: dict[int, tuple[str, ...]] = {}
+        results: dict[int, decoding.Request | KacapError] = {}
+        for i, (_, keywords) in enumerate(chunk):
+            try:
+                parsed[i] = parse_keywords(keywords)
+            except KacapError as error:
+                results[i] = error
+        features = self._encoders.features([chunk[i][0] for i in parsed])
+        for row, (i, keywords) in enumerate(parsed.items()):
+            results[i] = features.failures.get(row) or decoding.Request(features[[row]][0], keywords, ordered)
+        return [results[i] for i in range(len(chunk))]

@@ -1,0 +1,61 @@
+"""A run of SVI on lessons, with the learned guide as the prior."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from pyro_kacap.encoders import Encoders
+from pyro_kacap.guides import inherit
+from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
+from pyro_kacap.learning.lessons import Lesson, pooled
+from pyro_kacap.learning.starting import with_vocabulary
+from pyro_kacap.models import Batch, Tempering
+from pyro_kacap.posterior import Posterior
+
+K = dict(batch=24, unaided=0.8)
+
+Labeller = Callable[[list[Lesson]], list[list[Example]]]
+
+
+def open_course(
+    old: Posterior,
+    encoders: Encoders,
+    lessons: Sequence[Lesson],
+    field: int,
+    tempering: Tempering,
+    wake: dict[str, int],
+    progress: bool,
+) -> Posterior:
+    """A new posterior that starts at ``old``, knows the lessons' words, and routes their images to ``field``."""
+    typed = [token for lesson in lessons for token in lesson.typed]
+    vocabulary = old.vocabulary.extended((lesson.caption for lesson in lessons), typed=typed)
+    network = with_vocabulary(old.network, len(old.vocabulary), vocabulary, encoders, progress, fitted=False)
+    words = [vocabulary.id(token) for lesson in lessons for token in lesson.caption + lesson.typed]
+    model, guide = inherit(old.model, old.guide, network, tempering, field=field, wake=wake, words=words)
+    longest = max(old.longest_caption, *(len(lesson.caption) for lesson in lessons))
+    atlas = old.atlas.with_images(pooled(lessons), field)
+    return Posterior(model.eval(), guide, vocabulary, atlas, longest, old.capitalized).to(old.device)
+
+
+def lesson_batches(
+    posterior: Posterior, lessons: Sequence[Lesson], label: Labeller, field: int, rng: random.Random
+) -> Iterator[Batch]:
+    """Endless batches. A lesson listed twice is seen twice as often; ``label`` completes those with no caption."""
+    distinct = list(dict.fromkeys(lessons))
+    uncaptioned = [lesson for lesson in distinct if not lesson.caption]
+    weak = dict(zip(uncaptioned, label(uncaptioned) if uncaptioned else (), strict=True))
+    choices = {
+        lesson: [replace(example, image=i) for example in weak[lesson]]
+        if lesson in weak
+        else [Example.of(i, lesson.caption, (), posterior.vocabulary)]
+        for i, lesson in enumerate(distinct)
+    }
+    corpus = [examples[0] for examples in choices.values()]
+    maker = TupleMaker(posterior.vocabulary, corpus, posterior.network.architecture.meaning_width, K["unaided"])
+    features = torch.stack([lesson.features for lesson in distinct])
+    while True:
+        # One candidate at random is Eq. 20's average over the beam, in expectation.
+        for chunk in shuffled_batches([rng.choice(choices[lesson]) for lesson in lessons], K["batch"], rng):
+            yield maker.batch(chunk, features[[example.image for example in chunk]], len(distinct), rng, field)

@@ -1,0 +1,46 @@
+"""Judging an update by feedback that it has not seen."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, tensor
+
+from pyro_kacap.decoding import Request, complete
+from pyro_kacap.decoding.captions import Meanings
+from pyro_kacap.learning.lessons import Lesson
+from pyro_kacap.posterior import Posterior
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import token_keys
+
+FEWEST_TO_HOLD_OUT = 20
+_SHARE, _MOST = 0.16, 60
+
+
+def held_out_count(lessons: int) -> int:
+    return 0 if lessons < FEWEST_TO_HOLD_OUT else min(_MOST, max(5, round(_SHARE * lessons)))
+
+
+def scores(posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson], field: int | None) -> Tensor:
+    """How well each automatic caption agrees with the person, from 0 to 1.
+
+    That is the F-score of its content words against their caption, or its recall of their keywords. The likelihood
+    would not do: it peaks long before the captions are at their best, and it needs a caption.
+    """
+    requests = [Request(lesson.features, field=field) for lesson in lessons]
+    results = []
+    for lesson, (best, *_) in zip(lessons, complete(posterior, meanings, requests, beam=2), strict=True):
+        written, wanted = set(filter(is_content_word, token_keys(best.text))), lesson.content
+        out_of = (len(written) + len(wanted)) / 2 if lesson.caption else len(wanted)
+        results.append(len(written & wanted) / max(1, out_of))
+    return tensor(results)
+
+
+def measure_name(lessons: Sequence[Lesson]) -> str:
+    names = {"word F-score" if lesson.caption else "keyword recall" for lesson in lessons}
+    return " and ".join(sorted(names))
+
+
+def lead(first: Tensor, second: Tensor) -> float:
+    """By how many standard errors ``first`` beats ``second`` on the same images."""
+    difference = first - second
+    return float(difference.mean() / (difference.std() / math.sqrt(len(difference)) + 1e-6))

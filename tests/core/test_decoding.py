@@ -1,0 +1,145 @@
+import itertools
+import re
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from toy_world import random_meanings, random_posterior
+
+from pyro_kacap.decoding import Request, describe, sample
+from pyro_kacap.decoding.captions import make_prompt
+from pyro_kacap.decoding.drafts import Rules, Verdict
+from pyro_kacap.decoding.search import beam_search
+from pyro_kacap.errors import KeywordError
+from pyro_kacap.models import Bank
+from pyro_kacap.text import parse_keywords
+from pyro_kacap.text.vocabulary import END, START
+
+WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
+FEATURES = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def caption(keywords, *, ordered=False, beam=4, **model):
+    request = Request(FEATURES, parse_keywords(keywords), ordered)
+    return describe(random_posterior(WORDS, **model), random_meanings, [request], beam)[0]
+
+
+def read(posterior, keywords, latents=None):
+    prompt = make_prompt(posterior, random_meanings, [Request(FEATURES, keywords)], 0)
+    return posterior.network.read(prompt, latents or posterior.latents(0))
+
+
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@given(
+    typed=st.lists(st.text(max_size=8) | st.lists(st.sampled_from(WORDS), max_size=3).map(" ".join), max_size=8),
+    seed=st.integers(0, 1000),
+    gain=st.sampled_from([0.0, 1.0, 30.0, 1e20, float("nan")]),
+    ordered=st.booleans(),
+    beam=st.integers(1, 4),
+    longest=st.integers(1, 6),
+)
+def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(typed, seed, gain, ordered, beam, longest):
+    try:
+        keywords = parse_keywords(typed)
+    except KeywordError:
+        assume(False)
+    result = caption(keywords, ordered=ordered, beam=beam, seed=seed, gain=gain, longest=longest)
+    placed = [word.text for word in result.words if word.keyword]
+    assert placed == list(keywords) if ordered else sorted(placed) == sorted(keywords)
+    assert all(keyword in text for keyword in keywords for text in (result.text, *result.alternatives))
+    assert all(word.keyword or word.text.lower() in WORDS for word in result.words)
+    assert all(0 <= word.uncertainty <= 1 for word in result.words)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "medulloblastoma",
+        "red umbrella, on the wet sand",
+        "MRI, T2-weighted, t-shirt, dog's, 3.5 cm, café, Boeing 747, 腫瘍",
+        "dog, hot dog",
+        "<null>, <end>, <script>",
+        "a",
+        "kitchen",
+        ", ".join(f"word{i}" for i in range(15)),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(typed, seed):
+    result = caption(typed, seed=seed, gain=3.0)
+    assert sorted(word.text for word in result.words if word.keyword) == sorted(parse_keywords(typed))
+    texts = [result.text, *result.alternatives]
+    assert len({text.lower() for text in texts}) == len(texts)
+    assert not any(re.search(r"\b(\w+) \1\b", text.lower()) for text in texts)
+    last = [word for word in result.words if word.text != "."][-1]
+    assert last.keyword or last.text.lower() not in ("a", "with")
+
+
+def test_the_same_input_gives_the_same_caption_whatever_the_random_state():
+    posterior, request = random_posterior(WORDS), Request(FEATURES, ("dog",))
+    first = describe(posterior, random_meanings, [request], 4)
+    torch.manual_seed(99)
+    assert describe(posterior, random_meanings, [request], 4) == first
+
+
+def test_a_batch_gives_what_its_members_give_alone():
+    posterior = random_posterior(WORDS, gain=2.0)
+    requests = [Request(FEATURES), Request(-FEATURES, ("hot dog", "zebu")), Request(FEATURES, ("sand", "red"), True)]
+    alone = [describe(posterior, random_meanings, [request], 3)[0].text for request in requests]
+    assert [result.text for result in describe(posterior, random_meanings, requests, 3)] == alone
+
+
+def test_posterior_samples_vary_and_keep_the_keywords():
+    captions = sample(random_posterior(WORDS), random_meanings, Request(FEATURES, ("zebu",)), 8, seed=0)
+    assert len(set(captions)) > 4
+    assert all("zebu" in text for text in captions)
+
+
+def test_cached_steps_equal_the_whole_pass():
+    posterior = random_posterior(WORDS)
+    context, size = read(posterior, ("hot dog", "zebu")), len(posterior.vocabulary)
+    actions = [3, size + 1, 9, size, END]
+    whole = posterior.network(context, torch.tensor([actions]))
+    pending, cache = [True, True], None
+    for t, previous in enumerate([START, *actions[:-1]]):
+        if previous >= size:
+            pending[previous - size] = False
+        logits, cache = posterior.network.step(context, torch.tensor([[previous]]), torch.tensor([[pending]]), cache)
+        torch.testing.assert_close(logits[0, 0], whole[0, t], atol=1e-4, rtol=1e-5)
+
+
+def test_the_pruned_network_equals_the_masked_one():
+    posterior = random_posterior(WORDS)
+    pruned = posterior.latents(0)
+    masked = pruned._replace(banks={n: Bank(b.loc, b.active.float()) for n, b in posterior.guide.banks.items()})
+    assert all(len(pruned.banks[name].mask) < len(bank.mask) for name, bank in masked.banks.items())
+    actions = torch.tensor([[3, 5, 9, END]])
+    outputs = [posterior.network(read(posterior, (), latents), actions) for latents in (pruned, masked)]
+    torch.testing.assert_close(*outputs, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
+    posterior = random_posterior(["cat", "sits"], seed=seed, gain=2.0)
+    context = read(posterior, ("zebu",))
+    rules = Rules(posterior.vocabulary.spellings, [("zebu",)], ordered=False, free_words=2)
+    best = (-torch.inf, ())
+    for actions in (body + (END,) for n in range(1, 5) for body in itertools.product((3, 4, 5), repeat=n)):
+        draft = rules.start()
+        for action in actions:
+            if rules.judge(draft, action) != Verdict.FLUENT:
+                break
+            draft = rules.extend(draft, action, 0.0)
+        else:
+            log_probabilities = posterior.network(context, torch.tensor([actions]))[0].log_softmax(-1)
+            best = max(best, (log_probabilities[range(len(actions)), actions].sum().item(), actions))
+    found = beam_search(posterior.network, context, [rules], 30, length_exponent=0.0)[0][0]
+    assert found.actions == best[1]
+    assert found.log_probability == pytest.approx(best[0], abs=1e-3)

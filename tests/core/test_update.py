@@ -1,0 +1,86 @@
+import pytest
+import torch
+from toy_world import balls, scans
+
+from pyro_kacap import Captioner, Feedback, KacapError
+
+
+def corrected(pairs):
+    return [Feedback(image, caption=caption) for image, caption in pairs]
+
+
+def texts(captioner, pairs):
+    return [captioner.caption(image).text for image, _ in pairs]
+
+
+@pytest.fixture(scope="module")
+def taught(fitted):
+    return fitted.update(corrected(scans(40, seed=0)))
+
+
+def test_corrected_captions_teach_a_new_field_in_new_words(fitted, taught):
+    unseen = scans(6, seed=1)
+    assert texts(taught, unseen) == [caption for _, caption in unseen]
+    assert "MRI" not in fitted.vocabulary
+    assert {"MRI", "3.5", "lesion"} <= set(taught.report.new_words)
+    assert taught.report.score_after > taught.report.score_before + 0.5
+
+
+def test_nothing_is_forgotten(fitted, taught):
+    assert texts(taught, balls(12, seed=1)) == texts(fitted, balls(12, seed=1))
+    for name, old in fitted.guide.banks.items():
+        assert torch.equal(taught.guide.banks[name].loc[: len(old.loc)][old.active], old.loc[old.active])
+
+
+def test_units_wake(taught):
+    assert taught.report.units_after > taught.report.units_before
+
+
+def test_an_image_is_unfamiliar_until_its_kind_is_taught(fitted, taught):
+    image, _ = scans(1, seed=1)[0]
+    assert fitted.caption(image).unfamiliar
+    assert not taught.caption(image).unfamiliar
+    assert sum(fitted.caption(image).unfamiliar for image, _ in balls(12, seed=1)) <= 3
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_keywords_alone_appear_unaided_afterwards(fitted, count):
+    pairs = scans(count, seed=0)
+    updated = fitted.update([Feedback(image, f"lesion, {caption.split()[1]}") for image, caption in pairs])
+    for text, (_, caption) in zip(texts(updated, pairs), pairs, strict=True):
+        assert "lesion" in text.lower()
+        assert caption.split()[1] in text
+
+
+def test_a_second_update_keeps_the_first(fitted):
+    first, second = corrected(scans(24, seed=0)[::2]), corrected(scans(24, seed=0)[1::2])
+    updated = fitted.update(first).update(second, learned=first)
+    assert texts(updated, scans(4, seed=1)) == [caption for _, caption in scans(4, seed=1)]
+
+
+def test_the_same_seed_gives_the_same_update_and_the_old_model_is_untouched(fitted):
+    before = {name: value.clone() for name, value in fitted.guide.state_dict().items()}
+    first, again = (fitted.update(corrected(scans(3, seed=0)), seed=1) for _ in range(2))
+    torch.testing.assert_close(first.guide.state_dict(), again.guide.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(fitted.guide.state_dict(), before, atol=0, rtol=0)
+
+
+def test_the_papers_update_moves_inherited_weights_and_wakes_nothing(fitted):
+    updated = fitted.update([Feedback(image, "lesion") for image, _ in scans(4, seed=0)], method="paper")
+    old, new = fitted.guide.banks["layer0_units"], updated.guide.banks["layer0_units"]
+    assert not torch.equal(new.loc[old.active], old.loc[old.active])
+    assert not (new.active & ~old.active).any()
+    assert updated.report.new_words == ("lesion",)
+
+
+def test_an_updated_model_survives_saving(taught, tmp_path):
+    taught.save(tmp_path)
+    loaded, (image, _) = Captioner.load(tmp_path), scans(1, seed=2)[0]
+    assert loaded.caption(image) == taught.caption(image)
+    assert loaded.report == taught.report
+
+
+@pytest.mark.parametrize(("feedback", "message"), [([], "no feedback"), ([Feedback("a.png", " , ")], "neither")])
+def test_empty_feedback_is_refused(fitted, feedback, message):
+    with pytest.raises(KacapError, match=message):
+        fitted.update(feedback)

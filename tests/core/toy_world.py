@@ -1,0 +1,114 @@
+"""Tiny encoders and a drawn captioning task, so that the real code runs in seconds with no download."""
+
+import io
+import json
+import random
+import string
+
+import sentencepiece
+import timm
+import torch
+from PIL import Image, ImageDraw
+from safetensors.torch import save_file
+from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
+
+from pyro_kacap import FitSettings, Record
+from pyro_kacap.guides import initial_pair
+from pyro_kacap.models import Architecture, MC3Network, Tempering
+from pyro_kacap.models.atlas import Atlas
+from pyro_kacap.posterior import Posterior
+from pyro_kacap.text import Vocabulary
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+GROUNDS = {"snow": (245, 245, 245), "coal": (15, 15, 15)}
+SCANS = {"MRI": (255, 220, 0), "PET": (255, 0, 255)}
+SMALL = {"width": 32, "layers": 1, "units": 32, "pseudo_tokens": 4}
+SETTINGS = FitSettings(epochs=12, learning_rate=6e-3, **SMALL)
+
+
+def write_siglip(folder):
+    torch.manual_seed(0)
+    tower = {"hidden_size": 48, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {**tower, "vocab_size": 40, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": 1}
+    model = SiglipModel(SiglipConfig(text_config=text, vision_config={**tower, "image_size": 24, "patch_size": 8}))
+    torch.nn.init.normal_(model.text_model.embeddings.token_embedding.weight)
+    model.save_pretrained(folder)
+    SiglipImageProcessorPil(size={"height": 24, "width": 24}).save_pretrained(folder)
+    pieces = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([" ".join(string.ascii_lowercase)]),
+        model_writer=pieces,
+        model_type="char",
+        vocab_size=30,
+        minloglevel=2,
+    )
+    (folder / "spiece.model").write_bytes(pieces.getvalue())
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        (folder / name).write_text("{}")
+
+
+def write_timm(folder, architecture):
+    torch.manual_seed(0)
+    model = timm.create_model(architecture)
+    folder.mkdir(parents=True)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    config = {"architecture": architecture, "pretrained_cfg": {**model.pretrained_cfg, "url": ""}}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def _jittered(colour, rng):
+    return tuple(min(255, max(0, value + rng.randint(-15, 15))) for value in colour)
+
+
+def ball(colour, ground, rng):
+    image = Image.new("RGB", (24, 24), _jittered(GROUNDS[ground], rng))
+    x, y = rng.randint(1, 5), rng.randint(1, 5)
+    ImageDraw.Draw(image).ellipse((x, y, x + 17, y + 17), _jittered(COLOURS[colour], rng))
+    return image, f"A {colour} ball lies on the {ground}."
+
+
+def scan(kind, rng):
+    return Image.new("RGB", (24, 24), _jittered(SCANS[kind], rng)), f"Axial {kind} shows a 3.5 cm lesion."
+
+
+def balls(count, seed):
+    rng = random.Random(seed)
+    return [ball(list(COLOURS)[i % 3], list(GROUNDS)[i % 2], rng) for i in range(count)]
+
+
+def scans(count, seed):
+    rng = random.Random(seed)
+    return [scan(list(SCANS)[i % 2], rng) for i in range(count)]
+
+
+def write_records(folder, pairs):
+    folder.mkdir(parents=True, exist_ok=True)
+    for i, (image, _) in enumerate(pairs):
+        image.save(folder / f"{i}.png")
+    return [Record(folder / f"{i}.png", caption) for i, (_, caption) in enumerate(pairs)]
+
+
+def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, **shape):
+    """An untrained model with half its masks shut. ``gain`` scales every weight."""
+    torch.manual_seed(seed)
+    vocabulary = Vocabulary(words)
+    sizes = {"width": 8, "layers": 2, "units": 6, "pseudo_tokens": 4, "dropout": 0.0, "feature_dropout": 0.0, **shape}
+    size = len(vocabulary)
+    network = MC3Network(
+        Architecture(
+            feature_tokens=3, feature_width=5, meaning_width=5, aligned=True, fitted_words=size, words=size, **sizes
+        )
+    )
+    model, guide = initial_pair(network, tempering or Tempering())
+    with torch.no_grad():
+        network.lexicon.meanings.normal_()
+        for parameter in network.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter)).mul_(gain)
+        for bank in guide.banks.values():
+            bank.mask_logit.copy_(torch.rand_like(bank.mask_logit) + 0.1)[::2].neg_()
+    atlas = Atlas(torch.eye(5)[:1], torch.zeros(1, dtype=torch.long), 0.0)
+    return Posterior(model.eval(), guide, vocabulary, atlas, longest, capitalized=True)
+
+
+def random_meanings(words):
+    return torch.stack([torch.tensor([random.Random(f"{word}{i}").gauss() for i in range(5)]) for word in words])
