@@ -25,7 +25,7 @@ from pyro_kacap.results import Caption, UpdateReport
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import parse_keywords
 
-MAX_BEAM = 32
+MAX_BEAM = 64
 _REQUESTS_AT_ONCE = 32
 
 Keywords = str | Iterable[str] | None

@@ -23,7 +23,7 @@ def initial_pair(network: MC3Network, tempering: Tempering) -> tuple[MC3Model, M
     for name, (kind, members) in shape.banks().items():
         priors[name] = BankPrior(members, shape.prior_scale(kind))
         guides[name] = BankGuide(members, len(shape.prior_scale(kind)))
-        _wake(guides[name], torch.arange(members), shape.fan_in_scale(kind))
+        wake_members(guides[name], torch.arange(members), shape.fan_in_scale(kind))
     word_prior, word_guide = _no_words(shape)
     return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
 
@@ -80,13 +80,14 @@ def _inherit_bank(
     # Gradients alone would never wake a member: its mask is shut and its weights are the prior's noise.
     woken = (~prior.inherited).nonzero().squeeze(1)[:wake]
     prior.owner[woken] = field
-    _wake(guide, woken, shape.fan_in_scale(kind))
+    wake_members(guide, woken, shape.fan_in_scale(kind))
     if kind == "units":
         guide.loc[woken, shape.width + 1 :] = 0  # silent until it has learned something to say
     return prior, guide
 
 
-def _wake(guide: BankGuide, members: Tensor, fan_in_scale: Tensor) -> None:
+@torch.no_grad()
+def wake_members(guide: BankGuide, members: Tensor, fan_in_scale: Tensor) -> None:
     guide.loc[members] = initial_rows(len(members), fan_in_scale)
     guide.log_scale[members] = (fan_in_scale * INITIAL_SPREAD).log()
     guide.mask_logit[members] = OPEN_LOGIT

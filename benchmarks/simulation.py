@@ -1,0 +1,80 @@
+"""A simulated user, the data that they teach from, and a file of results that lets a benchmark resume."""
+
+import json
+import random
+from collections.abc import Callable, Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+import torch
+
+from benchmarks.common import References, references, score, simulated_keywords
+from benchmarks.rivals import Writer
+from pyro_kacap import Feedback, Record, read_captions, settings, storage
+from pyro_kacap.encoders import Encoders
+
+# How many of the interactions are corrected captions. The others are keywords alone.
+CORRECTED = {"captions": 10**9, "20 captions": 20, "keywords": 0}
+
+
+class Study:
+    """``data`` holds the folders flickr8k, ucm and medpix. Scores are taken on ``split``."""
+
+    def __init__(self, data: Path, results: Path, split: str, model: Path | None = None) -> None:
+        self.results, self.split = results, split
+        self.starter, about = storage.load_model(model or settings.STARTER_FOLDER)
+        self.encoders = Encoders.named(about["image_encoder"]["name"], torch.device("cpu"))
+        self.records: Callable[[str], tuple[Record, ...]] = cache(lambda name: read_captions(data / name).records)
+
+    def truth(self, name: str, split: str | None = None, groups: Collection[str | None] = ()) -> References:
+        return references((r for r in self.records(name) if not groups or r.group in groups), split or self.split)
+
+    def feedback(
+        self, name: str, kind: str, count: int, seed: int, groups: Collection[str | None] = (), split: str = "train"
+    ) -> list[Feedback]:
+        """For each of ``count`` random images, one reference: whole, or as 1 to 5 of its content words, shuffled."""
+        wanted, everything, rng = self.truth(name, split, groups), self.truth(name, split), random.Random(seed)
+        items: list[Feedback] = []
+        for image in rng.sample(list(everything), len(everything)):
+            caption = rng.choice(everything[image])
+            keywords = simulated_keywords(caption, rng.randint(1, 5), rng)
+            rng.shuffle(keywords)
+            if image in wanted and keywords and len(items) < count:
+                corrected = len(items) < CORRECTED[kind]
+                items.append(Feedback(image, caption=caption) if corrected else Feedback(image, tuple(keywords)))
+        return items
+
+    def score(self, write: Writer, name: str, groups: Collection[str | None] = ()) -> dict[str, float]:
+        truth = self.truth(name, groups=groups)
+        return score(write(list(truth)), list(truth.values()))
+
+    def once(self, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> None:
+        """Measure and record, unless the results file has this key already."""
+        key = {**key, "split": self.split}
+        if not any(row["key"] == key for row in self._rows()):
+            line = json.dumps({"key": key, "values": measure()})
+            with self.results.open("a", encoding="utf-8") as file:
+                file.write(line + "\n")
+            click.echo(line, err=True)
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame([row["key"] | row["values"] for row in self._rows() if row["key"]["split"] == self.split])
+
+    def _rows(self) -> list[dict[str, Any]]:
+        lines = self.results.read_text("utf-8").splitlines() if self.results.exists() else []
+        return [json.loads(line) for line in lines]
+
+
+def study_command(description: str | None) -> Callable[[Callable], click.Command]:
+    """The arguments that every simulation takes."""
+
+    def decorate(function: Callable) -> click.Command:
+        function = click.option("--split", default="test", show_default=True)(function)
+        function = click.argument("results", type=click.Path(dir_okay=False, path_type=Path))(function)
+        function = click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))(function)
+        return click.command(help=description)(function)
+
+    return decorate
