@@ -14,7 +14,7 @@ from pyro_kacap import Feedback, storage
 from pyro_kacap.decoding import Request, complete
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning import lessons, updating
-from pyro_kacap.learning.course import lesson_batches, open_course
+from pyro_kacap.learning.course import BATCH_SIZE, lesson_batches, open_course
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.learning.weak_labels import plain_labels
 from pyro_kacap.models import Bank, Tempering
@@ -95,7 +95,7 @@ def maximum_likelihood(
         posterior = open_course(old, encoders, taught, 0, Tempering(), {}, progress=False)
         network = posterior.network
         optimizer = torch.optim.Adam([*choose(posterior), posterior.guide.words.loc], lr=rate, fused=True)
-        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // 24))
+        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // BATCH_SIZE))
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1, 3 - 3 * step / steps))
         label = partial(plain_labels, posterior, encoders.meanings)
         for batch in islice(lesson_batches(posterior, taught, label, 0, random.Random(seed)), steps):

@@ -9,7 +9,7 @@ from pyro_kacap.errors import KacapError
 STARTER_FOLDER = Path(__file__).parent / "starter"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
-_DEFAULT_GAUSSIAN_KL = {"fan-in": 0.03, "paper": 1.0}
+_DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class FitSettings:
     width: int = 256
     layers: int = 3
     units: int = 512
-    pseudo_tokens: int = 16
+    pseudo_tokens: int = 48
 
     def __post_init__(self) -> None:
         if self.priors not in _DEFAULT_GAUSSIAN_KL:

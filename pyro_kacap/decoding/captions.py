@@ -75,7 +75,7 @@ def describe(posterior: Posterior, meanings: Meanings, requests: Sequence[Reques
             keywords=request.keywords,
             words=best.words,
             alternatives=tuple(other.text for other in others),
-            unfamiliar=float(posterior.atlas.locate(request.features[:1])[1]) < posterior.atlas.familiar_above,
+            unfamiliar=not posterior.atlas.locate(request.features[:1])[1],
         )
         for request, (best, *others) in zip(requests, completed, strict=True)
     ]

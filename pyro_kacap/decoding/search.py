@@ -14,7 +14,9 @@ from pyro_kacap.models.network import Context
 from pyro_kacap.text.tokens import is_word
 from pyro_kacap.text.vocabulary import END, START
 
-LENGTH_EXPONENT = 0.7
+LENGTH_EXPONENT = 1.0
+# What placing a keyword is expected to cost, in nats. Without it the beam fills with drafts that put that cost off.
+PENDING_COST = 1.3
 _SPARE_WORDS = 12  # words considered beyond the beam's width, since the rules turn some down
 
 
@@ -25,6 +27,7 @@ class _Beam:
     rules: Rules
     width: int
     length_exponent: float
+    pending_cost: float
     live: list[Draft]
     finished: dict[tuple[str, ...], Draft] = field(default_factory=dict)
 
@@ -32,7 +35,7 @@ class _Beam:
         """Extend the live drafts by their (action, log-probability, rank) options. Returns the new ones' parents."""
         ranked = sorted(
             (
-                (draft.log_probability + rank, parent, action, draft.log_probability + log_probability)
+                (self._outlook(draft, action) + rank, parent, action, draft.log_probability + log_probability)
                 for parent, draft in enumerate(self.live)
                 for action, log_probability, rank in options[parent]
             ),
@@ -61,6 +64,10 @@ class _Beam:
     def best(self) -> list[Draft]:
         return sorted(self.finished.values(), key=self._score, reverse=True)[: self.width]
 
+    def _outlook(self, draft: Draft, action: int) -> float:
+        pending = sum(draft.pending) - (action >= len(self.rules.vocabulary))
+        return draft.log_probability - self.pending_cost * pending
+
     def _finish(self, draft: Draft) -> None:
         # Drafts that differ only in punctuation, or in which "a" was the keyword, are one sentence.
         sentence = tuple(filter(is_word, draft.words))
@@ -80,7 +87,8 @@ def beam_search(
     noise: torch.Generator | None = None,
 ) -> list[list[Draft]]:
     """Each image's finished drafts, best first. With ``noise`` and a width of 1 it draws each action at random."""
-    beams = [_Beam(rule, width, length_exponent, [rule.start()]) for rule in rules]
+    pending_cost = PENDING_COST if noise is None else 0.0
+    beams = [_Beam(rule, width, length_exponent, pending_cost, [rule.start()]) for rule in rules]
     device, slots = context.present.device, context.present.shape[1]
     cache: list[KeysValues] | None = None
     while any(beam.live for beam in beams):

@@ -1,22 +1,36 @@
-"""A run of SVI on lessons, with the learned guide as the prior."""
+"""What every kind of update needs: a posterior to start from, batches of lessons, and a record of the outcome."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
+from tqdm import tqdm
 
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import inherit
 from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
 from pyro_kacap.learning.lessons import Lesson, pooled
 from pyro_kacap.learning.starting import with_vocabulary
+from pyro_kacap.learning.svi import Trainer
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.posterior import Posterior
 
-K = dict(batch=24, unaided=0.8)
+BATCH_SIZE = 32
+_UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
 
 Labeller = Callable[[list[Lesson]], list[list[Example]]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    posterior: Posterior
+    steps: int
+    rehearsed: int = 0
+    held_out: Sequence[Lesson] = ()
+    before: Sequence[float] = ()  # the score of each held-out lesson
+    after: Sequence[float] = ()
 
 
 def open_course(
@@ -53,9 +67,24 @@ def lesson_batches(
         for i, lesson in enumerate(distinct)
     }
     corpus = [examples[0] for examples in choices.values()]
-    maker = TupleMaker(posterior.vocabulary, corpus, posterior.network.architecture.meaning_width, K["unaided"])
+    maker = TupleMaker(posterior.vocabulary, corpus, posterior.network.architecture.meaning_width, _UNAIDED_SHARE)
     features = torch.stack([lesson.features for lesson in distinct])
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
-        for chunk in shuffled_batches([rng.choice(choices[lesson]) for lesson in lessons], K["batch"], rng):
+        for chunk in shuffled_batches([rng.choice(choices[lesson]) for lesson in lessons], BATCH_SIZE, rng):
             yield maker.batch(chunk, features[[example.image for example in chunk]], len(distinct), rng, field)
+
+
+def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: tqdm) -> None:
+    for batch in islice(batches, steps):
+        trainer.step(batch)
+        bar.update()
+
+
+def progress_bar(steps: int, progress: bool) -> tqdm:
+    return tqdm(total=steps, desc="Learning", leave=False, disable=None if progress else True)
+
+
+def planned_steps(lessons: int) -> int:
+    """A few lessons need many passes each. Past a hundred or so, one more adds little that is new."""
+    return min(800, 70 + min(lessons, 120) + max(0, lessons - 120) // 2)

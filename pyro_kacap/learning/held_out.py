@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-
-from torch import Tensor, tensor
+from statistics import fmean, stdev
 
 from pyro_kacap.decoding import Request, complete
 from pyro_kacap.decoding.captions import Meanings
@@ -20,7 +19,7 @@ def held_out_count(lessons: int) -> int:
     return 0 if lessons < FEWEST_TO_HOLD_OUT else min(_MOST, max(5, round(_SHARE * lessons)))
 
 
-def scores(posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson], field: int | None) -> Tensor:
+def scores(posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson], field: int | None) -> list[float]:
     """How well each automatic caption agrees with the person, from 0 to 1.
 
     That is the F-score of its content words against their caption, or its recall of their keywords. The likelihood
@@ -32,7 +31,7 @@ def scores(posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson], 
         written, wanted = set(filter(is_content_word, token_keys(best.text))), lesson.content
         out_of = (len(written) + len(wanted)) / 2 if lesson.caption else len(wanted)
         results.append(len(written & wanted) / max(1, out_of))
-    return tensor(results)
+    return results
 
 
 def measure_name(lessons: Sequence[Lesson]) -> str:
@@ -40,7 +39,19 @@ def measure_name(lessons: Sequence[Lesson]) -> str:
     return " and ".join(sorted(names))
 
 
-def lead(first: Tensor, second: Tensor) -> float:
+def choose_stage(before: Sequence[float], stages: Sequence[Sequence[float]]) -> int:
+    """The gentlest stage if none beats the old model. Otherwise the last that is not clearly behind the best."""
+    best = max(stages, key=fmean)
+    if _lead(best, before) < 1:
+        return 0
+    return max(number for number, stage in enumerate(stages) if _lead(best, stage) < 1.5)
+
+
+def clearly_worse(before: Sequence[float], after: Sequence[float]) -> bool:
+    return _lead(before, after) > 2.5
+
+
+def _lead(first: Sequence[float], second: Sequence[float]) -> float:
     """By how many standard errors ``first`` beats ``second`` on the same images."""
-    difference = first - second
-    return float(difference.mean() / (difference.std() / math.sqrt(len(difference)) + 1e-6))
+    differences = [a - b for a, b in zip(first, second, strict=True)]
+    return fmean(differences) / (stdev(differences) / math.sqrt(len(differences)) + 1e-6)

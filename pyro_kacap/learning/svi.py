@@ -23,6 +23,7 @@ class Schedule:
     pruned_from: float = 0.7  # from here on the masks are fixed, and the survivors adapt to the pruned network
     decay_from: float = 0.4  # from here on the learning rate falls to 0
     temperatures: tuple[float, float] = (0.67, 0.4)
+    word_pace: float = 1.0  # the word offsets' learning rate, relative to the units'
     mask_travel: float = 120.0  # how far a mask's logit could move over the whole run
     scale_travel: float = 15.0  # the same for a weight's log-scale
 
@@ -47,10 +48,8 @@ class Trainer:
         groups = [
             {"params": [p for p in network if p.dim() > 1], "peak": rate, "weight_decay": 0.1},
             {"params": [p for p in network if p.dim() <= 1], "peak": 3 * rate},
-            {
-                "params": [guide.words.loc, *(b.loc for name, b in banks.items() if name.endswith("units"))],
-                "peak": rate,
-            },
+            {"params": [guide.words.loc], "peak": rate * schedule.word_pace},
+            {"params": [b.loc for name, b in banks.items() if name.endswith("units")], "peak": rate},
             {"params": [b.loc for name, b in banks.items() if name.endswith("tokens")], "peak": 16 * rate},
             {
                 "params": [rows.log_scale for rows in (guide.words, *banks.values())],

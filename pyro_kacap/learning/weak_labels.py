@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from pyro_kacap.decoding import Candidate, Request, complete
@@ -16,65 +15,87 @@ from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
-BEAM = 4
-K = dict(neighbours=6, temp=0.1, want=5, vote=0.3, penalty=6.0, keep=2)
+_BEAM, _BEAMS_KEPT = 4, 2
+_NEIGHBOURS, _LEAST_COSINE = 6, 0.3
+_MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
+_UNUSED_WORD_PENALTY = 6.0  # nats
+
+Neighbours = list[tuple[Lesson, float]]  # nearest first, each with its cosine
 
 
 def plain_labels(posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson]) -> list[list[Example]]:
     """The paper's: every beam of the completion of each lesson's own keywords."""
     requests = [Request(lesson.features, lesson.keywords, field=0) for lesson in lessons]
-    return _labels(posterior, meanings, requests, BEAM)
+    return _completions(posterior, meanings, requests, _BEAM)
 
 
 def informed_labels(
     posterior: Posterior, meanings: Meanings, lessons: Sequence[Lesson], peers: Sequence[Lesson], field: int
 ) -> list[list[Example]]:
-    """Completions that draw on what the person said about similar images, ``peers``, which include ``lessons``.
+    """Labels that draw on what the person said about similar images among ``peers``.
 
     Two or three keywords leave the rest of the sentence to a model that does not know the field, and it fills the
     gaps with things from the photos it was fitted on. So keywords that the nearest peers agree on are added, and
-    content words that the person has not used for any of them are discouraged.
+    content words that the person has not used for any of them are discouraged. Better still is a sentence that the
+    person wrote for a similar image, if it bears the keywords out.
     """
     vocabulary = posterior.vocabulary
     content = torch.tensor([is_content_word(token_key(word)) for word in vocabulary.spellings])
-    closeness = _closeness(posterior, lessons, peers)
-    requests = []
-    for lesson, row in zip(lessons, closeness, strict=True):
-        cosines, nearest = row.topk(min(K["neighbours"] + 1, len(peers)))
-        neighbours = [(peers[i], c) for i, c in zip(nearest.tolist(), cosines.tolist(), strict=True) if c > 0.3]
-        unused = content.clone()
-        unused[[vocabulary.id(key) for peer, _ in [(lesson, 1), *neighbours] for key in peer.content]] = False
-        keywords = _with_borrowed(lesson, [pair for pair in neighbours if pair[0] is not lesson])
-        requests.append(Request(lesson.features, keywords, field=field, word_bias=-K["penalty"] * unused))
-    return _labels(posterior, meanings, requests, K["keep"])
+    labels: dict[Lesson, list[Example]] = {}
+    requests: dict[Lesson, Request] = {}
+    for lesson, ranked in zip(lessons, _ranked_peers(posterior, lessons, peers), strict=True):
+        if sentences := _fitting_captions(lesson, ranked):
+            labels[lesson] = [Example.of(0, sentence, (), vocabulary) for sentence in sentences]
+            continue
+        neighbours, unused = ranked[:_NEIGHBOURS], content.clone()
+        unused[[vocabulary.id(key) for key in lesson.content.union(*(peer.content for peer, _ in neighbours))]] = False
+        bias = -_UNUSED_WORD_PENALTY * unused
+        requests[lesson] = Request(lesson.features, _with_borrowed(lesson, neighbours), field=field, word_bias=bias)
+    labels.update(zip(requests, _completions(posterior, meanings, list(requests.values()), _BEAMS_KEPT), strict=True))
+    return [labels[lesson] for lesson in lessons]
 
 
-def _closeness(posterior: Posterior, lessons: Sequence[Lesson], peers: Sequence[Lesson]) -> Tensor:
+def _ranked_peers(posterior: Posterior, lessons: Sequence[Lesson], peers: Sequence[Lesson]) -> list[Neighbours]:
     centre = posterior.network.feature_mean[0].cpu()
-    return F.normalize(pooled(lessons) - centre, dim=-1) @ F.normalize(pooled(peers) - centre, dim=-1).T
+    closeness = F.normalize(pooled(lessons) - centre, dim=-1) @ F.normalize(pooled(peers) - centre, dim=-1).T
+    cosines, order = closeness.topk(min(len(peers), 4 * _NEIGHBOURS))
+    return [
+        [
+            (peers[i], cosine)
+            for i, cosine in zip(*row, strict=True)
+            if peers[i] is not lesson and cosine > _LEAST_COSINE
+        ]
+        for lesson, *row in zip(lessons, order.tolist(), cosines.tolist(), strict=True)
+    ]
 
 
-def _with_borrowed(lesson: Lesson, neighbours: list[tuple[Lesson, float]]) -> tuple[str, ...]:
+def _fitting_captions(lesson: Lesson, ranked: Neighbours) -> list[list[str]]:
+    """Peers' captions that hold most of the lesson's keywords, or some of them if the images are nearest neighbours."""
+    wanted = lesson.content
+    return [
+        peer.caption
+        for rank, (peer, _) in enumerate(ranked)
+        if peer.caption and len(wanted & peer.content) > (0.3 if rank < _NEIGHBOURS else 0.6) * len(wanted)
+    ][:_BEAMS_KEPT]
+
+
+def _with_borrowed(lesson: Lesson, neighbours: Neighbours) -> tuple[str, ...]:
     votes: Counter[str] = Counter()
-    weights = (torch.tensor([cosine for _, cosine in neighbours]) / K["temp"]).softmax(0).tolist()
+    weights = (torch.tensor([cosine for _, cosine in neighbours]) / _VOTE_TEMPERATURE).softmax(0).tolist()
     for (peer, _), weight in zip(neighbours, weights, strict=True):
         votes.update(dict.fromkeys(peer.keywords, weight))
     backers = Counter(keyword for peer, _ in neighbours for keyword in peer.keywords)
     keywords, said = list(lesson.keywords), set(map(token_key, lesson.typed))
     for keyword, vote in votes.most_common():
-        if (
-            len(keywords) < K["want"]
-            and vote >= K["vote"]
-            and backers[keyword] > 1
-            and said.isdisjoint(token_keys(keyword))
-        ):
+        agreed = vote >= _LEAST_VOTE and backers[keyword] > 1
+        if agreed and len(keywords) < _MOST_KEYWORDS and said.isdisjoint(token_keys(keyword)):
             keywords.append(keyword)
             said.update(token_keys(keyword))
     return tuple(keywords)
 
 
-def _labels(posterior: Posterior, meanings: Meanings, requests: list[Request], kept: int) -> list[list[Example]]:
-    completions = complete(posterior, meanings, requests, BEAM, measured=kept)
+def _completions(posterior: Posterior, meanings: Meanings, requests: list[Request], kept: int) -> list[list[Example]]:
+    completions = complete(posterior, meanings, requests, _BEAM, measured=kept)
     return [[_example(candidate, posterior.vocabulary) for candidate in found[:kept]] for found in completions]
 
 

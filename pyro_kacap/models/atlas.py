@@ -29,9 +29,10 @@ class Atlas:
         return cls(centres, torch.zeros(len(centres), dtype=torch.long), float(closeness.quantile(0.02)))
 
     def locate(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image's field, which is that of its nearest landmark, and its cosine to that landmark."""
+        """Each image's field, and whether it is familiar. The field is its nearest landmark's, or 0 if none is near."""
         closeness, nearest = (F.normalize(pooled, dim=-1) @ self.landmarks.T).max(1)
-        return self.fields[nearest], closeness
+        familiar = closeness >= self.familiar_above
+        return self.fields[nearest] * familiar, familiar
 
     def fields_to_teach(self, pooled: Tensor) -> Tensor:
         """For each image the nearest taught field, if that is near enough to be familiar, else the next unused one."""

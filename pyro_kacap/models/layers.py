@@ -16,6 +16,21 @@ class KeysValues(NamedTuple):
     values: Tensor
 
 
+class Dropout(nn.Module):
+    """Spends a random byte on each value. ``nn.Dropout`` spends eight, which takes a tenth of a step on a CPU."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.cut = round(256 * share)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.cut:
+            return x
+        noise = torch.empty(x.numel() // 8 + 1, dtype=torch.int64, device=x.device).random_(-(2**63), None)
+        kept = noise.view(torch.uint8)[: x.numel()].view(x.shape) >= self.cut
+        return x * kept.to(x.dtype).mul_(256 / (256 - self.cut))
+
+
 class Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -62,7 +77,7 @@ class ExpandableLayer(nn.Module):
         self.self_attention, self.cross_attention = Attention(width), Attention(width)
         self.fixed_units = None if fixed_units is None else nn.Parameter(fixed_units)
         self.multiplicative = multiplicative
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def attend_to_self(self, x: Tensor, tokens: Bank | None, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
         """Eqs. 6 and 7: attend to the pseudo-tokens, to the ``past`` words and to ``x`` itself."""

@@ -1,5 +1,6 @@
 """Word embeddings: a frozen *meaning* from a text encoder, projected, plus a learned part for each fitted word."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -36,13 +37,18 @@ class Lexicon(nn.Module):
         self.own = nn.Parameter(torch.randn(fitted_words, width) * 0.3 * width**-0.5)
         self.bias = nn.Parameter(torch.zeros(fitted_words))
 
-    def centred(self, meanings: Tensor) -> Tensor:
+    @cached_property
+    def directions(self) -> Tensor:
+        """The vocabulary's centred meanings. They are frozen, and loaded before the first use."""
+        return self._centred(self.meanings)
+
+    def _centred(self, meanings: Tensor) -> Tensor:
         """Text encoders put all words in a narrow cone; only the differences between them inform."""
         return F.normalize(meanings - self.meaning_mean, dim=-1) * meanings.any(-1, keepdim=True)
 
     def forward(self, strangers: Tensor, taught: WordOffsets) -> Words:
         fitted, size, width = len(self.own), len(self.meanings), self.own.shape[1]
-        by_meaning = self.project(self.centred(torch.cat([self.meanings, strangers])))
+        by_meaning = torch.cat([self.project(self.directions), self.project(self._centred(strangers))])
         as_strangers = by_meaning + self.own[STRANGER]
         embeddings = torch.cat([by_meaning[:fitted] + self.own, as_strangers[fitted:size]])
         # A word that an update added starts as a middling word of its own field, and is never written in another.

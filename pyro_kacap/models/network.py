@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyro_kacap.models.batch import Prompt
-from pyro_kacap.models.layers import ExpandableLayer, KeysValues
+from pyro_kacap.models.layers import Dropout, ExpandableLayer, KeysValues
 from pyro_kacap.models.lexicon import NEVER, Lexicon, WordOffsets, Words
 from pyro_kacap.models.priors import Bank
 from pyro_kacap.text.vocabulary import END, START, STRANGER
@@ -30,7 +30,7 @@ class Architecture:
     width: int = 256
     layers: int = 3
     units: int = 512  # at the fit; updates widen the banks
-    pseudo_tokens: int = 16
+    pseudo_tokens: int = 48
     expandable_units: bool = True
     expandable_tokens: bool = True
     multiplicative_residual: bool = False
@@ -98,6 +98,7 @@ class MC3Network(nn.Module):
         self.pointer = nn.Linear(width, width)
         self.topic = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
         self.affinity_gain = nn.Parameter(torch.ones(()))
+        self.feature_dropout, self.dropout = Dropout(shape.feature_dropout), Dropout(shape.dropout)
         self.layers = nn.ModuleList(
             ExpandableLayer(
                 width,
@@ -111,7 +112,7 @@ class MC3Network(nn.Module):
     def read(self, prompt: Prompt, latents: Latents) -> Context:
         words = self.lexicon(prompt.strangers, latents.words)
         features = (prompt.features - self.feature_mean) / self.feature_scale
-        features = F.dropout(features, self.architecture.feature_dropout, self.training)
+        features = self.feature_dropout(features)
         image = self.pooled(features[:, 0])
         image_tokens = torch.cat([image[:, None], self.grid(features[:, 1:])], 1) + self.places
 
@@ -175,7 +176,7 @@ class MC3Network(nn.Module):
         """How well the encoder itself thinks that each word suits each image. It needs no training on the word."""
         if not self.architecture.aligned:
             return pooled.new_zeros(len(pooled), 1)
-        cosine = F.normalize(pooled - self.feature_mean[0], dim=-1) @ self.lexicon.centred(self.lexicon.meanings).T
+        cosine = F.normalize(pooled - self.feature_mean[0], dim=-1) @ self.lexicon.directions.T
         return cosine * (self.affinity_gain * pooled.shape[-1] ** 0.5 / 2)
 
     def _embed(self, context: Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
@@ -191,7 +192,7 @@ class MC3Network(nn.Module):
         x = x + context.image[:, None] + F.embedding(pending.sum(-1).clamp_max(MOST_COUNTED), self.pending_count)
         x = x + up_next.to(x.dtype) @ self.next_keyword(context.keywords)
         bias = F.pad(torch.where(pending, 0.0, -torch.inf), (self.architecture.feature_tokens, 0))
-        return F.dropout(x, self.architecture.dropout, self.training), bias[:, None]
+        return self.dropout(x), bias[:, None]
 
     def _finish_layer(self, i: int, x: Tensor, context: Context, prompt_bias: Tensor) -> Tensor:
         layer = self._layers()[i]

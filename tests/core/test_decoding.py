@@ -131,7 +131,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
     context = read(posterior, ("zebu",))
     rules = Rules(posterior.vocabulary.spellings, [("zebu",)], ordered=False, free_words=2)
     best = (-torch.inf, ())
-    for actions in (body + (END,) for n in range(1, 5) for body in itertools.product((3, 4, 5), repeat=n)):
+    for actions in ((*body, END) for n in range(1, 5) for body in itertools.product((3, 4, 5), repeat=n)):
         draft = rules.start()
         for action in actions:
             if rules.judge(draft, action) != Verdict.FLUENT:

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from toy_world import balls, scans
 
 from pyro_kacap import Captioner, Feedback, KacapError
+from pyro_kacap.learning import growth, held_out
 
 
 def corrected(pairs):
@@ -84,3 +87,24 @@ def test_an_updated_model_survives_saving(taught, tmp_path):
 def test_empty_feedback_is_refused(fitted, feedback, message):
     with pytest.raises(KacapError, match=message):
         fitted.update(feedback)
+
+
+def test_held_out_scores_choose_the_stage():
+    poor, fair, good = [0.1, 0.2, 0.1, 0.2], [0.5, 0.4, 0.5, 0.5], [0.9, 0.8, 0.8, 0.9]
+    assert held_out.choose_stage(poor, [fair, good, [0.8, 0.9, 0.8, 0.85]]) == 2
+    assert held_out.choose_stage(poor, [fair, good, fair]) == 1
+    assert held_out.choose_stage(good, [poor, fair, good]) == 0
+
+
+def test_an_update_that_ruins_the_captions_is_reported_as_clearly_worse(fitted, monkeypatch):
+    feedback = corrected(balls(30, seed=3))
+    assert not fitted.update(feedback).report.clearly_worse
+    schedule = growth._schedule
+    monkeypatch.setattr(growth, "_schedule", lambda steps: replace(schedule(steps), learning_rate=30.0))
+    assert fitted.update(feedback).report.clearly_worse
+
+
+def test_keywords_take_the_sentence_that_a_person_wrote_for_a_similar_image(fitted):
+    pairs = scans(12, seed=0)
+    updated = fitted.update(corrected(pairs[:2]) + [Feedback(image, text.split()[1]) for image, text in pairs[2:]])
+    assert texts(updated, scans(4, seed=1)) == [caption for _, caption in scans(4, seed=1)]
