@@ -74,7 +74,8 @@ class Rules:
 
     def _is_clumsy(self, draft: Draft, word: str) -> bool:
         words = (*draft.words, word)
-        if (word in SENTENCE_ENDS and draft.dangling) or _stutters(draft.words, (word,)):
+        # A keyword left over at a full stop would be tacked on as a fragment.
+        if (word in SENTENCE_ENDS and (draft.dangling or any(draft.pending))) or _stutters(draft.words, (word,)):
             return True
         # A pending keyword is written by its pop alone, or it would stand in the caption twice.
         if any(waiting and words[-len(k) :] == k for waiting, k in zip(draft.pending, self.keywords, strict=True)):

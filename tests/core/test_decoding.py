@@ -78,6 +78,8 @@ def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(ty
     texts = [result.text, *result.alternatives]
     assert len({text.lower() for text in texts}) == len(texts)
     assert not any(re.search(r"\b(\w+) \1\b", text.lower()) for text in texts)
+    pieces = [word.text for word in result.words]
+    assert "." not in pieces[: max(i for i, word in enumerate(result.words) if word.keyword)]
     last = [word for word in result.words if word.text != "."][-1]
     assert last.keyword or last.text.lower() not in ("a", "with")
 
