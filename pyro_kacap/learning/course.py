@@ -86,5 +86,5 @@ def progress_bar(steps: int, progress: bool) -> tqdm:
 
 
 def planned_steps(lessons: int) -> int:
-    """A few lessons need many passes each. Past a hundred or so, one more adds little that is new."""
-    return min(800, 70 + min(lessons, 120) + max(0, lessons - 120) // 2)
+    """Even one lesson needs a hundred steps or so to carry new units and words from nothing to certainty."""
+    return min(800, 130 + lessons // 2)
