@@ -9,7 +9,7 @@ from benchmarks.simulation import Study, study_command
 from benchmarks.teaching import INTERACTIONS, run
 
 COUNTS = (10, 50, 150, 500)
-STYLES = {"kacap": "o-", "fine-tuning": "s--", "adapter": "^-.", "nearest caption": "x:", "paper": "d--"}
+STYLES = {"kacap": "o-", "fine-tuning": "s--", "nearest caption": "x:"}
 TITLES = {"captions": "Corrected captions", "keywords": "Simulated keywords alone"}
 
 

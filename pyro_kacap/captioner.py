@@ -24,6 +24,7 @@ from pyro_kacap.posterior import Posterior
 from pyro_kacap.results import Caption, UpdateReport
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import parse_keywords
+from pyro_kacap.text.style import Style
 
 MAX_BEAM = 64
 _REQUESTS_AT_ONCE = 32
@@ -38,6 +39,7 @@ class Captioner:
         self, posterior: Posterior, encoders: Encoders, training: dict[str, Any], report: UpdateReport | None = None
     ) -> None:
         self._posterior, self._encoders = posterior, encoders
+        self._draws: decoding.Draws | None = decoding.Draws(posterior)
         self.training = training  # the fit's settings, and its ELBO terms and active counts by epoch
         self.report = report  # what the update that made this model did; None after a fit
 
@@ -112,32 +114,49 @@ class Captioner:
         return Captioner(storage.as_stored(posterior), self._encoders, self.training, report)
 
     def caption(
-        self, image: ImageLike, keywords: Keywords = None, *, keep_order: bool = False, beam: int = 4
+        self,
+        image: ImageLike,
+        keywords: Keywords = None,
+        *,
+        keep_order: bool = False,
+        beam: int = 4,
+        exclude: Keywords = None,
+        prefix: str | None = None,
+        max_words: int | None = None,
     ) -> Caption:
-        """A caption that contains every keyword, as typed."""
-        [result] = self.caption_many([(image, keywords)], keep_order=keep_order, beam=beam)
+        """A caption that contains every keyword as typed, begins with ``prefix``, and has nothing in ``exclude``."""
+        [result] = self.caption_many(
+            [(image, keywords)], keep_order=keep_order, beam=beam, exclude=exclude, prefix=prefix, max_words=max_words
+        )
         if isinstance(result, KacapError):
             raise result
         return result
 
     def caption_many(
-        self, requests: Iterable[tuple[ImageLike, Keywords]], *, keep_order: bool = False, beam: int = 4
+        self,
+        requests: Iterable[tuple[ImageLike, Keywords]],
+        *,
+        keep_order: bool = False,
+        beam: int = 4,
+        exclude: Keywords = None,
+        prefix: str | None = None,
+        max_words: int | None = None,
     ) -> Iterator[Caption | KacapError]:
         """One result for each (image, keywords), in order. A bad image or keyword list yields its error."""
         if not 1 <= beam <= MAX_BEAM:
             raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
-        remaining = iter(requests)
+        remaining, style = iter(requests), Style.of(exclude, prefix, max_words)
         while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
-            prepared = self._requests(chunk, keep_order)
+            prepared = self._requests(chunk, keep_order, style)
             good = [request for request in prepared if isinstance(request, decoding.Request)]
-            captions = iter(decoding.describe(self._posterior, self._encoders.meanings, good, beam))
+            captions = iter(decoding.describe(self._posterior, self._encoders.meanings, good, beam, self._draws))
             yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
 
     def sample(
         self, image: ImageLike, keywords: Keywords = None, *, count: int = 5, keep_order: bool = False, seed: int = 0
     ) -> list[str]:
         """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
-        [request] = self._requests([(image, keywords)], keep_order)
+        [request] = self._requests([(image, keywords)], keep_order, Style())
         if isinstance(request, KacapError):
             raise request
         return decoding.sample(self._posterior, self._encoders.meanings, request, count, seed)
@@ -145,10 +164,12 @@ class Captioner:
     @property
     def model(self) -> MC3Model:
         """The Pyro model. It and the guide take one argument, from ``batch``."""
+        self._draws = None  # the caller may now change the weights
         return self._posterior.model
 
     @property
     def guide(self) -> MC3Guide:
+        self._draws = None
         return self._posterior.guide
 
     @property
@@ -171,16 +192,19 @@ class Captioner:
         features = torch.stack([item.features for item in items])
         return maker.batch(examples, features, len(examples), random.Random(0), field).to(posterior.device)
 
-    def _requests(self, chunk: list[tuple[ImageLike, Keywords]], ordered: bool) -> list[decoding.Request | KacapError]:
+    def _requests(
+        self, chunk: list[tuple[ImageLike, Keywords]], ordered: bool, style: Style
+    ) -> list[decoding.Request | KacapError]:
         # Keywords come first, so that too many are refused before any image is encoded.
         parsed: dict[int, tuple[str, ...]] = {}
         results: dict[int, decoding.Request | KacapError] = {}
         for i, (_, keywords) in enumerate(chunk):
             try:
-                parsed[i] = parse_keywords(keywords)
+                style.check(clean := parse_keywords(keywords), ordered)
+                parsed[i] = clean
             except KacapError as error:
                 results[i] = error
         features = self._encoders.features([chunk[i][0] for i in parsed])
         for row, (i, keywords) in enumerate(parsed.items()):
-            results[i] = features.failures.get(row) or decoding.Request(features[[row]][0], keywords, ordered)
+            results[i] = features.failures.get(row) or decoding.Request(features[[row]][0], keywords, ordered, style)
         return [results[i] for i in range(len(chunk))]

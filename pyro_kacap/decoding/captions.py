@@ -1,34 +1,26 @@
-"""Captioning a list of requests: routing them to their fields, searching, and measuring uncertainty."""
+"""Captioning a list of requests: routing them to their fields, searching, and spelling out what was found."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.drafts import Draft, Rules
+from pyro_kacap.decoding.drafts import Draft
+from pyro_kacap.decoding.requests import Meanings, Request, make_prompt, make_rules
 from pyro_kacap.decoding.search import beam_search
+from pyro_kacap.decoding.uncertainty import Draws, uncertainties
+from pyro_kacap.errors import KeywordError
 from pyro_kacap.models import Prompt
-from pyro_kacap.models.batch import pad_keywords, pad_rows
+from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.results import Caption, Word
-from pyro_kacap.text.tokens import capitalize_sentences, join_tokens, token_key, token_keys, tokenize
-from pyro_kacap.text.vocabulary import END
+from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.style import Style
+from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
 
-POSTERIOR_SAMPLES = 8  # J of Eq. 19
 _CHUNK = 32
-
-Meanings = Callable[[Sequence[str]], Tensor]
-
-
-@dataclass(frozen=True)
-class Request:
-    features: Tensor  # (image tokens, feature width)
-    keywords: tuple[str, ...] = ()
-    ordered: bool = False
-    field: int | None = None  # None: the atlas decides
-    word_bias: Tensor | None = None  # (vocabulary,), added to the words' logits during the search
 
 
 @dataclass(frozen=True)
@@ -44,40 +36,56 @@ class Candidate:
 
 @torch.no_grad()
 def complete(
-    posterior: Posterior, meanings: Meanings, requests: Sequence[Request], beam: int, *, measured: int = 0
+    posterior: Posterior,
+    meanings: Meanings,
+    requests: Sequence[Request],
+    beam: int,
+    *,
+    measured: int = 0,
+    draws: Draws | None = None,
 ) -> list[list[Candidate]]:
-    """Each request's candidates, best first. The first ``measured`` of each carry uncertainties."""
+    """Each request's candidates, best first. The first ``measured`` of each carry uncertainties.
+
+    A list is empty only if the request's exclusions left no way to place its keywords.
+    """
+    draws = draws or Draws(posterior)
     results: list[list[Candidate]] = [[] for _ in requests]
-    for field, members in _by_field(posterior, requests):
+    for field, members in by_field(posterior, requests):
         chunk = [requests[i] for i in members]
         prompt = make_prompt(posterior, meanings, chunk, field)
-        context = posterior.network.read(prompt, posterior.latents(field))
+        context = posterior.network.read(prompt, draws.mean(field))
         for row, request in enumerate(chunk):
             if request.word_bias is not None:
                 context.word_bias[row] += request.word_bias.to(posterior.device)
-        drafts = beam_search(posterior.network, context, _rules(posterior, chunk), beam)
+            if request.style.exclude:  # the rules would refuse them too, but they would crowd out the other options
+                context.word_bias[row, _excluded_words(posterior.vocabulary, request.style)] = NEVER
+        drafts = beam_search(posterior.network, context, [make_rules(posterior, request) for request in chunk], beam)
         owners = [row for row, found in enumerate(drafts) for _ in found[:measured]]
         wanted = [draft for found in drafts for draft in found[:measured]]
-        measures = iter(uncertainties(posterior, _select(prompt, owners), wanted) if wanted else ())
+        measures = iter(uncertainties(draws, _select(prompt, owners), wanted) if wanted else ())
         for i, found in zip(members, drafts, strict=True):
             results[i] = [
-                _spell(posterior, draft, requests[i].keywords, next(measures) if rank < measured else None)
+                _spell(posterior, draft, requests[i], next(measures) if rank < measured else None)
                 for rank, draft in enumerate(found)
             ]
     return results
 
 
-def describe(posterior: Posterior, meanings: Meanings, requests: Sequence[Request], beam: int) -> list[Caption]:
-    completed = complete(posterior, meanings, requests, beam, measured=1)
+def describe(
+    posterior: Posterior, meanings: Meanings, requests: Sequence[Request], beam: int, draws: Draws | None = None
+) -> list[Caption | KeywordError]:
+    completed = complete(posterior, meanings, requests, beam, measured=1, draws=draws)
     return [
         Caption(
-            text=best.text,
+            text=found[0].text,
             keywords=request.keywords,
-            words=best.words,
-            alternatives=tuple(other.text for other in others),
+            words=found[0].words,
+            alternatives=tuple(other.text for other in found[1:]),
             unfamiliar=not posterior.atlas.locate(request.features[:1])[1],
         )
-        for request, (best, *others) in zip(requests, completed, strict=True)
+        if found
+        else KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
+        for request, found in zip(requests, completed, strict=True)
     ]
 
 
@@ -85,51 +93,18 @@ def describe(posterior: Posterior, meanings: Meanings, requests: Sequence[Reques
 def sample(posterior: Posterior, meanings: Meanings, request: Request, count: int, seed: int) -> list[str]:
     """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
     generator = torch.Generator().manual_seed(seed)
-    field, _ = next(_by_field(posterior, [request]))
-    prompt, rules = make_prompt(posterior, meanings, [request], field), _rules(posterior, [request])
+    field, _ = next(by_field(posterior, [request]))
+    prompt, rules = make_prompt(posterior, meanings, [request], field), [make_rules(posterior, request)]
     captions = []
     for _ in range(count):
         context = posterior.network.read(prompt, posterior.latents(field, generator))
         [[draft]] = beam_search(posterior.network, context, rules, 1, noise=generator)
-        captions.append(_spell(posterior, draft, request.keywords, None).text)
+        captions.append(_spell(posterior, draft, request, None).text)
     return captions
 
 
-def uncertainties(posterior: Posterior, prompt: Prompt, drafts: Sequence[Draft]) -> list[list[float]]:
-    """Eq. 19 for every action, over ln V. The draws are seeded, so the same input gets the same figures."""
-    generator = torch.Generator().manual_seed(0)
-    actions = pad_rows([draft.actions for draft in drafts], END).to(posterior.device)
-    total, context = torch.zeros((), device=posterior.device), None
-    for _ in range(POSTERIOR_SAMPLES):
-        latents = posterior.latents(prompt.field, generator)
-        # Only taught words make the reading of the prompt depend on the draw.
-        if context is None or len(latents.words.word):
-            context = posterior.network.read(prompt, latents)
-        total = total + posterior.network(context._replace(latents=latents), actions).softmax(-1)
-    entropy = torch.special.entr(total / POSTERIOR_SAMPLES).sum(-1)
-    return (entropy / math.log(len(posterior.vocabulary))).nan_to_num(1.0).clamp(0, 1).tolist()
-
-
-def make_prompt(posterior: Posterior, meanings: Meanings, requests: Sequence[Request], field: int) -> Prompt:
-    vocabulary = posterior.vocabulary
-    tokens = [[tokenize(keyword) for keyword in request.keywords] for request in requests]
-    strangers = sorted({word for image in tokens for keyword in image for word in keyword if word not in vocabulary})
-    numbers = {word: 2 * len(vocabulary) + s for s, word in enumerate(strangers)}
-    ids = [[[numbers.get(word) or vocabulary.id(word) for word in keyword] for keyword in image] for image in tokens]
-    return Prompt(
-        features=torch.stack([request.features for request in requests]),
-        keywords=pad_keywords(ids),
-        strangers=meanings(strangers) if strangers else torch.zeros(0, posterior.network.architecture.meaning_width),
-        ordered=torch.tensor([request.ordered for request in requests]),
-        field=field,
-    ).to(posterior.device)
-
-
-def _select(prompt: Prompt, rows: list[int]) -> Prompt:
-    return replace(prompt, features=prompt.features[rows], keywords=prompt.keywords[rows], ordered=prompt.ordered[rows])
-
-
-def _by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
+def by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
+    """The requests' numbers, in chunks of one field each."""
     groups: dict[int, list[int]] = {}
     for i, request in enumerate(requests):
         field = int(posterior.atlas.locate(request.features[:1])[0]) if request.field is None else request.field
@@ -139,25 +114,26 @@ def _by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tup
             yield field, members[start : start + _CHUNK]
 
 
-def _rules(posterior: Posterior, requests: Sequence[Request]) -> list[Rules]:
-    vocabulary = [token_key(word).lower() for word in posterior.vocabulary.spellings]
-    return [
-        Rules(
-            vocabulary,
-            [tuple(key.lower() for key in token_keys(keyword)) for keyword in request.keywords],
-            request.ordered,
-            posterior.longest_caption,
-        )
-        for request in requests
-    ]
+def _select(prompt: Prompt, rows: list[int]) -> Prompt:
+    return replace(prompt, features=prompt.features[rows], keywords=prompt.keywords[rows], ordered=prompt.ordered[rows])
 
 
-def _spell(posterior: Posterior, draft: Draft, keywords: tuple[str, ...], measures: list[float] | None) -> Candidate:
-    spellings, actions = posterior.vocabulary.spellings, draft.actions[:-1]
+@lru_cache(maxsize=4)
+def _excluded_words(vocabulary: Vocabulary, style: Style) -> Tensor:
+    first = len(vocabulary) - len(vocabulary.words)
+    numbers = [i for i in range(first, len(vocabulary)) if style.excluded_in([vocabulary.lower_case[i]])]
+    return torch.tensor(numbers, dtype=torch.long)
+
+
+def _spell(posterior: Posterior, draft: Draft, request: Request, measures: list[float] | None) -> Candidate:
+    spellings, slots, prefix = posterior.vocabulary.spellings, request.slots(posterior.vocabulary), request.style.prefix
+    opening = tokenize(prefix)
+    actions = draft.actions[len(opening) : -1]
     popped = [action >= len(spellings) for action in actions]
-    pieces = [keywords[a - len(spellings)] if pop else spellings[a] for a, pop in zip(actions, popped, strict=True)]
+    pieces = [slots[a - len(spellings)] if pop else spellings[a] for a, pop in zip(actions, popped, strict=True)]
     if posterior.capitalized:
-        pieces = capitalize_sentences(pieces, popped)
+        pieces = capitalize_sentences(pieces, popped, opens=not opening or opening[-1] in SENTENCE_ENDS)
     # A keyword is the user's word, not a guess.
-    doubts = [0.0 if pop or measures is None else measures[i] for i, pop in enumerate(popped)]
-    return Candidate(tuple(map(Word, pieces, popped, doubts)))
+    doubts = [0.0 if pop or measures is None else measures[i] for i, pop in enumerate(popped, len(opening))]
+    given = [Word(prefix, sum(popped) < len(request.keywords), 0.0)] if prefix else []
+    return Candidate((*given, *map(Word, pieces, popped, doubts)))

@@ -33,6 +33,9 @@ class _Beam:
 
     def advance(self, options: list[list[tuple[int, float, float]]]) -> list[int]:
         """Extend the live drafts by their (action, log-probability, rank) options. Returns the new ones' parents."""
+        if (forced := self.rules.forced(self.live[0])) is not None:
+            self.live = [self.rules.extend(self.live[0], forced, 0.0)]
+            return [0]
         ranked = sorted(
             (
                 (self._outlook(draft, action) + rank, parent, action, draft.log_probability + log_probability)
@@ -47,6 +50,14 @@ class _Beam:
             if len(by_verdict[Verdict.FLUENT]) == self.width:
                 break
         chosen = next(filter(None, by_verdict.values()), [])[: self.width]
+
+        if self.rules.room is not None:
+            # A complete short sentence is seldom among the likeliest, but it is better than a long one cut off.
+            chosen += [
+                (parent, END, total)
+                for _, parent, action, total in ranked
+                if action == END and self.rules.judge(self.live[parent], END) == Verdict.FLUENT
+            ]
 
         live, parents = [], []
         for parent, action, total in chosen:
@@ -69,6 +80,8 @@ class _Beam:
         return draft.log_probability - self.pending_cost * pending
 
     def _finish(self, draft: Draft) -> None:
+        if self.rules.style.excluded_in(draft.words):
+            return
         # Drafts that differ only in punctuation, or in which "a" was the keyword, are one sentence.
         sentence = tuple(filter(is_word, draft.words))
         self.finished[sentence] = max(self.finished.get(sentence, draft), draft, key=self._score)
@@ -91,21 +104,27 @@ def beam_search(
     beams = [_Beam(rule, width, length_exponent, pending_cost, [rule.start()]) for rule in rules]
     device, slots = context.present.device, context.present.shape[1]
     cache: list[KeysValues] | None = None
-    while any(beam.live for beam in beams):
+    running = beams
+    while running:
         # Short beams are filled up with empty drafts, whose results nobody reads.
-        rows = [[*beam.live, *[Draft(())] * (width - len(beam.live))] for beam in beams]
+        filled = max(len(beam.live) for beam in running)
+        rows = [[*beam.live, *[Draft(())] * (filled - len(beam.live))] for beam in running]
         previous = [[draft.actions[-1] if draft.actions else START for draft in row] for row in rows]
         pending = [[[*draft.pending, *[False] * (slots - len(draft.pending))] for draft in row] for row in rows]
         logits, cache = network.step(
             context, torch.tensor(previous, device=device), torch.tensor(pending, device=device), cache
         )
         options = _options(logits.cpu(), slots, width + _SPARE_WORDS, noise)
-        sources = []
-        for image, beam in enumerate(beams):
-            parents = beam.advance(options[image])
-            sources += [image * width + parent for parent in [*parents, *[0] * (width - len(parents))]]
-        index = torch.tensor(sources, device=device)
-        cache = [KeysValues(keys[index], values[index]) for keys, values in cache]
+        parents = [beam.advance(choices) for beam, choices in zip(running, options, strict=True)]
+
+        unfinished = [image for image, found in enumerate(parents) if found]
+        if len(unfinished) < len(running):
+            running = [running[image] for image in unfinished]
+            context = context.select(torch.tensor(unfinished, dtype=torch.long, device=device))
+        most = max(map(len, parents))
+        sources = [image * filled + parent for image in unfinished for parent in [*parents[image], *[0] * most][:most]]
+        index = torch.tensor(sources, dtype=torch.long, device=device)
+        cache = [KeysValues(keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache]
     return [beam.best() for beam in beams]
 
 

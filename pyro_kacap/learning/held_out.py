@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from pyro_kacap.decoding import Request, complete
-from pyro_kacap.decoding.captions import Meanings
+from pyro_kacap.decoding import Meanings, Request, complete
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.english import is_content_word

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional as F
 
-from pyro_kacap.decoding import Candidate, Request, complete
-from pyro_kacap.decoding.captions import Meanings
+from pyro_kacap.decoding import Candidate, Meanings, Request, complete
 from pyro_kacap.learning.examples import Example
 from pyro_kacap.learning.lessons import Lesson, pooled
 from pyro_kacap.posterior import Posterior
@@ -16,7 +15,8 @@ from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
 _BEAM, _BEAMS_KEPT = 4, 2
-_NEIGHBOURS, _LEAST_COSINE = 6, 0.3
+_NEIGHBOURS, _LEAST_COSINE = 4, 0.3
+_PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
 _MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
 _UNUSED_WORD_PENALTY = 6.0  # nats
 
@@ -58,7 +58,7 @@ def informed_labels(
 def _ranked_peers(posterior: Posterior, lessons: Sequence[Lesson], peers: Sequence[Lesson]) -> list[Neighbours]:
     centre = posterior.network.feature_mean[0].cpu()
     closeness = F.normalize(pooled(lessons) - centre, dim=-1) @ F.normalize(pooled(peers) - centre, dim=-1).T
-    cosines, order = closeness.topk(min(len(peers), 4 * _NEIGHBOURS))
+    cosines, order = closeness.topk(min(len(peers), _PEERS))
     return [
         [
             (peers[i], cosine)
@@ -75,7 +75,7 @@ def _fitting_captions(lesson: Lesson, ranked: Neighbours) -> list[list[str]]:
     return [
         peer.caption
         for rank, (peer, _) in enumerate(ranked)
-        if peer.caption and len(wanted & peer.content) > (0.3 if rank < _NEIGHBOURS else 0.6) * len(wanted)
+        if peer.caption and len(wanted & peer.content) > (0.3 if rank < _CLOSE_PEERS else 0.6) * len(wanted)
     ][:_BEAMS_KEPT]
 
 

@@ -21,8 +21,19 @@ class WordOffsets(NamedTuple):
 
 class Words(NamedTuple):
     embeddings: Tensor  # (vocabulary, width)
-    inputs: Tensor  # (2 × vocabulary + strangers, width), numbered as in ``Prompt.keywords``
     bias: Tensor  # (vocabulary,)
+    disguised: Tensor  # (vocabulary, width): each word as it would be if it had never been seen
+    strangers: Tensor  # (strangers, width)
+
+    def inputs(self, ids: Tensor) -> Tensor:
+        """What the network reads for words that are numbered as in ``Prompt.keywords``."""
+        size, width = self.embeddings.shape
+        word = ids % size
+        rows = torch.where((ids < size)[..., None], *(F.embedding(word, t) for t in (self.embeddings, self.disguised)))
+        if len(self.strangers):
+            stranger = ids - 2 * size
+            rows = torch.where((stranger < 0)[..., None], rows, F.embedding(stranger.clamp_min(0), self.strangers))
+        return rows * width**0.5
 
 
 class Lexicon(nn.Module):
@@ -36,25 +47,37 @@ class Lexicon(nn.Module):
         self.project = nn.Linear(meaning_width, width, bias=False)
         self.own = nn.Parameter(torch.randn(fitted_words, width) * 0.3 * width**-0.5)
         self.bias = nn.Parameter(torch.zeros(fitted_words))
+        self._frozen: tuple[object, tuple[Tensor, Tensor]] | None = None
 
     @cached_property
     def directions(self) -> Tensor:
         """The vocabulary's centred meanings. They are frozen, and loaded before the first use."""
-        return self._centred(self.meanings)
+        return self.centred(self.meanings)
 
-    def _centred(self, meanings: Tensor) -> Tensor:
+    def centred(self, meanings: Tensor) -> Tensor:
         """Text encoders put all words in a narrow cone; only the differences between them inform."""
         return F.normalize(meanings - self.meaning_mean, dim=-1) * meanings.any(-1, keepdim=True)
 
     def forward(self, strangers: Tensor, taught: WordOffsets) -> Words:
-        fitted, size, width = len(self.own), len(self.meanings), self.own.shape[1]
-        by_meaning = torch.cat([self.project(self.directions), self.project(self._centred(strangers))])
-        as_strangers = by_meaning + self.own[STRANGER]
-        embeddings = torch.cat([by_meaning[:fitted] + self.own, as_strangers[fitted:size]])
+        embeddings, disguised = self._tables()
+        fitted, (size, width) = len(self.own), embeddings.shape
         # A word that an update added starts as a middling word of its own field, and is never written in another.
         bias = torch.cat([self.bias, self.bias.new_full((size - fitted,), NEVER)])
         if len(taught.word):
             bias = bias.index_fill(0, taught.word[taught.word >= fitted], self.bias[len(SPECIAL_NAMES) :].median())
             bias = bias.index_add(0, taught.word, taught.offsets[:, -1] * width**0.5)
             embeddings = embeddings.index_add(0, taught.word, taught.offsets[:, :-1])
-        return Words(embeddings, torch.cat([embeddings, as_strangers]) * width**0.5, bias)
+        return Words(embeddings, bias, disguised, self.project(self.centred(strangers)) + self.own[STRANGER])
+
+    def _tables(self) -> tuple[Tensor, Tensor]:
+        """Kept while the point estimates are not being trained, since they cost as much as writing a caption."""
+        weight, frozen = self.project.weight, self._frozen
+        training = torch.is_grad_enabled() and weight.requires_grad
+        state = (weight._version, self.own._version, weight.device, torch.is_autocast_enabled("cpu"))
+        if not training and frozen is not None and frozen[0] == state:
+            return frozen[1]
+        by_meaning = self.project(self.directions)
+        disguised = by_meaning + self.own[STRANGER]
+        tables = torch.cat([by_meaning[: len(self.own)] + self.own, disguised[len(self.own) :]]), disguised
+        self._frozen = None if training else (state, tables)
+        return tables

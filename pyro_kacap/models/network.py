@@ -75,6 +75,11 @@ class Context(NamedTuple):
     present: Tensor  # (batch, keywords) bool
     ordered: Tensor  # (batch,) bool
 
+    def select(self, rows: Tensor) -> "Context":
+        """The context of some of the batch's images."""
+        tensors = {name: value[rows] for name, value in self._asdict().items() if isinstance(value, Tensor)}
+        return self._replace(memories=[KeysValues(k[rows], v[rows]) for k, v in self.memories], **tensors)
+
 
 class MC3Network(nn.Module):
     feature_mean: Tensor
@@ -120,8 +125,8 @@ class MC3Network(nn.Module):
         lengths = in_keyword.sum(-1, keepdim=True)  # (batch, keywords, 1)
         first_ids = prompt.keywords[..., 0]
         last_ids = prompt.keywords.gather(-1, (lengths - 1).clamp_min(0)).squeeze(-1)
-        first, last = F.embedding(torch.stack([first_ids, last_ids]), words.inputs)
-        mean = (F.embedding(prompt.keywords, words.inputs) * in_keyword[..., None]).sum(2) / lengths.clamp_min(1)
+        first, last = words.inputs(torch.stack([first_ids, last_ids]))
+        mean = (words.inputs(prompt.keywords) * in_keyword[..., None]).sum(2) / lengths.clamp_min(1)
         keywords = self.keyword(torch.cat([first, mean, last], -1))
         size = len(words.bias)
         in_vocabulary = (lengths.squeeze(-1) == 1) & (first_ids < 2 * size)
@@ -185,7 +190,7 @@ class MC3Network(nn.Module):
         rows = torch.arange(len(previous), device=previous.device)[:, None]
         x = torch.where(
             (previous < size)[..., None],
-            F.embedding(previous.clamp_max(size - 1), context.words.inputs),
+            F.embedding(previous.clamp_max(size - 1), context.words.embeddings) * self.architecture.width**0.5,
             context.popped_inputs[rows, (previous - size).clamp_min(0)],
         )
         up_next = _first_pending(pending) & context.ordered[:, None, None]

@@ -17,3 +17,14 @@ FUNCTION_WORDS = DANGLING | frozenset(_OTHERS.split())
 
 def is_content_word(key: str) -> bool:
     return is_word(key) and key.lower() not in FUNCTION_WORDS
+
+
+def wrong_article(article: str, word: str) -> bool:
+    """For lower-case words, and only where the spelling settles it: not "an hour", "a unit" or "an mri"."""
+    if article == "a":
+        return word[0] in "aeio" and not word.startswith(("eu", "ewe", "one", "once"))
+    return article == "an" and word[0] in "bcdgjkpqtvwz"
+
+
+def same_but_for_number(first: str, second: str) -> bool:
+    return first.removesuffix("s") == second.removesuffix("s") and (first == second or min(len(first), len(second)) > 2)

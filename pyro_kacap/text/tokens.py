@@ -43,11 +43,18 @@ def is_word(token: str) -> bool:
     return token[0].isalnum()
 
 
-def capitalize_sentences(pieces: Sequence[str], verbatim: Sequence[bool]) -> list[str]:
-    """Give each sentence a capital, except on keywords and on words with a case of their own ("pH")."""
+def takes_a_space(token: str) -> bool:
+    return token not in _HUG_LEFT
+
+
+def capitalize_sentences(pieces: Sequence[str], verbatim: Sequence[bool], opens: bool = True) -> list[str]:
+    """Give each sentence a capital, except on keywords and on words with a case of their own ("pH").
+
+    ``opens`` says whether the first piece begins a sentence.
+    """
     return [
         piece[0].upper() + piece[1:]
-        if not verbatim[i] and piece.islower() and (i == 0 or pieces[i - 1] in SENTENCE_ENDS)
+        if not verbatim[i] and piece.islower() and (pieces[i - 1] in SENTENCE_ENDS if i else opens)
         else piece
         for i, piece in enumerate(pieces)
     ]

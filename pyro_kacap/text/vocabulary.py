@@ -14,6 +14,7 @@ class Vocabulary:
     def __init__(self, words: Iterable[str] = ()) -> None:
         self.words = tuple(words)
         self.spellings = SPECIAL_NAMES + self.words
+        self.lower_case = tuple(token_key(word).lower() for word in self.spellings)
         self._ids = {token_key(word): i for i, word in enumerate(self.words, len(SPECIAL_NAMES))}
 
     def __len__(self) -> int:

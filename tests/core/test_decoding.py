@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from toy_world import random_meanings, random_posterior
 
 from pyro_kacap.decoding import Request, describe, sample
-from pyro_kacap.decoding.captions import make_prompt
 from pyro_kacap.decoding.drafts import Rules, Verdict
+from pyro_kacap.decoding.requests import make_prompt
 from pyro_kacap.decoding.search import beam_search
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.models import Bank
 from pyro_kacap.text import parse_keywords
+from pyro_kacap.text.style import Style
 from pyro_kacap.text.vocabulary import END, START
 
 WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
@@ -145,3 +146,61 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
     found = beam_search(posterior.network, context, [rules], 30, length_exponent=0.0)[0][0]
     assert found.actions == best[1]
     assert found.log_probability == pytest.approx(best[0], abs=1e-3)
+
+
+def styled(keywords="", *, exclude=None, prefix=None, max_words=None, **model):
+    style, keywords = Style.of(exclude, prefix, max_words), parse_keywords(keywords)
+    style.check(keywords)
+    return describe(random_posterior(WORDS, **model), random_meanings, [Request(FEATURES, keywords, style=style)], 4)[0]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    keywords=st.lists(st.sampled_from([*WORDS[2:-1], "zebu", "hot dog"]), max_size=3),
+    exclude=st.lists(st.sampled_from(["A", "sand", "red ball", "dog runs", "with"]), max_size=3),
+    prefix=st.sampled_from(["", "A dog", "sks,", "My Zebu's kitchen."]),
+    max_words=st.none() | st.integers(1, 9),
+    seed=st.integers(0, 100),
+)
+def test_a_style_holds_beside_the_keywords(keywords, exclude, prefix, max_words, seed):
+    try:
+        result = styled(keywords, exclude=exclude, prefix=prefix, max_words=max_words, seed=seed, gain=3.0)
+    except KeywordError:
+        assume(False)
+    assume(not isinstance(result, KeywordError))
+    for text in (result.text, *result.alternatives):
+        assert text.startswith(prefix)
+        assert all(keyword in text for keyword in keywords)
+        assert not any(re.search(rf"\b{phrase}\b", text, re.IGNORECASE) for phrase in exclude)
+        assert max_words is None or len(text.split()) <= max_words
+
+
+def test_a_keyword_that_the_prefix_holds_is_not_placed_again():
+    result = styled("zebu, ball", prefix="A zebu")
+    assert result.text.count("zebu") == 1
+    assert [word.text for word in result.words if word.keyword] == ["A zebu", "ball"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keywords": "t-shirt", "exclude": "Shirt"}, "is excluded"),
+        ({"prefix": "A red ball", "exclude": "red ball"}, "is excluded"),
+        ({"keywords": "hot dog, ball", "prefix": "Look:", "max_words": 3}, "take 4 words"),
+        ({"max_words": 0}, "at least one word"),
+    ],
+)
+def test_a_style_that_cannot_be_met_is_refused(options, message):
+    with pytest.raises(KeywordError, match=message):
+        styled(**options)
+
+
+def test_keywords_that_can_only_form_an_excluded_phrase_give_an_error_and_no_caption():
+    assert isinstance(styled("red, ball", exclude="red ball, ball red, .", max_words=2), KeywordError)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_articles_agree_and_no_word_is_echoed(seed):
+    posterior = random_posterior(["a", "an", "and", "road", "roads"], seed=seed, gain=3.0)
+    [result] = describe(posterior, random_meanings, [Request(FEATURES, ("airport", "tank"))], 4)
+    assert not re.search(r"\b(a a|an tank|roads? (and )?road)", " | ".join([result.text, *result.alternatives]).lower())
