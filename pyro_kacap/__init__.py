@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.results import Caption, UpdateReport, Word
+from pyro_kacap.results import Caption, Evaluation, UpdateReport, Word
 from pyro_kacap.settings import FitSettings
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Caption",
     "Captioner",
+    "Evaluation",
     "Feedback",
     "FitSettings",
     "KacapError",

@@ -41,3 +41,41 @@ class UpdateReport:
     score_before: float | None = None
     score_after: float | None = None
     clearly_worse: bool = False
+
+
+@dataclass(frozen=True)
+class Score:
+    """A score and its 95% bootstrap interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One score minus another on the same images, with its 95% interval and a two-sided p-value."""
+
+    value: float
+    low: float
+    high: float
+    p_value: float
+
+
+@dataclass(frozen=True)
+class GroupScores:
+    images: int
+    scores: dict[str, Score]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores by metric: BLEU-1 to BLEU-4, METEOR (with Java), ROUGE-L, and CIDEr (with two images or more)."""
+
+    images: int
+    scores: dict[str, Score]
+    without_source: dict[str, Score] | None  # leaving out the reference that the simulated keywords came from
+    coverage: float | None  # the share of captions that hold all their simulated keywords
+    groups: dict[str, GroupScores]
+    difference: dict[str, Difference] | None  # to the version that it was compared against
+    taught: int  # images that a scored version has learned from

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from pyro_kacap.cli.caption import caption
+from pyro_kacap.cli.evaluate import evaluate
 from pyro_kacap.cli.feedback import feedback, teach
 from pyro_kacap.cli.options import workspace_option
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
@@ -37,7 +38,7 @@ class _Kacap(click.Group):
 
 @click.group(
     cls=_Kacap,
-    commands=[caption, teach, update, fit, feedback, history, rollback, prune],
+    commands=[caption, teach, update, fit, evaluate, feedback, history, rollback, prune],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="pyro-kacap", prog_name="kacap")

@@ -40,6 +40,7 @@ device_option = click.option("--device", default="cpu", help="A torch device, su
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed.")
 images_option = click.option("--images", type=PATH, metavar="DIR", help="The folder that holds the images.")
 caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")
+version_option = click.option("--version", type=int, metavar="N", help="A model version.  [default: the current one]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 

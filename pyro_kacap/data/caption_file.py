@@ -16,8 +16,8 @@ from pyro_kacap.errors import DataError
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 
 
-def read_caption_file(path: Path, images: Path | None, caption_column: str | None) -> Dataset:
-    locator = ImageLocator(path, images)
+def read_caption_file(path: Path, images: Path | None, caption_column: str | None, need_images: bool) -> Dataset:
+    locator = ImageLocator(path, images, need_images)
     records: list[Record] = []
     problems: list[str] = []
     for row in _rows(path, caption_column):
@@ -66,5 +66,5 @@ def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     image = locator.locate(name)
     if isinstance(image, str):
         return image
-    group = cleaned(row.group) or None
-    return [Record(image, caption or None, keywords or None, split, group) for caption in captions or [""]]
+    group, image_id = cleaned(row.group) or None, row.image_id or None
+    return [Record(image, caption or None, keywords or None, split, group, image_id) for caption in captions or [""]]

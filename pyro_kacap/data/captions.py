@@ -20,27 +20,32 @@ _FEW_TEXT_FILES = 20
 
 
 def read_captions(
-    source: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None, caption_column: str | None = None
+    source: str | os.PathLike[str],
+    *,
+    images: str | os.PathLike[str] | None = None,
+    caption_column: str | None = None,
+    need_images: bool = True,
 ) -> Dataset:
     """Read a caption file, a folder that holds one, or a folder with a `.txt` beside each image.
 
     Rows that cannot be used are described in `Dataset.problems`. Raises `DataError` if no row can be used.
+    Without `need_images`, a row is kept even if its image is missing.
     """
     image_folder = None if images is None else Path(images)
     if image_folder is not None and not is_folder(image_folder):
         raise DataError(f"{image_folder} is not a folder; give --images the folder that holds the images.")
     if is_folder(Path(source)):
-        return _read_folder(Path(source), image_folder, caption_column)
-    return read_caption_file(Path(source), image_folder, caption_column)
+        return _read_folder(Path(source), image_folder, caption_column, need_images)
+    return read_caption_file(Path(source), image_folder, caption_column, need_images)
 
 
-def _read_folder(folder: Path, images: Path | None, caption_column: str | None) -> Dataset:
+def _read_folder(folder: Path, images: Path | None, caption_column: str | None, need_images: bool) -> Dataset:
     refused: dict[Path, DataError] = {}
     for level in ([folder], [entry for entry in entries(folder) if is_folder(entry)]):
         tables: dict[Path, Dataset] = {}
         for path in (path for place in level for path in _possible_tables(place, images)):
             try:
-                tables[path] = read_caption_file(path, images, caption_column)
+                tables[path] = read_caption_file(path, images, caption_column, need_images)
             except DataError as error:
                 refused[path] = error
         if tables:

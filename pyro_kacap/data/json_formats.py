@@ -20,7 +20,7 @@ _STRING_OR_LEFTOVER = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|,(?=\s*[\]}])|//.*
 
 
 def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
-    entries = list(_entries(path, text))
+    entries = list(json_entries(path, text))
     objects = [entry[1] for entry in entries if not isinstance(entry, BadRow)]
     if not objects:
         yield from (entry for entry in entries if isinstance(entry, BadRow))
@@ -47,7 +47,9 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
         folder = item.get("filepath")  # Karpathy's name for the image's subfolder
         if image and isinstance(folder, str) and folder and folder != image and not names_image(folder):
             image = f"{folder}/{image}"
-        yield Row(place, image, [text for i in columns.captions for text in texts(item, i)], keywords, split, group)
+        captions = [text for i in columns.captions for text in texts(item, i)]
+        image_id = next((text for key in ("image_id", "cocoid", "imgid") for text in _texts(item.get(key))), "")
+        yield Row(place, image, captions, keywords, split, group, image_id)
 
 
 def _texts(value: Any, depth: int = 0) -> list[str]:
@@ -66,7 +68,7 @@ def _texts(value: Any, depth: int = 0) -> list[str]:
     return []
 
 
-def _entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
+def json_entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
     try:
         return _document_entries(_parse(text))
     except RecursionError:

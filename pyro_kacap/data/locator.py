@@ -22,7 +22,8 @@ class ImageLocator:
     It never picks among several files, since a caption on the wrong image is worse than a reported row.
     """
 
-    def __init__(self, table: Path, images: Path | None) -> None:
+    def __init__(self, table: Path, images: Path | None, must_exist: bool) -> None:
+        self._must_exist = must_exist
         self._home = table.absolute().parent
         self._images = images
         self._folders = [images.absolute()] if images else _obvious_folders(table.absolute())
@@ -31,7 +32,8 @@ class ImageLocator:
     def locate(self, name: str) -> Path | str:
         """Return the file, or the reason why there is none."""
         if name not in self._found:
-            self._found[name] = self._search(name)
+            found = self._search(name)
+            self._found[name] = found if self._must_exist or isinstance(found, Path) else self._home / name
         return self._found[name]
 
     def _search(self, written: str) -> Path | str:

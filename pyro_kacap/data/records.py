@@ -14,6 +14,7 @@ class Record:
     keywords: str | None = None
     split: str | None = None
     group: str | None = None
+    image_id: str | None = None  # as COCO and Karpathy files number their images
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Row(NamedTuple):
     keywords: str = ""
     split: str = ""
     group: str = ""
+    image_id: str = ""
 
 
 class BadRow(NamedTuple):

@@ -87,6 +87,11 @@ def delete(db: sqlite3.Connection, item_id: int) -> None:
     db.execute("DELETE FROM feedback WHERE id = ?", (item_id,))
 
 
+def learned_digests(db: sqlite3.Connection, version: int) -> list[str]:
+    rows = db.execute("SELECT digest FROM feedback JOIN learned ON feedback = id WHERE version = ?", (version,))
+    return [digest for (digest,) in rows]
+
+
 def count_pending(db: sqlite3.Connection) -> int:
     return db.execute(f"SELECT count(*) FROM ({_ITEMS}) WHERE pending").fetchone()[0]
 

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def read_captioned(source: Path, images: Path | None, caption_column: str | None) -> "list[Record]":
+def read_captioned(
+    source: Path, images: Path | None, caption_column: str | None, need_images: bool = True
+) -> "list[Record]":
     from pyro_kacap.data import read_captions
 
-    dataset = read_captions(source, images=images, caption_column=caption_column)
+    dataset = read_captions(source, images=images, caption_column=caption_column, need_images=need_images)
     warn_of_problems(dataset.problems, source)
     records = [record for record in dataset.records if record.caption]
     if not records:

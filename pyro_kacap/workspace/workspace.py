@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError, WorkspaceError
+from pyro_kacap.results import Evaluation
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.workspace import captioning, feedback_table, teaching, training
 from pyro_kacap.workspace.entries import CaptionedFile, FeedbackItem, Status, UpdateOutcome, Version
@@ -123,6 +124,46 @@ class Workspace:
         if not outcome.refused:
             self._say_what_is_left()
         return outcome
+
+    def evaluate(
+        self,
+        data: str | Path,
+        *,
+        images: str | Path | None = None,
+        caption_column: str | None = None,
+        split: str = "test",
+        keywords: int = 0,
+        version: int | None = None,
+        against: int | None = None,
+        results: str | Path | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> Evaluation:
+        """Score a version on a split of ``data``, given ``keywords`` simulated keywords for each image.
+
+        ``against`` adds a paired test against another version. With ``results``, the captions of that COCO results
+        file are scored instead, whatever their split.
+        """
+        from pyro_kacap.workspace import evaluating
+
+        if keywords < 0 or (results and (keywords or version is not None or against is not None)):
+            raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
+        records = training.read_captioned(Path(data), _path(images), caption_column, need_images=not results)
+        if results:
+            return evaluating.score_results(records, Path(results))
+        versions = [self._store.usable(version), *([] if against is None else [self._store.usable(against)])]
+        return evaluating.score_versions(
+            self._store,
+            versions,
+            Path(data),
+            records,
+            split=split,
+            keywords=keywords,
+            seed=seed,
+            device=device,
+            progress=progress,
+        )
 
     def teach(self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None) -> FeedbackItem:
         """Record a person's caption, keywords or both. Keywords alone leave an earlier caption in place."""

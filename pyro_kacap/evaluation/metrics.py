@@ -1,0 +1,125 @@
+"""BLEU, METEOR, ROUGE-L and CIDEr-D, from pycocoevalcap's scorers.
+
+Each metric is kept as counts for each image and a formula for their sums. Any subset or resample of the images can
+then be scored without reading the captions again.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from pyro_kacap.evaluation import java
+from pyro_kacap.evaluation.treebank import tokenized
+
+log = logging.getLogger(__name__)
+
+Pair = tuple[str, Sequence[str]]  # a caption, and its image's references
+
+
+@dataclass(frozen=True)
+class Metric:
+    counts: np.ndarray  # (images, counts)
+    formula: Callable[[np.ndarray], np.ndarray]  # from summed counts (..., counts) to scores (...)
+
+    def score(self) -> float:
+        return float(self.formula(self.counts.sum(0)))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One set of captions under each metric that could be computed."""
+
+    metrics: dict[str, Metric]
+
+    def scores(self) -> dict[str, float]:
+        return {name: metric.score() for name, metric in self.metrics.items()}
+
+    def subset(self, images: Sequence[int]) -> "Measurement":
+        """CIDEr keeps the n-gram weights of the whole set."""
+        return Measurement({name: Metric(m.counts[list(images)], m.formula) for name, m in self.metrics.items()})
+
+
+def measure(*systems: Sequence[Pair], meteor: bool = True) -> list[Measurement]:
+    """Measure several sets of captions at once, since METEOR takes seconds to start."""
+    try:
+        clean = _tokenized(systems, with_java=True)
+    except java.NoJava as cause:
+        log.warning("%s, so METEOR is left out, and the other scores use an approximate tokenizer.", cause)
+        clean, meteor = _tokenized(systems, with_java=False), False
+    if any(len(pairs) == 1 for pairs in clean):
+        log.warning("CIDEr is left out: it weighs words by their rarity, and so needs a corpus and not one image.")
+    meteor_counts = _meteor_counts([pair for pairs in clean for pair in pairs]) if meteor else {}
+    return [_measurement(pairs, meteor_counts) for pairs in clean]
+
+
+def _tokenized(systems: Sequence[Sequence[Pair]], with_java: bool) -> list[list[Pair]]:
+    captions = iter(tokenized([caption for pairs in systems for caption, _ in pairs], with_java))
+    truths = iter(tokenized([text for pairs in systems for _, truth in pairs for text in truth], with_java))
+    return [[(next(captions), tuple(islice(truths, len(truth)))) for _, truth in pairs] for pairs in systems]
+
+
+def _measurement(pairs: list[Pair], meteor_counts: dict[Pair, list[float]]) -> Measurement:
+    written = {i: [caption] for i, (caption, _) in enumerate(pairs)}
+    wanted = {i: list(truth) for i, (_, truth) in enumerate(pairs)}
+    bleu_counts = np.array([_bleu_counts(*pair) for pair in pairs], float)
+    metrics = {f"BLEU-{n}": Metric(bleu_counts, partial(_bleu, n)) for n in (1, 2, 3, 4)}
+    if meteor_counts:
+        metrics["METEOR"] = Metric(np.array([meteor_counts[pair] for pair in pairs]), _meteor)
+    metrics["ROUGE-L"] = mean_metric(Rouge().compute_score(wanted, written)[1])
+    if len(pairs) > 1 and any(text for _, truth in pairs for text in truth):
+        metrics["CIDEr"] = mean_metric(Cider().compute_score(wanted, written)[1])
+    return Measurement(metrics)
+
+
+def mean_metric(values: Sequence[float]) -> Metric:
+    return Metric(np.stack([values, np.ones(len(values))], 1), lambda sums: sums[..., 0] / sums[..., 1])
+
+
+def _bleu_counts(caption: str, truth: Sequence[str]) -> list[int]:
+    counts = cook_test(caption, cook_refs(truth), eff="closest")
+    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
+
+
+def _bleu(n: int, sums: np.ndarray) -> np.ndarray:
+    def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+        return (above + 1e-15) / (below + 1e-9)  # pycocoevalcap's guards against zero
+
+    brevity = np.exp(np.minimum(0, 1 - 1 / ratio(sums[..., 8], sums[..., 9])))
+    return ratio(sums[..., :n], sums[..., 4 : 4 + n]).prod(-1) ** (1 / n) * brevity
+
+
+def _meteor_counts(pairs: list[Pair]) -> dict[Pair, list[float]]:
+    distinct = list(dict.fromkeys(pairs))
+    try:
+        rows = java.meteor_statistics(distinct)
+    except java.NoJava as cause:
+        log.warning("%s, so METEOR is left out.", cause)
+        return {}
+    for row in rows:
+        # In a corpus, a caption that matches its reference whole and in order adds no fragment.
+        if row[20] == 1 and row[21:] == row[:2]:
+            row[20] = 0
+    return dict(zip(distinct, rows, strict=True))
+
+
+def _meteor(sums: np.ndarray) -> np.ndarray:
+    """METEOR 1.5 with its English parameters.
+
+    The counts come in (caption, reference) pairs: words; function words; for each of four matchers, matched content
+    words and matched function words. Then come the chunks, and the pair of all matched words.
+    """
+    alpha, beta, gamma, delta, matchers = 0.85, 0.2, 0.6, 0.75, np.array([1.0, 0.6, 0.8, 0.6])
+    lengths = delta * (sums[..., :2] - sums[..., 2:4]) + (1 - delta) * sums[..., 2:4]
+    matches = sums[..., 4:20].reshape(*sums.shape[:-1], 4, 2, 2)
+    matched = np.einsum("...mks,m,k->...s", matches, matchers, [delta, 1 - delta])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision, recall = np.moveaxis(matched / lengths, -1, 0)
+        fragmentation = sums[..., 20] / sums[..., 21:].mean(-1)
+        return np.nan_to_num((1 - gamma * fragmentation**beta) / ((1 - alpha) / precision + alpha / recall))
