@@ -7,8 +7,9 @@ import click
 import pandas as pd
 import torch
 
-from benchmarks.common import caption_all, references, score, simulated_keywords
+from benchmarks.common import caption_all, references, score
 from pyro_kacap import Captioner, read_captions
+from pyro_kacap.evaluation import contains_all, simulated_keywords
 
 
 @click.command(help=__doc__)
@@ -33,7 +34,7 @@ def main(data: Path, model: Path | None, split: str) -> None:
         if min(map(len, truths)) > 1:
             rows[name]["CIDEr, first reference left out"] = score(texts, [t[1:] for t in truths])["CIDEr"]
         if any(keywords):
-            covered = [all(word in text for word in words) for text, words in zip(texts, keywords, strict=True)]
+            covered = [contains_all(text, words) for text, words in zip(texts, keywords, strict=True)]
             rows[name]["coverage"] = sum(covered) / len(covered)
     click.echo(pd.DataFrame(rows).T.round(3).to_string())
 

@@ -1,19 +1,12 @@
-"""Reference captions, simulated keywords and scores."""
+"""Reference captions and scores."""
 
-import contextlib
-import io
-import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
-from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from scipy.stats import mannwhitneyu
 
 from pyro_kacap import Caption, Captioner, KacapError, Record
-from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import token_key, tokenize
+from pyro_kacap.evaluation import measure
 
 References = dict[Path, list[str]]
 
@@ -24,16 +17,6 @@ def references(records: Iterable[Record], split: str) -> References:
         if record.split == split and record.caption:
             found.setdefault(record.image, []).append(record.caption)
     return found
-
-
-def simulated_keywords(caption: str, count: int, rng: random.Random) -> list[str]:
-    """Up to ``count`` distinct content words of a caption, chosen at random and left in the caption's order."""
-    words: dict[str, str] = {}
-    for position, token in enumerate(tokenize(caption)):
-        if is_content_word(token_key(token)):
-            words.setdefault(token_key(token), token if position else token_key(token))
-    chosen = rng.sample(list(words), min(count, len(words)))
-    return [word for key, word in words.items() if key in chosen]
 
 
 def caption_all(
@@ -50,15 +33,17 @@ def caption_all(
 
 
 def score(captions: Sequence[str], truths: Sequence[Sequence[str]]) -> dict[str, float]:
-    """pycocoevalcap's scores after its own tokenizer, which needs Java."""
-    groups = [[caption, *truth] for caption, truth in zip(captions, truths, strict=True)]
-    # The tokenizer matches its output to its input by line, so a line break would shift every later row.
-    raw = {i: [{"caption": " ".join(text.split())} for text in group] for i, group in enumerate(groups)}
-    tokenized = PTBTokenizer().tokenize(raw)
-    wanted, written = {i: t[1:] for i, t in tokenized.items()}, {i: t[:1] for i, t in tokenized.items()}
-    with contextlib.redirect_stdout(io.StringIO()):
-        return {
-            "BLEU-4": Bleu(4).compute_score(wanted, written)[0][3],
-            "ROUGE-L": float(Rouge().compute_score(wanted, written)[0]),
-            "CIDEr": float(Cider().compute_score(wanted, written)[0]),
-        }
+    scores = measure(list(zip(captions, truths, strict=True)), meteor=False)[0].scores()
+    return {name: scores[name] for name in ("BLEU-4", "ROUGE-L", "CIDEr")}
+
+
+def markdown(rows: Sequence[Sequence[object]]) -> str:
+    """The first row is the header."""
+    header, *body = ("| " + " | ".join(map(str, row)) + " |" for row in rows)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *body, ""])
+
+
+def area_under_roc(values: Sequence[float], positive: Sequence[bool]) -> float:
+    """The chance that a positive case has a higher value than a negative one."""
+    high, low = ([v for v, p in zip(values, positive, strict=True) if p == wanted] for wanted in (True, False))
+    return float(mannwhitneyu(high, low).statistic) / (len(high) * len(low))

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyro_kacap import Feedback, storage
-from pyro_kacap.decoding import Request, complete
+from pyro_kacap.decoding import Meanings, Request, complete
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning import lessons, updating
 from pyro_kacap.learning.course import BATCH_SIZE, lesson_batches, open_course
+from pyro_kacap.learning.examples import Example
+from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.learning.weak_labels import plain_labels
 from pyro_kacap.models import Bank, Tempering
@@ -67,17 +69,17 @@ def _every_weight(posterior: Posterior) -> list[nn.Parameter]:
 def _adapters(posterior: Posterior) -> list[nn.Parameter]:
     """A residual bottleneck after each layer of the frozen network (Houlsby et al., 2019)."""
 
-    def adapted(transform: Callable, adapter: nn.Module, x: Tensor, units: Bank | None) -> Tensor:
+    def adapted(transform: Callable, bottleneck: nn.Module, x: Tensor, units: Bank | None) -> Tensor:
         x = transform(x, units)
-        return x + adapter(x)
+        return x + bottleneck(x)
 
     width, parameters = posterior.network.architecture.width, []
     for layer in posterior.network.requires_grad_(False).layers:
         down, up = nn.Linear(width, _ADAPTER_WIDTH), nn.Linear(_ADAPTER_WIDTH, width)
         nn.init.zeros_(up.weight)
-        adapter = nn.Sequential(nn.LayerNorm(width), down, nn.ReLU(), up)
-        layer.transform = partial(adapted, layer.transform, adapter)  # type: ignore[assignment, arg-type]
-        parameters += list(adapter.parameters())
+        bottleneck = nn.Sequential(nn.LayerNorm(width), down, nn.ReLU(), up)
+        layer.transform = partial(adapted, layer.transform, bottleneck)  # type: ignore[assignment, arg-type]
+        parameters += list(bottleneck.parameters())
     return parameters
 
 
@@ -88,8 +90,9 @@ def maximum_likelihood(
     encoders: Encoders,
     feedback: list[Feedback],
     seed: int,
+    labels: Callable[[Posterior, Meanings, list[Lesson]], list[list[Example]]] = plain_labels,
 ) -> Writer:
-    """Train the chosen parameters and the taught words' embeddings, with no prior, on the paper's weak labels."""
+    """Train the chosen parameters and the taught words' embeddings with no prior, by default on the paper's labels."""
     taught = lessons.prepare(feedback, encoders, progress=False)
     with seeded(seed):
         posterior = open_course(old, encoders, taught, 0, Tempering(), {}, progress=False)
@@ -97,7 +100,7 @@ def maximum_likelihood(
         optimizer = torch.optim.Adam([*choose(posterior), posterior.guide.words.loc], lr=rate, fused=True)
         steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // BATCH_SIZE))
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1, 3 - 3 * step / steps))
-        label = partial(plain_labels, posterior, encoders.meanings)
+        label = partial(labels, posterior, encoders.meanings)
         for batch in islice(lesson_batches(posterior, taught, label, 0, random.Random(seed)), steps):
             logits = network.train()(network.read(batch.prompt, posterior.latents(0)), batch.actions)
             costs = F.cross_entropy(logits.flatten(0, 1), batch.actions.flatten(), reduction="none")
@@ -109,11 +112,13 @@ def maximum_likelihood(
     return writer(posterior, encoders)
 
 
+adapter = partial(maximum_likelihood, _adapters, 3e-3)
+
 METHODS: dict[str, Method] = {
     "kacap": partial(kacap_update, "grow"),
     "no update": no_update,
     "paper": partial(kacap_update, "paper"),
     "fine-tuning": partial(maximum_likelihood, _every_weight, 5e-4),
-    "adapter": partial(maximum_likelihood, _adapters, 3e-3),
+    "adapter": adapter,
     "nearest caption": nearest_caption,
 }

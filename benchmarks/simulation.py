@@ -11,10 +11,11 @@ import click
 import pandas as pd
 import torch
 
-from benchmarks.common import References, references, score, simulated_keywords
+from benchmarks.common import References, references, score
 from benchmarks.rivals import Writer
 from pyro_kacap import Feedback, Record, read_captions, settings, storage
 from pyro_kacap.encoders import Encoders
+from pyro_kacap.evaluation import simulated_keywords
 
 # How many of the interactions are corrected captions. The others are keywords alone.
 CORRECTED = {"captions": 10**9, "20 captions": 20, "keywords": 0}
@@ -54,16 +55,16 @@ class Study:
     def once(self, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> None:
         """Measure and record, unless the results file has this key already."""
         key = {**key, "split": self.split}
-        if not any(row["key"] == key for row in self._rows()):
+        if not any(row["key"] == key for row in self.rows()):
             line = json.dumps({"key": key, "values": measure()})
             with self.results.open("a", encoding="utf-8") as file:
                 file.write(line + "\n")
-            click.echo(line, err=True)
+            click.echo(line[:300], err=True)
 
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame([row["key"] | row["values"] for row in self._rows() if row["key"]["split"] == self.split])
+        return pd.DataFrame([row["key"] | row["values"] for row in self.rows() if row["key"]["split"] == self.split])
 
-    def _rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[dict[str, Any]]:
         lines = self.results.read_text("utf-8").splitlines() if self.results.exists() else []
         return [json.loads(line) for line in lines]
 

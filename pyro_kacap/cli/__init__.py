@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from pyro_kacap.cli.analyze import analyze
 from pyro_kacap.cli.caption import caption
 from pyro_kacap.cli.evaluate import evaluate
 from pyro_kacap.cli.feedback import feedback, teach
@@ -38,7 +39,7 @@ class _Kacap(click.Group):
 
 @click.group(
     cls=_Kacap,
-    commands=[caption, teach, update, fit, evaluate, feedback, history, rollback, prune],
+    commands=[caption, teach, update, fit, evaluate, analyze, feedback, history, rollback, prune],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="pyro-kacap", prog_name="kacap")

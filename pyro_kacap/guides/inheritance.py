@@ -48,21 +48,23 @@ def inherit(
     shape = network.architecture
     priors, guides = {}, {}
     for name, (kind, _) in shape.banks().items():
-        priors[name], guides[name] = _inherit_bank(
-            model.banks[name].owner.cpu(), guide.banks[name], shape, kind, field, wake.get(kind, 0)
-        )
+        owner, scales = model.banks[name].owner.cpu(), (shape.prior_scale(kind), shape.fan_in_scale(kind))
+        priors[name], guides[name] = inherit_bank(owner, guide.banks[name], *scales, field, wake.get(kind, 0))
+        if kind == "units":  # a woken unit is silent until it has learned something to say
+            guides[name].loc[~priors[name].inherited, shape.width + 1 :] = 0
     word_prior, word_guide = _inherit_words(model.words, guide.words, field, words)
     return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
 
 
-def _inherit_bank(
-    owner: Tensor, old: BankGuide, shape: Architecture, kind: str, field: int, wake: int
+@torch.no_grad()
+def inherit_bank(
+    owner: Tensor, old: BankGuide, prior_scale: Tensor, fan_in_scale: Tensor, field: int, wake: int
 ) -> tuple[BankPrior, BankGuide]:
     learned = {name: value.cpu() for name, value in old.state_dict().items()}
     active = old.active.cpu().nonzero().squeeze(1)
     members = max(len(owner), len(active) + wake)
 
-    prior = BankPrior(members, shape.prior_scale(kind))
+    prior = BankPrior(members, prior_scale)
     prior.inherited[active] = True
     prior.owner[active] = owner[active]
     prior.mask_logit[active] = learned["mask_logit"][active]
@@ -80,9 +82,7 @@ def _inherit_bank(
     # Gradients alone would never wake a member: its mask is shut and its weights are the prior's noise.
     woken = (~prior.inherited).nonzero().squeeze(1)[:wake]
     prior.owner[woken] = field
-    wake_members(guide, woken, shape.fan_in_scale(kind))
-    if kind == "units":
-        guide.loc[woken, shape.width + 1 :] = 0  # silent until it has learned something to say
+    wake_members(guide, woken, fan_in_scale)
     return prior, guide
 
 

@@ -4,8 +4,9 @@ import hashlib
 import logging
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ from pyro_kacap.learning.svi import Schedule, Trainer, caption_loss, seeded
 from pyro_kacap.models import Batch
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.settings import FitSettings
+from pyro_kacap.text import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_UNAIDED_SHARE = 0.4
+UNAIDED_SHARE = 0.4
 
 
 def fit(
@@ -40,12 +42,26 @@ def fit(
     corpus = Corpus.of(records, encoders, settings.seed, progress)
     with seeded(settings.seed):
         posterior = before_fit(corpus, encoders, settings, start, progress)
+    tuples = partial(TupleMaker, unaided=UNAIDED_SHARE)
+    return posterior, train(posterior, corpus, settings, tuples, start is not None, checkpoint, progress)
+
+
+def train(
+    posterior: Posterior,
+    corpus: Corpus,
+    settings: FitSettings,
+    tuples: Callable[[Vocabulary, list[Example], int], TupleMaker],
+    warm: bool = False,
+    checkpoint: Path | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Train ``posterior`` in place. A ``warm`` one has been trained before."""
 
     def examples(sentences: list[Sentence]) -> list[Example]:
         return [Example.of(*sentence, posterior.vocabulary) for sentence in sentences]
 
     training, validation = examples(corpus.training), examples(corpus.validation)
-    maker = TupleMaker(posterior.vocabulary, training, posterior.network.architecture.meaning_width, _UNAIDED_SHARE)
+    maker = tuples(posterior.vocabulary, training, posterior.network.architecture.meaning_width)
     size = min(settings.batch_size, max(8, len(training) // 32))
 
     def batch(chunk: list[Example], rng: random.Random) -> Batch:
@@ -54,8 +70,8 @@ def fit(
     fixed = random.Random(0)
     validation_batches = [batch(chunk, fixed) for chunk in shuffled_batches(validation, size, fixed)]
     steps_per_epoch = -(-len(training) // size)
-    epochs = settings.epochs or _default_epochs(steps_per_epoch, start is not None)
-    rate = settings.learning_rate / (1 if start is None else 3)
+    epochs = settings.epochs or _default_epochs(steps_per_epoch, warm)
+    rate = settings.learning_rate / (3 if warm else 1)
     trainer = Trainer(posterior, Schedule(steps=epochs * steps_per_epoch, learning_rate=rate), point_estimates=True)
     state = FitState(trainer, _signature(posterior, settings, training, validation))
     if checkpoint is not None:
@@ -84,7 +100,7 @@ def fit(
     kept = _best_epoch(state.epochs) + 1
     logger.info("Kept epoch %d.", kept)
     settings_used = {**asdict(settings), "epochs": epochs, "gaussian_kl": settings.gaussian_weight}
-    return posterior, {"settings": settings_used, "captions": len(training), "epochs": state.epochs, "kept": kept}
+    return {"settings": settings_used, "captions": len(training), "epochs": state.epochs, "kept": kept}
 
 
 def _default_epochs(steps_per_epoch: int, warm: bool) -> int:

@@ -165,6 +165,12 @@ class Workspace:
             progress=progress,
         )
 
+    def analyze_masks(self, out: str | Path, version: int | None = None) -> list[Path]:
+        """Write the tables and figures of ``pyro_kacap.analysis`` for a version under ``out``. Returns the files."""
+        from pyro_kacap.workspace import analysing
+
+        return analysing.write_mask_analysis(self._store, self._store.usable(version), Path(out))
+
     def teach(self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None) -> FeedbackItem:
         """Record a person's caption, keywords or both. Keywords alone leave an earlier caption in place."""
         label = teaching.make_label(keywords, caption)

@@ -1,0 +1,105 @@
+"""Parts (a) to (c): the captioner's own prior, guide and ELBO on a layer whose evidence is known exactly."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyro_kacap.analysis.bic import exact
+from pyro_kacap.analysis.bic.exact import Regression
+from pyro_kacap.guides import BankGuide
+from pyro_kacap.guides.inheritance import inherit_bank, wake_members
+from pyro_kacap.learning.elbo import elbo_terms
+from pyro_kacap.learning.svi import seeded
+from pyro_kacap.models import BankPrior, Tempering
+
+MEMBERS, PLANTED, PLANTED_LATER = 10, 3, 2
+FIRST_DATA = 200  # behind the learned prior of an update
+_STEPS, _OPEN_SHARE, _ELBO_SAMPLES = 400, 0.6, 100
+_UNTEMPERED = Tempering()
+
+
+def runs(widths: Sequence[int], sizes: Sequence[int], seeds: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """A fit, and an update from a learned prior, for each output width, amount of data and seed."""
+    for width, seed in product(widths, seeds):
+        with seeded(seed):
+            signs = torch.randn(MEMBERS, width).sign()
+            planted = signs * (0.7 + 0.6 * torch.rand(MEMBERS, width))  # all large enough to show in little data
+            scale = torch.ones(width)
+            first_prior, first = _start(scale)
+            _train(first_prior, first, _draw(planted, PLANTED, FIRST_DATA))
+            rows = []
+            for size in sizes:
+                place = {"width": width, "D": size, "seed": seed}
+                rows.append({"case": "fit", **place, **_run(*_start(scale), planted, PLANTED, size)})
+                prior, guide = inherit_bank(first_prior.owner, first, scale, scale, 0, int((~first.active).sum()))
+                rows.append({"case": "update", **place, **_run(prior, guide, planted, PLANTED + PLANTED_LATER, size)})
+        yield from rows
+
+
+def _start(scale: Tensor) -> tuple[BankPrior, BankGuide]:
+    guide = BankGuide(MEMBERS, len(scale))
+    wake_members(guide, torch.arange(MEMBERS), scale)
+    return BankPrior(MEMBERS, scale), guide
+
+
+def _draw(weights: Tensor, units: int, size: int) -> Regression:
+    inputs = torch.randn(size, MEMBERS)
+    return Regression.of(inputs, inputs[:, :units] @ weights[:units] + torch.randn(size, weights.shape[1]))
+
+
+def _run(prior: BankPrior, guide: BankGuide, weights: Tensor, planted: int, size: int) -> dict[str, Any]:
+    data, masks, width = _draw(weights, planted, size), exact.all_masks(MEMBERS), weights.shape[1]
+    elbo = _train(prior, guide, data)
+    likelihoods, joints = exact.maximum_log_likelihoods(data, masks), exact.log_joints(data, prior, masks)
+    neurons, chosen = masks.sum(1), int((masks == guide.active).all(1).nonzero())
+    by_neurons, by_parameters = (likelihoods - count * math.log(size) / 2 for count in (neurons, neurons * width))
+    return {
+        "planted": planted,
+        "neurons": int(neurons[chosen]),
+        "parameters": int(neurons[chosen]) * width,
+        "new parameters": int((guide.active & ~prior.inherited).sum()) * width,
+        "log-likelihood": float(likelihoods[chosen]),
+        "evidence": float(joints.logsumexp(0)),
+        "ELBO": elbo,
+        "BIC by neurons": float(by_neurons[chosen]),
+        "BIC by parameters": float(by_parameters[chosen]),
+        "size by evidence": int(neurons[joints.argmax()]),
+        "size by ELBO": int(neurons[chosen]),
+        "size by BIC by neurons": int(neurons[by_neurons.argmax()]),
+        "size by BIC by parameters": int(neurons[by_parameters.argmax()]),
+    }
+
+
+def _train(prior: BankPrior, guide: BankGuide, data: Regression) -> float:
+    """SVI with relaxed masks and then with hard ones, as a fit does it. Returns the ELBO with the hard ones."""
+    inputs, outputs = data.inputs.float(), data.outputs.float()
+
+    def model() -> None:
+        layer = prior("units", _UNTEMPERED)
+        pyro.sample("y", dist.Normal(inputs @ (layer.weights * layer.mask[:, None]), 1.0).to_event(2), obs=outputs)
+
+    def loss(pruned: bool) -> Tensor:
+        return torch.stack(list(elbo_terms(model, partial(guide, "units", _UNTEMPERED, 0.5, pruned)).values())).sum()
+
+    others = [guide.log_scale, guide.log_stick_a, guide.log_stick_b]
+    groups = [{"params": [guide.loc]}, {"params": others}, {"params": [guide.mask_logit]}]
+    optimizer = torch.optim.Adam(groups, betas=(0.9, 0.95), fused=True)
+    with pyro.validation_enabled(False):
+        for step in range(_STEPS):
+            progress = step / _STEPS
+            rates = (0.1 * 0.003**progress, 0.15 * (1 - progress), 0.15 * (progress > 0.15))
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
+            optimizer.zero_grad()
+            loss(pruned=progress >= _OPEN_SHARE).backward()
+            optimizer.step()
+        with torch.no_grad():
+            return data.remainder - fmean(float(loss(pruned=True)) for _ in range(_ELBO_SAMPLES))

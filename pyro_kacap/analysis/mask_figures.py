@@ -1,0 +1,96 @@
+"""Figures of the tables in ``masks``."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from pyro_kacap.analysis.drawing import legend_below, panels, series
+from pyro_kacap.analysis.masks import Trained, mask_probabilities
+
+_NAMES = {"units": "feed-forward units", "tokens": "pseudo-tokens"}
+_DORMANT, _ACTIVE, _WOKEN = "#e8e8e8", "#5b9bd5", "#3a1500"  # light, middle and dark
+
+
+def plot_counts(counts: pd.DataFrame) -> Figure:
+    """Bars of ``active_counts``."""
+    kinds = _by_kind(counts)
+    figure, [row] = panels(1, len(kinds))
+    for axes, (kind, rows) in zip(row, kinds, strict=True):
+        axes.bar(rows.layer, rows.members, color=_DORMANT, label="dormant")
+        axes.bar(rows.layer, rows.active - rows.woken, color=_ACTIVE, label="active since the fit")
+        top = axes.bar(rows.layer, rows.woken, bottom=rows.active - rows.woken, color=_WOKEN, label="woken by updates")
+        axes.bar_label(top, rows.active, padding=2)
+        axes.set(
+            xlabel="Layer", ylabel=_NAMES[kind].capitalize(), xticks=rows.layer, ylim=(0, 1.1 * rows.members.max())
+        )
+    legend_below(figure)
+    return figure
+
+
+def plot_training(counts: pd.DataFrame) -> Figure:
+    """Lines of ``counts_over_training``."""
+    return _lines(counts, "epoch")
+
+
+def plot_versions(counts: pd.DataFrame) -> Figure:
+    """Lines of ``counts_across_versions``."""
+    return _lines(counts, "version")
+
+
+def _lines(counts: pd.DataFrame, along: str) -> Figure:
+    kinds = _by_kind(counts)
+    figure, [row] = panels(1, len(kinds))
+    for axes, (kind, rows) in zip(row, kinds, strict=True):
+        for number, (layer, line) in enumerate(rows.groupby("layer")):
+            axes.plot(line[along], line.active, label=f"layer {layer}", **series(number))
+        axes.set(xlabel=along.capitalize(), ylabel=f"Active {_NAMES[kind]}", ylim=(0, 1.1 * max(1, rows.active.max())))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    legend_below(figure)
+    return figure
+
+
+def plot_grid(before: Trained, after: Trained | None = None) -> Figure:
+    """The paper's Figure 10: a row for each layer and a column for each member, before and after an update."""
+    stages = [mask_probabilities(trained) for trained in (before, after) if trained is not None]
+    kinds = [kind for kind, _ in _by_kind(stages[0])]
+    figure, grid = panels(len(stages), len(kinds), 5.2, 1.7, sharex="col", width_ratios=[2.5, 1][: len(kinds)])
+    for row, masks, title in zip(grid, stages, ("Before: ", "After: ") if after else ("",), strict=False):
+        # A place that an update freed and woke again holds a new member, whatever it held before.
+        masks = masks.assign(state=masks.active * (1 + (masks.field > 0)))
+        for axes, kind in zip(row, kinds, strict=True):
+            cells = masks[masks.kind == kind].pivot(index="layer", columns="member", values="state").to_numpy(float)
+            shades = ListedColormap([_DORMANT, _ACTIVE, _WOKEN])
+            axes.imshow(cells, cmap=shades, vmin=0, vmax=2, aspect="auto", interpolation="nearest")
+            axes.hlines(np.arange(len(cells) - 1) + 0.5, -0.5, cells.shape[1] - 0.5, color="white")
+            axes.set(title=f"{title}{int(np.nansum(cells > 0)):,} active {_NAMES[kind]}", yticks=range(len(cells)))
+            axes.set(xlabel="Position in the layer", ylabel="Layer")
+    names = {_DORMANT: "dormant", _ACTIVE: "active since the fit", _WOKEN: "woken by updates"}
+    patches = [Patch(color=colour, label=name) for colour, name in names.items()]
+    figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def plot_probabilities(masks: pd.DataFrame) -> Figure:
+    """``mask_probabilities`` against the stick-breaking prior."""
+    kinds = _by_kind(masks)
+    figure, grid = panels(len(kinds), masks.layer.nunique(), 3.4, 2.5, sharey=True)
+    for row, (kind, rows) in zip(grid, kinds, strict=True):
+        for axes, (layer, bank) in zip(row, rows.groupby("layer"), strict=True):
+            fitted, woken = bank[bank.field == 0], bank[bank.field > 0]
+            axes.plot(fitted.member, fitted.probability, ".", color=_ACTIVE, markersize=4, label="posterior")
+            if len(woken):
+                axes.plot(woken.member, woken.probability, "x", color=_WOKEN, markersize=4, label="woken by updates")
+            axes.plot(bank.member, bank.prior, "-", color="black", label="E[π] under the prior")
+            axes.plot(bank.member, bank.sticks, "--", color="#D55E00", label="E[π] under the learned sticks")
+            axes.set(title=f"Layer {layer}, {_NAMES[kind]}", xlabel="Position in the layer", ylim=(-0.04, 1.04))
+        row[0].set_ylabel("Probability of being open")
+    legend_below(figure)
+    return figure
+
+
+def _by_kind(frame: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    return [(kind, frame[frame.kind == kind]) for kind in _NAMES if (frame.kind == kind).any()]
