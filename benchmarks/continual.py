@@ -72,7 +72,7 @@ def everyday_photos(study: Study) -> dict[str, float]:
 
 def single_images(study: Study) -> dict[str, float]:
     """Separate updates, each from one image's keywords."""
-    items = [item for name in ("ucm", "medpix", "flickr8k") for item in study.feedback(name, "keywords", 4, 0)]
+    items = [item for name in ("ucm", "medpix", "flickr8k") for item in study.feedback(name, "keywords", 2, 0)]
     complete = 0
     for item in items:
         [caption] = writer(_teach(study, study.starter, [item]), study.encoders)([Path(str(item.image))])

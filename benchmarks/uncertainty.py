@@ -71,7 +71,7 @@ def main(data: Path, out: Path) -> None:
         known = [{key for text in references for key in token_keys(text)} for references in truth.values()]
         content = torch.tensor([is_content_word(key) for sentence in sentences for key in sentence])
         wrong = torch.tensor([key not in keys for s, keys in zip(sentences, known, strict=True) for key in s])[content]
-        values = {
+        values: dict[str, Tensor | float] = {
             "next word right": given["samples right"].mean(),
             "calibration error": (bins["samples"][:, 0] - bins["samples"][:, 1]).abs() @ bins["samples"][:, 2],
             "the same at the posterior mean": (bins["mean"][:, 0] - bins["mean"][:, 1]).abs() @ bins["mean"][:, 2],

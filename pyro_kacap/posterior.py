@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from pyro_kacap.guides import MC3Guide
 from pyro_kacap.models import MC3Model, MC3Network
@@ -31,6 +32,9 @@ class Posterior:
     def latents(self, field: int, generator: torch.Generator | None = None) -> Latents:
         """A sample of what acts on ``field``, or with no generator the pruned network at its mean."""
         return self.model.latents(*self.guide.draw(generator), field)
+
+    def is_familiar(self, features: Tensor) -> bool:
+        return bool(self.atlas.is_typical(features[:1], self.network.oddness(features[None].to(self.device)).cpu()))
 
     def to(self, device: torch.device) -> "Posterior":
         self.model.to(device)

@@ -19,6 +19,7 @@ class Caption:
     words: tuple[Word, ...]
     alternatives: tuple[str, ...]
     unfamiliar: bool  # the image is unlike any that the model has learned from
+    warnings: tuple[str, ...] = ()  # of keywords that look misspelled, or seem not to fit the image
 
     def __str__(self) -> str:
         return self.text

@@ -20,6 +20,7 @@ from pyro_kacap.text import Vocabulary
 FORMAT_VERSION = 1
 DECODER = "mc3"
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_THRESHOLDS = ("familiar_above", "oddness_weight", "typical_above")
 
 
 def save_model(folder: Path, posterior: Posterior, about: dict[str, Any]) -> None:
@@ -64,7 +65,7 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = {
         "architecture": asdict(model.network.architecture),
         "tempering": asdict(model.tempering),
-        "familiar_above": posterior.atlas.familiar_above,
+        **{name: getattr(posterior.atlas, name) for name in _THRESHOLDS},
         "longest_caption": posterior.longest_caption,
         "capitalized": posterior.capitalized,
         "words": posterior.vocabulary.words,
@@ -112,7 +113,11 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
         MC3Model(network, priors, words, tempering).eval(),
         guide,
         vocabulary,
-        Atlas(tensors["atlas.landmarks"].float(), tensors["atlas.fields"], float(description["familiar_above"])),
+        Atlas(
+            tensors["atlas.landmarks"].float(),
+            tensors["atlas.fields"],
+            *(float(description[name]) for name in _THRESHOLDS),
+        ),
         int(description["longest_caption"]),
         bool(description["capitalized"]),
     )

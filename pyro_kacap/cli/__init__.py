@@ -7,11 +7,13 @@ import click
 from pyro_kacap.cli.analyze import analyze
 from pyro_kacap.cli.caption import caption
 from pyro_kacap.cli.evaluate import evaluate
+from pyro_kacap.cli.export import export
 from pyro_kacap.cli.feedback import feedback, teach
+from pyro_kacap.cli.info import clear_cache, info
 from pyro_kacap.cli.options import workspace_option
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
 from pyro_kacap.cli.training import fit, update
-from pyro_kacap.cli.versions import history, prune, rollback
+from pyro_kacap.cli.versions import history, import_model, prune, rollback
 from pyro_kacap.errors import KacapError
 
 
@@ -39,7 +41,10 @@ class _Kacap(click.Group):
 
 @click.group(
     cls=_Kacap,
-    commands=[caption, teach, update, fit, evaluate, analyze, feedback, history, rollback, prune],
+    commands=[
+        *(caption, teach, update, fit, export, evaluate, analyze),
+        *(feedback, history, rollback, import_model, prune, info, clear_cache),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="pyro-kacap", prog_name="kacap")

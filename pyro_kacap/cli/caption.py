@@ -1,7 +1,8 @@
 """``kacap caption``."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from pyro_kacap.results import Caption
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.keywords_option
 @click.option("--keywords-file", type=options.PATH, metavar="TABLE", help="A table with the columns image, keywords.")
+@click.option("--tags", is_flag=True, help="Take each image's keywords from the tags in the .txt beside it.")
 @click.option("--keep-order", is_flag=True, help="Use the keywords in the order given.")
 @click.option(
     "--record/--no-record",
@@ -22,36 +24,21 @@ from pyro_kacap.results import Caption
     help="Keep the keywords as feedback.  [default: for one file, but not for a batch]",
 )
 @click.option("--beam", type=click.IntRange(1, 64), default=4, metavar="N", help="The width of the beam search.")
+@click.option("--alternatives", type=click.IntRange(0, 63), metavar="N", help="Print the N next best captions too.")
+@options.style_options
 @options.json_option
 @options.device_option
 @options.workspace_option
-def caption(
-    paths: tuple[Path, ...],
-    keywords: str | None,
-    keywords_file: Path | None,
-    keep_order: bool,
-    record: bool | None,
-    beam: int,
-    as_json: bool,
-    device: str,
-) -> None:
+def caption(paths: tuple[Path, ...], beam: int, alternatives: int | None, as_json: bool, **choices: Any) -> None:
     """Caption image files or folders.
 
     Every keyword is certain to appear in the caption. One file prints its caption alone; a batch prints a path, a tab
     and a caption on each line.
     """
-    if keywords is not None and keywords_file is not None:
-        raise click.UsageError("Give --keywords or --keywords-file, not both.")
-    captioned = options.open_workspace().caption(
-        paths,
-        keywords,
-        keywords_file=keywords_file,
-        keep_order=keep_order,
-        beam=beam,
-        record=record,
-        device=device,
-        progress=wants_progress(),
-    )
+    if (choices["keywords"] is not None) + (choices["keywords_file"] is not None) + choices["tags"] > 1:
+        raise click.UsageError("Give only one of --keywords, --keywords-file and --tags.")
+    beam = max(beam, (alternatives or 0) + 1)
+    captioned = options.open_workspace().caption(paths, beam=beam, progress=wants_progress(), **choices)
     one_file = len(paths) == 1 and paths[0].is_file()
     failed = False
     for file in captioned:
@@ -59,12 +46,14 @@ def caption(
             failed = True
             message = str(file.result)
             note(f"Error: {message}" if str(file.path) in message else f"Error: {file.path}: {message}")
-        elif as_json:
-            json_result(_as_json(file.path, file.result))
-        elif one_file:
-            result(file.result.text)
-        else:
-            result(file.path, file.result.text)
+            continue
+        for warning in file.result.warnings:
+            note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
+        if as_json:
+            json_result(_as_json(file.path, replace(file.result, alternatives=file.result.alternatives[:alternatives])))
+            continue
+        for text in (file.result.text, *file.result.alternatives[: alternatives or 0]):
+            result(*([] if one_file else [file.path]), text)
     if failed:
         click.get_current_context().exit(1)
 
@@ -77,4 +66,5 @@ def _as_json(path: Path, written: Caption) -> dict[str, object]:
         "words": [asdict(word) for word in written.words],
         "alternatives": written.alternatives,
         "unfamiliar": written.unfamiliar,
+        "warnings": written.warnings,
     }

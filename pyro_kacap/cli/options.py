@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,16 @@ images_option = click.option("--images", type=PATH, metavar="DIR", help="The fol
 caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")
 version_option = click.option("--version", type=int, metavar="N", help="A model version.  [default: the current one]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def style_options(command: Callable) -> Callable:
+    for option in (
+        click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The longest caption allowed."),
+        click.option("--prefix", metavar="TEXT", help="The words that each caption begins with."),
+        click.option("--exclude", multiple=True, callback=_join_keywords, metavar="TEXT", help="Words to avoid."),
+    ):
+        command = option(command)
+    return command
 
 
 def open_workspace() -> "Workspace":

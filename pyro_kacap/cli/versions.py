@@ -1,7 +1,8 @@
-"""``kacap history``, ``kacap rollback`` and ``kacap prune``."""
+"""``kacap history``, ``kacap rollback``, ``kacap import`` and ``kacap prune``."""
 
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -42,6 +43,17 @@ def rollback(version: int | None) -> None:
     result(f"Version {options.open_workspace().rollback(version).number} is now current.")
 
 
+@click.command("import")
+@click.argument("folder", type=options.PATH)
+@options.workspace_option
+def import_model(folder: Path) -> None:
+    """Copy in a model's folder as a new version.
+
+    `kacap info` names the current model's folder on the machine that has it.
+    """
+    result(f"Version {options.open_workspace().import_model(folder).number} is now current.")
+
+
 @click.command()
 @click.option("--keep", type=click.IntRange(min=0), default=3, metavar="N", help="How many of the newest to keep.")
 @options.workspace_option
@@ -59,6 +71,8 @@ def _origin(version: "Version") -> str:
     details = version.details
     if version.kind == "starter":
         return "the starter model"
+    if version.kind == "import":
+        return f"imported from {details['from']}"
     if version.kind == "fit":
         start = "scratch" if version.parent is None else f"version {version.parent}"
         return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"

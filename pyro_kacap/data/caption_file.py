@@ -1,26 +1,33 @@
 """Reading one caption file: recognise its format, then check each row and find its image."""
 
+import logging
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pyro_kacap.data.delimited import delimited_rows
 from pyro_kacap.data.json_formats import json_rows
 from pyro_kacap.data.locator import ImageLocator
-from pyro_kacap.data.records import BadRow, Dataset, Record, Row, quoted
+from pyro_kacap.data.records import BadRow, Dataset, Reading, Record, Row, quoted
 from pyro_kacap.data.splits import apply_split_lists, normal_split
+from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.data.workbooks import workbook_rows
 from pyro_kacap.errors import DataError
 
+logger = logging.getLogger(__name__)
+
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 
 
-def read_caption_file(path: Path, images: Path | None, caption_column: str | None, need_images: bool) -> Dataset:
-    locator = ImageLocator(path, images, need_images)
+def read_caption_file(path: Path, reading: Reading) -> Dataset:
+    locator = ImageLocator(path, reading.images, reading.need_images)
     records: list[Record] = []
     problems: list[str] = []
-    for row in _rows(path, caption_column):
+    may_be_tags = reading.caption_column is None
+    for row in _rows(path, reading.caption_column):
+        may_be_tags &= isinstance(row, BadRow) or row.keywords is None
         outcome = row.reason if isinstance(row, BadRow) else _records(row, locator)
         if isinstance(outcome, str):
             problems.append(cleaned(f"{path}, {row.place}: {outcome}."))
@@ -28,9 +35,25 @@ def read_caption_file(path: Path, images: Path | None, caption_column: str | Non
             records += outcome
     if not records:
         raise nothing_usable(path, problems)
+    if may_be_tags:
+        records = _with_tags_as_keywords(records, path)
     if not any(record.split for record in records):
         records = apply_split_lists(records, path, locator)
     return Dataset(tuple(records), tuple(problems))
+
+
+def _with_tags_as_keywords(records: list[Record], path: Path) -> list[Record]:
+    """Data sets for image generators often keep tags in their one column of text. Terse captions are left alone."""
+    sample = [record.caption or "" for record in records[:: len(records) // 1_000 + 1]]
+    if 2 * sum(is_tag_list(text, fewest=3) for text in sample) <= len(sample):
+        return records
+    logger.warning("%s holds lists of tags, which are read as keywords; --caption-column makes them captions.", path)
+    return [
+        replace(record, caption=None, keywords=as_keywords(text))
+        if could_be_tags(text := record.caption or "")
+        else record
+        for record in records
+    ]
 
 
 def nothing_usable(source: Path, problems: Sequence[str]) -> DataError:
@@ -52,7 +75,7 @@ def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
 
 def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     """The row's records, or the reason why it has none."""
-    name, keywords = cleaned(row.image), cleaned(row.keywords)
+    name, keywords = cleaned(row.image), cleaned(row.keywords or "")
     captions = [caption for caption in map(cleaned, row.captions) if caption]
     if not name:
         return "it names no image; add the image's path"
@@ -66,5 +89,5 @@ def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     image = locator.locate(name)
     if isinstance(image, str):
         return image
-    group, image_id = cleaned(row.group) or None, row.image_id or None
-    return [Record(image, caption or None, keywords or None, split, group, image_id) for caption in captions or [""]]
+    details = cleaned(row.group) or None, row.image_id or None, row.source or None
+    return [Record(image, caption or None, keywords or None, split, *details) for caption in captions or [""]]

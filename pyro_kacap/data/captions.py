@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyro_kacap.data.caption_file import nothing_usable, read_caption_file
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder
-from pyro_kacap.data.records import Dataset, Record
+from pyro_kacap.data.records import Dataset, Reading, Record
 from pyro_kacap.data.sidecars import read_sidecars
 from pyro_kacap.data.splits import normal_split, split_in_name
 from pyro_kacap.errors import DataError
@@ -20,39 +20,35 @@ _FEW_TEXT_FILES = 20
 
 
 def read_captions(
-    source: str | os.PathLike[str],
-    *,
-    images: str | os.PathLike[str] | None = None,
-    caption_column: str | None = None,
-    need_images: bool = True,
+    source: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None, caption_column: str | None = None
 ) -> Dataset:
     """Read a caption file, a folder that holds one, or a folder with a `.txt` beside each image.
 
     Rows that cannot be used are described in `Dataset.problems`. Raises `DataError` if no row can be used.
-    Without `need_images`, a row is kept even if its image is missing.
     """
-    image_folder = None if images is None else Path(images)
-    if image_folder is not None and not is_folder(image_folder):
-        raise DataError(f"{image_folder} is not a folder; give --images the folder that holds the images.")
-    if is_folder(Path(source)):
-        return _read_folder(Path(source), image_folder, caption_column, need_images)
-    return read_caption_file(Path(source), image_folder, caption_column, need_images)
+    return read_source(Path(source), Reading(None if images is None else Path(images), caption_column))
 
 
-def _read_folder(folder: Path, images: Path | None, caption_column: str | None, need_images: bool) -> Dataset:
+def read_source(source: Path, reading: Reading) -> Dataset:
+    if reading.images is not None and not is_folder(reading.images):
+        raise DataError(f"{reading.images} is not a folder; give --images the folder that holds the images.")
+    return _read_folder(source, reading) if is_folder(source) else read_caption_file(source, reading)
+
+
+def _read_folder(folder: Path, reading: Reading) -> Dataset:
     refused: dict[Path, DataError] = {}
     for level in ([folder], [entry for entry in entries(folder) if is_folder(entry)]):
         tables: dict[Path, Dataset] = {}
-        for path in (path for place in level for path in _possible_tables(place, images)):
+        for path in (path for place in level for path in _possible_tables(place, reading.images)):
             try:
-                tables[path] = read_caption_file(path, images, caption_column, need_images)
+                tables[path] = read_caption_file(path, reading)
             except DataError as error:
                 refused[path] = error
         if tables:
             _note_left_out(refused)
             return _combined(folder, tables)
 
-    sidecars = read_sidecars(folder, images)
+    sidecars = read_sidecars(folder, reading)
     if sidecars.records:
         _note_left_out(refused)
         return sidecars

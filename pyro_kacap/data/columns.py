@@ -40,6 +40,7 @@ class Columns:
     keywords: int | None
     split: int | None
     group: int | None
+    source: int | None
 
 
 def plain_name(name: str) -> str:
@@ -86,9 +87,10 @@ def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], caption_c
     if not images:
         raise DataError(f'{path} has no column of image names among {_listed(header)}; name that column "image".')
     keywords, split, group = single(KEYWORD_NAMES), single(_SPLIT_NAMES), single(_GROUP_NAMES)
+    source = next(iter(named(("source",))), None)
 
     if caption_column is not None:
-        return Columns(images[0], _chosen(path, header, caption_column), keywords, split, group)
+        return Columns(images[0], _chosen(path, header, caption_column), keywords, split, group, source)
     captions = named(CAPTION_NAMES)
     if not captions:
         taken = {images[0], keywords, split, group, *with_files}
@@ -106,7 +108,7 @@ def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], caption_c
             f'{path} has no "caption" or "keywords" column among {_listed(header)}; '
             "add one, or choose one with --caption-column."
         )
-    return Columns(images[0], tuple(captions), keywords, split, group)
+    return Columns(images[0], tuple(captions), keywords, split, group, source)
 
 
 def _chosen(path: Path, header: Cells, choice: str) -> tuple[int, ...]:

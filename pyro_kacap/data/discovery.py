@@ -60,10 +60,14 @@ def _walk(folder: Path, visited: set[str]) -> Iterator[Path]:
         yield from _images_at(entry, visited)
 
 
+def is_image_file(path: Path) -> bool:
+    return path.name.lower().endswith(IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES) or _has_image_content(path)
+
+
 def _images_at(path: Path, visited: set[str]) -> Iterator[Path]:
     if is_folder(path):
         yield from _walk(path, visited)
-    elif path.name.lower().endswith(IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES) or _has_image_content(path):
+    elif is_image_file(path):
         yield path
 
 

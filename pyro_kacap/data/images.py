@@ -63,6 +63,15 @@ def image_digest(image: ImageLike) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    """Return the width and height as stored, from the header alone where the format allows."""
+    with _explained(str(path)):
+        if signatures.is_dicom(_head(path)):
+            return read_dicom(path)[0].size
+        with _open(path) as opened:
+            return opened.size
+
+
 def store_image(image: ImageLike) -> StoredImage:
     """Return a small lossless copy, without metadata, that can outlive the original."""
     if isinstance(image, StoredImage):
@@ -89,29 +98,38 @@ def _regular_file(path: Path) -> Path:
     return path
 
 
-def _load_file(path: Path) -> Image.Image:
+def _head(path: Path) -> bytes:
+    """The first bytes of a file, once the reader that they call for is ready."""
     with _regular_file(path).open("rb") as file:
         head = file.read(signatures.HEAD_BYTES)
     if not head:
         raise ImageError(f"{path} is empty; replace it with a good copy.")
-    if signatures.is_dicom(head):
-        frame, frames = read_dicom(path)
-        _note_frames(str(path), frames)
-        return pixels.upright_rgb(frame)
     if signatures.is_heic(head):
         try:
             from pillow_heif import register_heif_opener
         except ImportError:
             raise ImageError(f'{path} is a HEIC file; to read it, run pip install "pyro-kacap[heic]".') from None
         register_heif_opener()
+    return head
+
+
+def _load_file(path: Path) -> Image.Image:
+    if signatures.is_dicom(_head(path)):
+        frame, frames = read_dicom(path)
+        _note_frames(str(path), frames)
+        return pixels.upright_rgb(frame)
     return _decode(path, str(path))
 
 
-def _decode(source: Path | io.BytesIO, name: str) -> Image.Image:
+def _open(source: Path | io.BytesIO) -> ImageFile.ImageFile:
     Image.init()
     if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's limit is lower than ours, and can only be set globally
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, pixels.MAX_PIXELS // 2)  # it refuses at twice this
-    with Image.open(source, formats=[known for known in _FORMATS if known in Image.OPEN]) as opened:
+    return Image.open(source, formats=[known for known in _FORMATS if known in Image.OPEN])
+
+
+def _decode(source: Path | io.BytesIO, name: str) -> Image.Image:
+    with _open(source) as opened:
         pixels.check_size(name, *opened.size)
         if opened.format in ("JPEG", "MPO"):  # the further frames of a camera's MPO are only previews
             opened.draft(None, (pixels.REDUCED_SHORT_SIDE, pixels.REDUCED_SHORT_SIDE))

@@ -41,15 +41,16 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
             yield entry
             continue
         place, item = entry
-        image, keywords, split, group = (
-            ", ".join(texts(item, i)) for i in (columns.image, columns.keywords, columns.split, columns.group)
+        image, split, group, source = (
+            ", ".join(texts(item, i)) for i in (columns.image, columns.split, columns.group, columns.source)
         )
+        keywords = None if columns.keywords is None else ", ".join(texts(item, columns.keywords))
         folder = item.get("filepath")  # Karpathy's name for the image's subfolder
         if image and isinstance(folder, str) and folder and folder != image and not names_image(folder):
             image = f"{folder}/{image}"
         captions = [text for i in columns.captions for text in texts(item, i)]
         image_id = next((text for key in ("image_id", "cocoid", "imgid") for text in _texts(item.get(key))), "")
-        yield Row(place, image, captions, keywords, split, group, image_id)
+        yield Row(place, image, captions, keywords, split, group, image_id, source)
 
 
 def _texts(value: Any, depth: int = 0) -> list[str]:

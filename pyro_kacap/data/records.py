@@ -1,5 +1,6 @@
 """What the caption readers produce."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ class Record:
     split: str | None = None
     group: str | None = None
     image_id: str | None = None  # as COCO and Karpathy files number their images
+    source: str | None = None  # who wrote the caption, in a table that kacap exported
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,27 @@ class Dataset:
     problems: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How to read a source."""
+
+    images: Path | None = None
+    caption_column: str | None = None
+    need_images: bool = True  # False: a row is kept even if its image is missing
+    known_caption: Callable[[str], bool] = lambda text: False  # a `.txt` that is a caption, however it looks
+
+
 class Row(NamedTuple):
     """A row as the file has it, before its image is looked for. `place` is, for instance, "line 7"."""
 
     place: str
     image: str
     captions: list[str]
-    keywords: str = ""
+    keywords: str | None = None  # None: the file has no column for them
     split: str = ""
     group: str = ""
     image_id: str = ""
+    source: str = ""
 
 
 class BadRow(NamedTuple):

@@ -75,8 +75,9 @@ def _row(place: str, cells: Cells, columns: Columns) -> Row:
         return _FORMULA_GUARD.sub("", text) if text.startswith("'") else text
 
     captions = [caption for position in columns.captions for caption in _unpacked(cell(position))]
-    keywords = "" if columns.keywords is None else ", ".join(_unpacked(cell(columns.keywords)))
-    return Row(place, cell(columns.image), captions, keywords, cell(columns.split), cell(columns.group))
+    keywords = None if columns.keywords is None else ", ".join(_unpacked(cell(columns.keywords)))
+    split, group = cell(columns.split), cell(columns.group)
+    return Row(place, cell(columns.image), captions, keywords, split, group, source=cell(columns.source))
 
 
 def _unpacked(cell: str) -> list[str]:

@@ -7,8 +7,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from pyro_kacap.decoding.advice import keyword_warnings
 from pyro_kacap.decoding.drafts import Draft
-from pyro_kacap.decoding.requests import Meanings, Request, make_prompt, make_rules
+from pyro_kacap.decoding.requests import Meanings, Request, field_of, make_prompt, make_rules
 from pyro_kacap.decoding.search import beam_search
 from pyro_kacap.decoding.uncertainty import Draws, uncertainties
 from pyro_kacap.errors import KeywordError
@@ -50,7 +51,7 @@ def complete(
     """
     draws = draws or Draws(posterior)
     results: list[list[Candidate]] = [[] for _ in requests]
-    for field, members in by_field(posterior, requests):
+    for field, members in _by_field(posterior, requests):
         chunk = [requests[i] for i in members]
         prompt = make_prompt(posterior, meanings, chunk, field)
         context = posterior.network.read(prompt, draws.mean(field))
@@ -74,26 +75,30 @@ def complete(
 def describe(
     posterior: Posterior, meanings: Meanings, requests: Sequence[Request], beam: int, draws: Draws | None = None
 ) -> list[Caption | KeywordError]:
+    draws = draws or Draws(posterior)
     completed = complete(posterior, meanings, requests, beam, measured=1, draws=draws)
-    return [
-        Caption(
-            text=found[0].text,
-            keywords=request.keywords,
-            words=found[0].words,
-            alternatives=tuple(other.text for other in found[1:]),
-            unfamiliar=not posterior.atlas.locate(request.features[:1])[1],
-        )
-        if found
-        else KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
-        for request, found in zip(requests, completed, strict=True)
-    ]
+    return [_caption(draws, request, found) for request, found in zip(requests, completed, strict=True)]
+
+
+def _caption(draws: Draws, request: Request, found: list[Candidate]) -> Caption | KeywordError:
+    if not found:
+        return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
+    familiar = draws.posterior.is_familiar(request.features)
+    return Caption(
+        text=found[0].text,
+        keywords=request.keywords,
+        words=found[0].words,
+        alternatives=tuple(other.text for other in found[1:]),
+        unfamiliar=not familiar,
+        warnings=keyword_warnings(draws, request, familiar),
+    )
 
 
 @torch.no_grad()
 def sample(posterior: Posterior, meanings: Meanings, request: Request, count: int, seed: int) -> list[str]:
     """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
     generator = torch.Generator().manual_seed(seed)
-    field, _ = next(by_field(posterior, [request]))
+    field = field_of(posterior, request)
     prompt, rules = make_prompt(posterior, meanings, [request], field), [make_rules(posterior, request)]
     captions = []
     for _ in range(count):
@@ -103,12 +108,11 @@ def sample(posterior: Posterior, meanings: Meanings, request: Request, count: in
     return captions
 
 
-def by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
+def _by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
     """The requests' numbers, in chunks of one field each."""
     groups: dict[int, list[int]] = {}
     for i, request in enumerate(requests):
-        field = int(posterior.atlas.locate(request.features[:1])[0]) if request.field is None else request.field
-        groups.setdefault(field, []).append(i)
+        groups.setdefault(field_of(posterior, request), []).append(i)
     for field, members in groups.items():
         for start in range(0, len(members), _CHUNK):
             yield field, members[start : start + _CHUNK]

@@ -32,6 +32,10 @@ class Request:
         return (*unknown, *self.style.still_to_place(self.keywords, self.ordered))
 
 
+def field_of(posterior: Posterior, request: Request) -> int:
+    return int(posterior.atlas.locate(request.features[:1])[0]) if request.field is None else request.field
+
+
 def make_prompt(posterior: Posterior, meanings: Meanings, requests: Sequence[Request], field: int) -> Prompt:
     vocabulary = posterior.vocabulary
     tokens = [[tokenize(keyword) for keyword in request.slots(vocabulary)] for request in requests]

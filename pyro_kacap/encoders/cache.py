@@ -5,25 +5,18 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from pyro_kacap.cache_place import table_folder
 from pyro_kacap.errors import KacapError
-
-_LAYOUT = "v1"  # a new layout or preprocessing gets a new folder; a cache is never migrated
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("KACAP_CACHE") or user_cache_path("kacap", appauthor=False))
 
 
 class RowCache:
     """Rows are written before they are indexed, so an interrupted writer loses only its last few."""
 
     def __init__(self, name: str) -> None:
-        self.folder = cache_folder() / _LAYOUT / name
+        self.folder = table_folder(name)
         self._data = self.folder / "rows.f16"
 
     def find(self, keys: Iterable[str]) -> dict[str, int]:
@@ -70,5 +63,5 @@ class RowCache:
         except (sqlite3.Error, OSError, ValueError) as error:
             raise KacapError(
                 f"The feature cache in {self.folder} cannot be used ({error}); "
-                "delete that folder, free some space, or set KACAP_CACHE to another place."
+                "run `kacap clear-cache`, free some space, or set KACAP_CACHE to another place."
             ) from error

@@ -39,8 +39,8 @@ def before_fit(
         model, guide = inherit(
             *without_updates(start.model, start.guide), network, tempering, field=0, wake=wake, words=[]
         )
-    pooled = corpus.features.pooled
-    atlas = Atlas.of(pooled(images), pooled(_spread(corpus.validation) or images))
+    unseen = corpus.features[_spread(corpus.validation) or images]
+    atlas = Atlas.of(corpus.features.pooled(images), unseen[:, 0], network.oddness(unseen))
     longest = max(len(sentence.tokens) for sentence in corpus.training)
     capitalized = 2 * sum(sentence.tokens[0].islower() for sentence in corpus.training) < len(corpus.training)
     return Posterior(model.eval(), guide, vocabulary, atlas, longest, capitalized).to(encoders.device)

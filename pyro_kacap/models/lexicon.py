@@ -28,8 +28,8 @@ class Words(NamedTuple):
     def inputs(self, ids: Tensor) -> Tensor:
         """What the network reads for words that are numbered as in ``Prompt.keywords``."""
         size, width = self.embeddings.shape
-        word = ids % size
-        rows = torch.where((ids < size)[..., None], *(F.embedding(word, t) for t in (self.embeddings, self.disguised)))
+        known, disguised = (F.embedding(ids % size, table) for table in (self.embeddings, self.disguised))
+        rows = torch.where((ids < size)[..., None], known, disguised)
         if len(self.strangers):
             stranger = ids - 2 * size
             rows = torch.where((stranger < 0)[..., None], rows, F.embedding(stranger.clamp_min(0), self.strangers))

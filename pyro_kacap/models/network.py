@@ -77,7 +77,7 @@ class Context(NamedTuple):
 
     def select(self, rows: Tensor) -> "Context":
         """The context of some of the batch's images."""
-        tensors = {name: value[rows] for name, value in self._asdict().items() if isinstance(value, Tensor)}
+        tensors: dict = {name: value[rows] for name, value in self._asdict().items() if isinstance(value, Tensor)}
         return self._replace(memories=[KeysValues(k[rows], v[rows]) for k, v in self.memories], **tensors)
 
 
@@ -145,6 +145,10 @@ class MC3Network(nn.Module):
             present=in_keyword[..., 0],
             ordered=prompt.ordered,
         )
+
+    def oddness(self, features: Tensor) -> Tensor:
+        """How far each image's average grid feature lies from the fitted images', as a mean squared z-score."""
+        return ((features - self.feature_mean) / self.feature_scale)[:, 1:].mean(1).square().mean(1)
 
     def keyword_logits(self, context: Context) -> Tensor:
         """p(Z | image) of Eq. 15, as a distribution over the vocabulary: (batch, vocabulary)."""

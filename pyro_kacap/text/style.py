@@ -39,7 +39,7 @@ class Style:
 
     def still_to_place(self, keywords: Sequence[str], ordered: bool) -> tuple[str, ...]:
         """The keywords that the prefix does not already hold, as typed."""
-        opening, left = tokenize(self.prefix), []
+        opening, left = tokenize(self.prefix), list[str]()
         for keyword in keywords:
             held = keyword in self.prefix and _holds(opening, tokenize(keyword))
             if not held or (ordered and left):

@@ -15,13 +15,13 @@ def write_mask_analysis(store: Store, version: Version, out: Path) -> list[Path]
     versions = analysis.counts_across_versions((other.number, store.load(other, "cpu")) for other in stored)
     # If the parent was pruned, the grid starts from the fit, which pruning keeps.
     earlier = [other for other in stored if other.number in (version.parent, version.fitted) and other != version]
-    before = [store.load(earlier[-1], "cpu")] if earlier else []
+    before, after = (store.load(earlier[-1], "cpu"), captioner) if earlier else (captioner, None)
     tables = {"counts": counts, "training": training, "versions": versions, "probabilities": masks}
     figures = {
         "counts": analysis.plot_counts(counts),
         "training": analysis.plot_training(training),
         "versions": analysis.plot_versions(versions),
         "probabilities": analysis.plot_probabilities(masks),
-        "grid": analysis.plot_grid(*before, captioner),
+        "grid": analysis.plot_grid(before, after),
     }
     return write_results(out, tables) + write_results(out, figures)

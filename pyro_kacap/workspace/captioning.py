@@ -1,21 +1,26 @@
 """Captioning files and folders with a workspace's current version."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
 
 from pyro_kacap.errors import DataError, ImageError, KacapError
+from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.workspace import teaching
+from pyro_kacap.workspace.batches import BatchCaptioner, chunks
+from pyro_kacap.workspace.caption_tables import Job, Options
 from pyro_kacap.workspace.entries import CaptionedFile
 from pyro_kacap.workspace.store import Store
 from pyro_kacap.workspace.wording import count, warn_of_problems
 
 log = logging.getLogger(__name__)
 
-Request = tuple[Path, teaching.Keywords]
+KeywordSource = Callable[[Path], teaching.Keywords]  # None where it has nothing to say of an image
 
 
 def is_one_file(paths: Sequence[Path]) -> bool:
@@ -23,52 +28,98 @@ def is_one_file(paths: Sequence[Path]) -> bool:
     return len(paths) == 1 and paths[0].is_file()
 
 
-def gather_requests(paths: Sequence[Path], keywords: teaching.Keywords, table: Path | None) -> list[Request]:
-    """Everything that can be refused before a model is loaded."""
-    from pyro_kacap.data import find_images, read_captions
+def require_images(paths: Sequence[Path]) -> None:
+    from pyro_kacap.data import find_images
+
+    first = list(islice(find_images(paths), 2))
+    if not first:
+        raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
+    if len(first) == 1 and not first[0].exists():
+        raise ImageError(f"{first[0]} does not exist; check the path.")
+
+
+def image_bar(paths: Sequence[Path], progress: bool) -> tqdm:
+    """The folders are walked once more for the total, so that their contents are never all in memory."""
+    from pyro_kacap.data import find_images
+
+    total = sum(1 for _ in find_images(paths)) if progress else None
+    return tqdm(find_images(paths), total=total, unit="image", leave=False, disable=not progress, delay=1, smoothing=0)
+
+
+def keyword_source(keywords: teaching.Keywords, table: Path | None, tags: bool, options: Options) -> KeywordSource:
+    """Refuses what it can before a model is loaded."""
+    from pyro_kacap.data import read_captions
 
     shared = parse_keywords(keywords)
-    if shared and table:
-        raise ValueError("Give keywords or keywords_file, not both.")
-    files = list(find_images(paths))
-    if not files:
-        raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
-    if len(files) == 1 and not files[0].exists():
-        raise ImageError(f"{files[0]} does not exist; check the path.")
+    if bool(shared) + bool(table) + tags > 1:
+        raise ValueError("Give only one of keywords, keywords_file and tags.")
+    options.style.check(shared, options.keep_order)
     if table is None:
-        return [(file, shared) for file in files]
-
+        return _tags_beside if tags else lambda _: shared
     dataset = read_captions(table)
     warn_of_problems(dataset.problems, table)
     by_image = {row.image.resolve(): row.keywords for row in dataset.records if row.keywords}
     if not by_image:
         raise DataError(f"{table} gives no keywords; it needs the columns image and keywords.")
-    requests: list[Request] = [(file, by_image.get(file.resolve())) for file in files]
-    if unlisted := sum(listed is None for _, listed in requests):
-        log.warning("%s has no keywords for %s, which will be captioned without any.", table, count(unlisted, "image"))
-    return requests
+    return lambda file: by_image.get(file.resolve())
+
+
+def _tags_beside(image: Path) -> str | None:
+    from pyro_kacap.data import sidecars, tags
+
+    text = sidecars.read_sidecar(sidecar) if (sidecar := sidecars.find_sidecar(image)) else ""
+    return tags.as_keywords(text) if text and tags.could_be_tags(text) else None
 
 
 def caption_files(
-    store: Store, requests: list[Request], *, keep_order: bool, beam: int, record: bool, device: str, progress: bool
+    store: Store,
+    paths: Sequence[Path],
+    keywords_of: KeywordSource,
+    options: Options,
+    *,
+    record: bool,
+    device: str,
+    progress: bool,
 ) -> Iterator[CaptionedFile]:
-    captioner = store.load(store.usable(), device)
-    results = captioner.caption_many(requests, keep_order=keep_order, beam=beam)
-    recorded = unfamiliar = 0
-    with tqdm(results, total=len(requests), unit="image", leave=False, disable=not progress, delay=1) as bar:
-        for (file, keywords), result in zip(requests, bar, strict=True):
-            if not isinstance(result, KacapError):
-                unfamiliar += result.unfamiliar
-                # Only the keywords are the person's. The caption is the model's, and is not stored.
-                if record and (label := teaching.make_label(keywords, None)):
-                    teaching.record(store, file, label)
-                    recorded += 1
-            yield CaptionedFile(file, result)
+    from pyro_kacap.data import image_digest
 
-    if recorded:
-        log.info("Recorded the keywords of %s as feedback for `kacap update`.", count(recorded, "image"))
-    if unfamiliar:
-        subject = "This image" if len(requests) == 1 else f"{unfamiliar:,} of {len(requests):,} images"
+    batch = not is_one_file(paths)
+    captioner, tally = BatchCaptioner(store, device, keep=batch, remember=batch), Counter[str]()
+    with image_bar(paths, progress) as files:
+        for chunk in chunks(files):
+            jobs: dict[int, tuple[Job, str]] = {}
+            results: dict[int, Caption | KacapError] = {}
+            for i, file in enumerate(chunk):
+                try:
+                    keywords = keywords_of(file)
+                    tally["unlisted"] += keywords is None
+                    jobs[i] = Job(file, parse_keywords(keywords), options), image_digest(file)
+                except KacapError as error:
+                    results[i] = error
+            results.update(zip(jobs, captioner.caption(list(jobs.values())), strict=True))
+            for i, file in enumerate(chunk):
+                tally["images"] += 1
+                if isinstance(result := results[i], Caption):
+                    tally["unfamiliar"] += result.unfamiliar
+                    # Only the keywords are the person's. The caption is the model's, and is no feedback.
+                    if record and (label := teaching.make_label(result.keywords, None)):
+                        teaching.record(store, file, label)
+                        tally["recorded"] += 1
+                yield CaptionedFile(file, result)
+    _summarise(tally, captioner.reused if batch else 0)
+
+
+def _summarise(tally: Counter[str], reused: int) -> None:
+    if tally["unlisted"]:
+        log.warning(
+            "There were no keywords for %s, which got a caption without any.", count(tally["unlisted"], "image")
+        )
+    if reused:
+        log.info("Reused %s that this version had already written.", count(reused, "caption"))
+    if tally["recorded"]:
+        log.info("Recorded the keywords of %s as feedback for `kacap update`.", count(tally["recorded"], "image"))
+    if unfamiliar := tally["unfamiliar"]:
+        subject = "This image" if tally["images"] == 1 else f"{unfamiliar:,} of {tally['images']:,} images"
         verb, captions = ("is", "its caption is") if unfamiliar == 1 else ("are", "their captions are")
         log.warning(
             "%s %s unlike anything the model has learned, so %s probably wrong; "

@@ -39,6 +39,23 @@ SCHEMA = (
         revision INTEGER NOT NULL,
         PRIMARY KEY (version, feedback, revision)
     ) WITHOUT ROWID""",
+    """CREATE TABLE captions (
+        version INTEGER NOT NULL,
+        digest TEXT NOT NULL,
+        options TEXT NOT NULL,
+        result TEXT NOT NULL,
+        PRIMARY KEY (version, digest, options)
+    )""",
+    "CREATE TABLE files (path BLOB PRIMARY KEY, digest TEXT NOT NULL, request TEXT NOT NULL, changed TEXT NOT NULL)",
+    "CREATE INDEX files_by_digest ON files (digest)",
+    """CREATE TABLE written (
+        digest TEXT NOT NULL,
+        text TEXT NOT NULL,
+        by_model INTEGER NOT NULL,
+        as_txt INTEGER NOT NULL,
+        PRIMARY KEY (digest, text)
+    ) WITHOUT ROWID""",
+    "CREATE TABLE tables (digest TEXT PRIMARY KEY) WITHOUT ROWID",
     "CREATE TABLE state (current_version INTEGER)",
     "INSERT INTO state VALUES (NULL)",
     f"PRAGMA user_version = {FORMAT_VERSION}",
@@ -46,7 +63,7 @@ SCHEMA = (
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 @contextmanager

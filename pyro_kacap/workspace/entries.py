@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pyro_kacap.errors import KacapError
 from pyro_kacap.results import Caption, UpdateReport
 
-VersionKind = Literal["starter", "fit", "update", "rebuild"]
+VersionKind = Literal["starter", "fit", "import", "update", "rebuild"]
 
 
 @dataclass(frozen=True)
@@ -59,3 +59,29 @@ class UpdateOutcome:
 class CaptionedFile:
     path: Path
     result: Caption | KacapError
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    out: Path | None  # None: a .txt beside each image
+    by_person: int
+    from_files: int  # captions that lay beside the images, by an unknown author
+    by_model: int
+    kept: int  # .txt files that were left as they are, because kacap did not write them
+    failures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Info:
+    workspace: Path
+    exists: bool
+    workspace_bytes: int
+    version: int | None
+    kind: VersionKind | None
+    model: Path | None  # the folder to copy to another machine
+    encoder: str | None
+    words: int
+    feedback: int
+    pending: int
+    cache: Path
+    cache_bytes: int

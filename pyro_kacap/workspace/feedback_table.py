@@ -51,6 +51,11 @@ def get(db: sqlite3.Connection, item_id: int) -> FeedbackItem:
     return _item(row)
 
 
+def find(db: sqlite3.Connection, digest: str) -> FeedbackItem | None:
+    row = db.execute(_ITEMS + "WHERE digest = ?", (digest,)).fetchone()
+    return _item(row) if row else None
+
+
 def image_copy(db: sqlite3.Connection, item_id: int) -> tuple[bytes, str]:
     """The stored copy of an item's image, and the digest of the original."""
     return tuple(
@@ -60,8 +65,7 @@ def image_copy(db: sqlite3.Connection, item_id: int) -> tuple[bytes, str]:
 
 def record(db: sqlite3.Connection, digest: str, copy: bytes, path: str, label: Label) -> FeedbackItem:
     path = _storable(path)
-    if row := db.execute(_ITEMS + "WHERE digest = ?", (digest,)).fetchone():
-        older = _item(row)
+    if older := find(db, digest):
         db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
         return revise(db, older, label.replacing(older))
     db.execute("INSERT INTO images VALUES (?, ?)", (digest, copy))
@@ -90,6 +94,10 @@ def delete(db: sqlite3.Connection, item_id: int) -> None:
 def learned_digests(db: sqlite3.Connection, version: int) -> list[str]:
     rows = db.execute("SELECT digest FROM feedback JOIN learned ON feedback = id WHERE version = ?", (version,))
     return [digest for (digest,) in rows]
+
+
+def count(db: sqlite3.Connection) -> int:
+    return db.execute("SELECT count(*) FROM feedback").fetchone()[0]
 
 
 def count_pending(db: sqlite3.Connection) -> int:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from pyro_kacap import settings
 from pyro_kacap.errors import WorkspaceError
-from pyro_kacap.workspace import database
+from pyro_kacap.workspace import caption_tables, database
 from pyro_kacap.workspace.entries import FeedbackItem, Version, VersionKind
 from pyro_kacap.workspace.version_folders import VersionFolders
 
@@ -115,9 +115,11 @@ class Store:
             )
         return found
 
+    def model_folder(self, version: Version) -> Path:
+        return self._folders.path(version.number) if version.created else settings.STARTER_FOLDER
+
     def load(self, version: Version, device: str) -> "Captioner":
-        folder = self._folders.path(version.number) if version.created else settings.STARTER_FOLDER
-        return captioner_class().load(folder, device=device)
+        return captioner_class().load(self.model_folder(version), device=device)
 
     def add_version(
         self,
@@ -157,6 +159,8 @@ class Store:
 
     def remove_weights(self, version: Version) -> None:
         self._folders.remove(version.number)
+        with self.writing() as db:
+            caption_tables.drop_captions(db, version.number)
 
     def _file_has_data(self) -> bool:
         return self._file.exists() and self._file.stat().st_size > 0

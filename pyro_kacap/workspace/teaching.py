@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 from pyro_kacap.errors import DataError, ImageError, KeywordError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.workspace import feedback_table
+from pyro_kacap.workspace import caption_tables, feedback_table
+from pyro_kacap.workspace.caption_tables import fingerprint
 from pyro_kacap.workspace.entries import FeedbackItem
 from pyro_kacap.workspace.feedback_table import Label, clean_caption
 from pyro_kacap.workspace.store import Store
 from pyro_kacap.workspace.wording import count, warn_of_problems
 
 if TYPE_CHECKING:
-    from pyro_kacap.data import ImageLike
+    from pyro_kacap.data import Dataset, ImageLike, Record
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +36,44 @@ def record(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
         return feedback_table.record(db, copy.original_digest, copy.data, path, label)
 
 
-def import_table(store: Store, table: Path, images: Path | None, caption_column: str | None) -> None:
-    from pyro_kacap.data import image_digest, read_captions
+def read_data(
+    store: Store | None, source: Path, images: Path | None, caption_column: str | None, need_images: bool = True
+) -> "Dataset":
+    """As ``read_captions``, but a `.txt` that this workspace exported is never taken for a list of tags."""
+    from pyro_kacap.data.captions import read_source
+    from pyro_kacap.data.records import Reading
 
-    dataset = read_captions(table, images=images, caption_column=caption_column)
+    exported: set[str] = set()
+    if store and source.is_dir():
+        with store.reading() as db:
+            exported = caption_tables.exported_texts(db)
+    return read_source(source, Reading(images, caption_column, need_images, lambda text: fingerprint(text) in exported))
+
+
+def _is_the_models(store: Store, row: "Record", digest: str) -> bool:
+    """A row that an export marked as the model's is a person's only if this workspace knows that it was changed."""
+    with store.reading() as db:
+        by_model = {text for text, found in caption_tables.written(db, digest).items() if found["by_model"]}
+    if row.source == "person" or not row.caption:
+        return False
+    return fingerprint(row.caption) in by_model or (row.source == "model" and not by_model)
+
+
+def import_table(store: Store, table: Path, images: Path | None, caption_column: str | None) -> None:
+    from pyro_kacap.data import image_digest
+
+    dataset = read_data(store, table, images, caption_column)
     problems = list(dataset.problems)
 
     # Rows are merged before any is stored, so that importing a table again changes nothing.
     merged: dict[str, tuple[Path, Label]] = {}
-    replaced = 0
+    replaced = automatic = 0
     for row in dataset.records:
         try:
-            if label := make_label(row.keywords, row.caption):
-                digest = image_digest(row.image)
+            digest = image_digest(row.image)
+            the_models = _is_the_models(store, row, digest)
+            automatic += the_models
+            if label := make_label(row.keywords, None if the_models else row.caption):
                 older = merged[digest][1] if digest in merged else None
                 replaced += bool(older and older.caption and label.caption)
                 merged[digest] = row.image, label.replacing(older)
@@ -65,7 +91,9 @@ def import_table(store: Store, table: Path, images: Path | None, caption_column:
             problems.append(str(error))
 
     warn_of_problems(problems, table)
-    if not imported:
+    if automatic:
+        log.info("Skipped %s that the model wrote and nobody changed.", count(automatic, "caption"))
+    if not imported and not automatic:
         raise DataError(f"{table} has no usable row; each needs a readable image, and keywords or a caption.")
     if replaced:
         log.warning("An image keeps only its last caption, which replaced %s.", count(replaced, "earlier caption"))

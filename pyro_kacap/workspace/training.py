@@ -21,11 +21,9 @@ log = logging.getLogger(__name__)
 
 
 def read_captioned(
-    source: Path, images: Path | None, caption_column: str | None, need_images: bool = True
+    source: Path, images: Path | None, caption_column: str | None, store: Store | None = None, need_images: bool = True
 ) -> "list[Record]":
-    from pyro_kacap.data import read_captions
-
-    dataset = read_captions(source, images=images, caption_column=caption_column, need_images=need_images)
+    dataset = teaching.read_data(store, source, images, caption_column, need_images)
     warn_of_problems(dataset.problems, source)
     records = [record for record in dataset.records if record.caption]
     if not records:
@@ -62,6 +60,12 @@ def fit(
         version = store.add_version(captioner, "fit", parent, details)
         shutil.rmtree(store.checkpoint, ignore_errors=True)
         return version
+
+
+def import_model(store: Store, folder: Path) -> Version:
+    captioner = storage.captioner_class().load(folder)  # first, so that a wrong folder creates no workspace
+    with store.model_lock():
+        return store.add_version(captioner, "import", None, {"from": str(folder.absolute())})
 
 
 def update(

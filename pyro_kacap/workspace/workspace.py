@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from pyro_kacap.errors import DataError, WorkspaceError
 from pyro_kacap.results import Evaluation
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.workspace import captioning, feedback_table, teaching, training
-from pyro_kacap.workspace.entries import CaptionedFile, FeedbackItem, Status, UpdateOutcome, Version
+from pyro_kacap.text.style import Style
+from pyro_kacap.workspace import about, captioning, feedback_table, teaching, training
+from pyro_kacap.workspace.caption_tables import Options
+from pyro_kacap.workspace.entries import CaptionedFile, ExportReport, FeedbackItem, Info, Status, UpdateOutcome, Version
 from pyro_kacap.workspace.location import find_workspace
 from pyro_kacap.workspace.store import Store
 from pyro_kacap.workspace.teaching import Keywords
@@ -41,6 +43,9 @@ class Workspace:
         with self._store.reading() as db:
             return Status(version, feedback_table.count_pending(db), feedback_table.count_outdated(db))
 
+    def info(self) -> Info:
+        return about.info(self._store)
+
     def load(self, version: int | None = None, *, device: str = "cpu") -> "Captioner":
         """The model of a version, by default the current one."""
         return self._store.load(self._store.usable(version), device)
@@ -51,23 +56,61 @@ class Workspace:
         keywords: Keywords = None,
         *,
         keywords_file: str | Path | None = None,
+        tags: bool = False,
         keep_order: bool = False,
         beam: int = 4,
+        exclude: Keywords = None,
+        prefix: str | None = None,
+        max_words: int | None = None,
         record: bool | None = None,
         device: str = "cpu",
         progress: bool = False,
     ) -> Iterator[CaptionedFile]:
         """Caption files and folders as the result is iterated. A bad file yields its error, and the rest go on.
 
-        Keywords become feedback if ``record`` is true; by default, only when ``paths`` is a single file.
+        With ``tags``, each image's keywords are the tags in the ``.txt`` beside it. Keywords become feedback if
+        ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
         """
-        named = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
-        requests = captioning.gather_requests(named, keywords, _path(keywords_file))
+        named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
+        keywords_of = captioning.keyword_source(keywords, _path(keywords_file), tags, options)
+        captioning.require_images(named)
         if record is None:
             record = captioning.is_one_file(named)
         return captioning.caption_files(
-            self._store, requests, keep_order=keep_order, beam=beam, record=record, device=device, progress=progress
+            self._store, named, keywords_of, options, record=record, device=device, progress=progress
         )
+
+    def export(
+        self,
+        paths: str | Path | Iterable[str | Path] | None = None,
+        *,
+        format: str | None = None,
+        out: str | Path | None = None,
+        reviewed: bool = False,
+        overwrite: bool = False,
+        exclude: Keywords = None,
+        prefix: str | None = None,
+        max_words: int | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> ExportReport:
+        """Write captions as "txt", "csv", "hf" or "coco". By default, of every image taught or captioned in a batch.
+
+        A person's caption wins. The model's is the current version's, asked for as the image's last batch asked.
+        """
+        from pyro_kacap.workspace import exporting
+
+        style = Style.of(exclude, prefix, max_words)
+        named = exporting.known_images(self._store) if paths is None else _paths(paths)
+        return exporting.Export(self._store, named, style, reviewed, overwrite, device, progress).run(
+            format, _path(out)
+        )
+
+    def import_model(self, folder: str | Path) -> Version:
+        """Copy in a model's folder, from another workspace or from ``Captioner.save``, and make it current."""
+        version = training.import_model(self._store, Path(folder))
+        self._say_what_is_left()
+        return version
 
     def fit(
         self,
@@ -85,7 +128,7 @@ class Workspace:
         version = training.fit(
             self._store,
             Path(data),
-            training.read_captioned(Path(data), _path(images), caption_column),
+            training.read_captioned(Path(data), _path(images), caption_column, self._store),
             encoder=encoder,
             settings=settings or FitSettings(),
             from_current=from_current,
@@ -149,7 +192,9 @@ class Workspace:
 
         if keywords < 0 or (results and (keywords or version is not None or against is not None)):
             raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
-        records = training.read_captioned(Path(data), _path(images), caption_column, need_images=not results)
+        records = training.read_captioned(
+            Path(data), _path(images), caption_column, self._store, need_images=not results
+        )
         if results:
             return evaluating.score_results(records, Path(results))
         versions = [self._store.usable(version), *([] if against is None else [self._store.usable(against)])]
@@ -265,3 +310,7 @@ class Workspace:
 
 def _path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def _paths(paths: str | Path | Iterable[str | Path]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]

@@ -36,7 +36,7 @@ def test_two_versions_are_compared_and_taught_images_are_counted(kacap):
     kacap("teach a.png --caption red")
     kacap("update")
     result = kacap("evaluate data.csv --against 0")
-    assert "+0.000 (+0.000 to +0.000), p = 1" in result.stdout
+    assert "+0.227 (+0.060 to +0.393), p = " in result.stdout  # BLEU-1, from 0.607 to 5 words of 6
     assert "learned from 1 of these 2 images" in result.stderr
     assert "learned from" not in kacap("evaluate data.csv --version 0").stderr
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import shlex
 
 import torch
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 
 from pyro_kacap import storage
 from pyro_kacap.cli import main
-from pyro_kacap.decoding import Request, describe
+from pyro_kacap.decoding import Request, advice, describe
 from pyro_kacap.settings import STARTER_FOLDER
 
 
@@ -49,3 +50,13 @@ def test_the_starter_is_small_and_writes_a_sentence_around_keywords():
     [caption] = describe(starter, lambda _: torch.zeros(0), [request], beam=4)
     assert caption.text.index("dog") < caption.text.index("ball")
     assert 4 < len(caption.words) < 20
+
+
+def test_a_slip_in_a_fitting_word_and_a_word_of_another_image_draw_warnings(fitted, monkeypatch):
+    monkeypatch.setattr(advice, "_MISFIT_BELOW", -2.0)  # a toy's keyword head is less sure than a real one
+    image, _ = toy_world.ball("green", "snow", random.Random(0))
+    assert fitted.caption(image, "green, snow, medulloblastoma, greens").warnings == ()
+    caption = fitted.caption(image, "geren")
+    assert caption.warnings == ('"geren" may be a misspelling of "green".',)
+    assert "geren" in caption.text
+    assert '"red" does not seem to fit this image.' in fitted.caption(image, "red").warnings

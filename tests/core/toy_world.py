@@ -106,7 +106,7 @@ def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, **sh
             parameter.add_(0.1 * torch.randn_like(parameter)).mul_(gain)
         for bank in guide.banks.values():
             bank.mask_logit.copy_(torch.rand_like(bank.mask_logit) + 0.1)[::2].neg_()
-    atlas = Atlas(torch.eye(5)[:1], torch.zeros(1, dtype=torch.long), 0.0)
+    atlas = Atlas(torch.eye(5)[:1], torch.zeros(1, dtype=torch.long), 0.0, 0.0, 0.0)
     return Posterior(model.eval(), guide, vocabulary, atlas, longest, capitalized=True)
 
 

@@ -1,5 +1,8 @@
 """Real processes that share a workspace, or are killed while writing to it."""
 
+import os
+import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +10,7 @@ from pathlib import Path
 import pytest
 from workspace_fakes import draw
 
-from pyro_kacap import settings
+from pyro_kacap import read_captions, settings
 from pyro_kacap.workspace import Workspace
 
 PRELUDE = """
@@ -44,7 +47,8 @@ def start():
         command = [sys.executable, "-c", PRELUDE + code, str(Path(__file__).parent), str(settings.STARTER_FOLDER)]
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         children.append(child)
-        assert first_line in child.stdout.readline()
+        child.first_line = child.stdout.readline()
+        assert first_line in child.first_line
         return child
 
     yield start_child
@@ -118,3 +122,56 @@ def test_a_kill_during_the_very_first_write_leaves_a_usable_workspace(workspace,
     reopened.teach("b.png", keywords="green")
     reopened.update()
     assert reopened.load().knows == ["starter", "green"]
+
+
+# Stops the process at the Nth line that it runs in the modules that write, wherever that is.
+AT_A_LINE = """
+lines = 0
+def trace(frame, event, argument):
+    global lines
+    if not any(part in frame.f_code.co_filename for part in ("pyro_kacap/workspace", "atomic", "writers")):
+        return None
+    lines += event == "line"
+    if lines == {line}:
+        pause()
+    return trace
+import pyro_kacap.workspace.exporting
+logging.disable()
+sys.settrace(trace)
+workspace.{call}
+sys.settrace(None)
+print("paused", lines, flush=True)
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the tracer reads POSIX paths")
+@pytest.mark.parametrize(
+    "call", ["fit('captions.csv')", "update()", "export('.')", "export('.', out='out.csv', prefix='New')"]
+)
+def test_a_kill_at_any_line_loses_nothing(workspace, start, project, call):
+    workspace.teach("a.png", caption="All of it is red.")
+    workspace.teach("b.png", keywords="green")
+    workspace.export(".", out="out.csv")
+    Path("c.txt").write_text("A person wrote this.")
+    feedback = [(item.keywords, item.caption) for item in workspace.feedback()]
+    pristine = shutil.copytree(project, project.parent / "pristine")
+    total = int(start(AT_A_LINE.format(line=-1, call=call)).first_line.split()[1])
+
+    for line in random.Random(0).sample(range(1, total), 6):
+        for entry in project.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        shutil.copytree(pristine, project, dirs_exist_ok=True)
+        child = start(AT_A_LINE.format(line=line, call=call))
+        assert child.first_line == "paused\n"
+        child.kill()
+        child.wait()
+
+        reopened = Workspace(workspace.folder)
+        assert [(item.keywords, item.caption) for item in reopened.feedback()] == feedback
+        assert reopened.load().knows
+        assert len(read_captions("out.csv").records) == 3
+        reopened.export(".", out="out.csv")
+        assert reopened.export(".").kept == 1
+        assert Path("c.txt").read_text() == "A person wrote this."
+        reopened.update()
+        assert not reopened.status().pending

@@ -29,6 +29,8 @@ class FakeCaptioner:
     def save(self, folder):
         folder.mkdir()
         (folder / "weights.safetensors").write_text(json.dumps({"knows": self.knows, "rehearsed": self.rehearsed}))
+        about = {"image_encoder": {"name": self.encoder_name}}
+        (folder / "model.json").write_text(json.dumps({"about": about, "words": self.knows}))
 
     @classmethod
     def fit(cls, records, *, encoder=None, settings=None, start=None, checkpoint=None, device="cpu", progress=False):
@@ -42,7 +44,7 @@ class FakeCaptioner:
         report = UpdateReport(method, captioned, len(lessons) - captioned, len(learned), ("jet",), 10, 12, 5, *scores)
         return type(self)([*self.knows, *lessons], map(_lesson, learned), report)
 
-    def caption_many(self, requests, *, keep_order=False, beam=4):
+    def caption_many(self, requests, *, keep_order=False, beam=4, exclude=(), prefix="", max_words=None):
         for image, keywords in requests:
             try:
                 colour, given = load_image(image).getpixel((0, 0)), parse_keywords(keywords)
@@ -50,7 +52,7 @@ class FakeCaptioner:
                 yield error
                 continue
             words = (Word("a", False, 0.5), *(Word(k, True, 0.0) for k in (given if keep_order else sorted(given))))
-            text = " ".join(word.text for word in words) + " picture"
+            text = " ".join([*prefix.split(), *(word.text for word in words), "picture", *self.knows[1:]][:max_words])
             yield Caption(text, given, words, ("another",) * (beam - 1), colour == UNFAMILIAR)
 
 

@@ -1,0 +1,86 @@
+"""Which caption an image has: a person's, one found in a file beside it, or else the model's."""
+
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from pyro_kacap.data import sidecars
+from pyro_kacap.data.discovery import entries, is_image_file
+from pyro_kacap.data.tags import is_tag_list
+from pyro_kacap.errors import DataError
+from pyro_kacap.workspace import caption_tables, feedback_table
+from pyro_kacap.workspace.caption_tables import Job, fingerprint
+from pyro_kacap.workspace.entries import FeedbackItem
+
+Source = Literal["person", "file", "model"]
+
+
+@dataclass(frozen=True)
+class Sidecar:
+    path: Path
+    text: str | None  # "" if there is none yet; None if it cannot be read
+    ours: bool  # kacap wrote this text for this image, or there is no text to lose
+    edited: bool  # kacap wrote a file for this image, and this is not its text
+
+
+@dataclass(frozen=True)
+class Description:
+    digest: str
+    job: Job  # how the model would be asked
+    caption: str | None  # None until the model is asked
+    source: Source
+    feedback: FeedbackItem | None
+    sidecar: Sidecar
+
+
+class SidecarNames:
+    """``a.txt``, unless two images share that stem: then ``a.jpg.txt`` and ``a.png.txt``."""
+
+    def __init__(self) -> None:
+        self._stems = lru_cache(maxsize=64)(_image_stems)  # a walk comes back to a folder after each subfolder
+
+    def of(self, image: Path, folder: Path | None = None) -> Path:
+        place = (folder or image.parent) / image.name
+        shared, found = self._stems(image.parent)[image.stem.casefold()] > 1, sidecars.find_sidecar(place)
+        if found and (found.stem == image.name or not shared):
+            return found
+        return place.with_name(f"{image.name if shared else image.stem}.txt")
+
+
+def _image_stems(folder: Path) -> Counter[str]:
+    return Counter(
+        entry.stem.casefold() for entry in entries(folder) if entry.suffix != ".txt" and is_image_file(entry)
+    )
+
+
+def describe(
+    db: sqlite3.Connection, image: Path, digest: str, sidecar_path: Path, trust_files: bool = True
+) -> Description:
+    job, asked = caption_tables.last_job(db, image, digest)
+    feedback, sidecar = feedback_table.find(db, digest), read_sidecar(db, digest, sidecar_path)
+    if feedback and feedback.keywords and (feedback.changed >= asked or not job.keywords):
+        job = replace(job, keywords=feedback.keywords)
+    found = Description(digest, job, None, "model", feedback, sidecar)
+    in_file = trust_files and not sidecar.ours and sidecar.text and (sidecar.edited or not is_tag_list(sidecar.text))
+    if feedback and feedback.caption and not (in_file and sidecar.edited and _changed(sidecar.path) > feedback.changed):
+        return replace(found, caption=feedback.caption, source="person")
+    return replace(found, caption=sidecar.text, source="person" if sidecar.edited else "file") if in_file else found
+
+
+def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
+    try:
+        text = sidecars.read_sidecar(path) if path.exists() else ""
+    except DataError:
+        return Sidecar(path, None, ours=False, edited=False)
+    written = caption_tables.written(db, digest)
+    exported = {key for key, row in written.items() if row["as_txt"]}
+    ours = not text or fingerprint(text) in exported
+    return Sidecar(path, text, ours, edited=bool(exported) and not ours)
+
+
+def _changed(path: Path) -> str:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,181 @@
+"""Writing captions out, without ever overwriting what a person wrote."""
+
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pyro_kacap import atomic
+from pyro_kacap.data import image_digest
+from pyro_kacap.data.images import image_size
+from pyro_kacap.data.writers import TABLE_FORMATS, Exported
+from pyro_kacap.errors import DataError, KacapError
+from pyro_kacap.text.style import Style
+from pyro_kacap.workspace import caption_tables, captioning, descriptions, feedback_table
+from pyro_kacap.workspace.batches import BatchCaptioner, chunks
+from pyro_kacap.workspace.descriptions import Description, SidecarNames
+from pyro_kacap.workspace.entries import ExportReport
+from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.wording import count
+
+log = logging.getLogger(__name__)
+
+_BY_SUFFIX = {".csv": "csv", ".jsonl": "hf", ".json": "coco"}
+
+
+def known_images(store: Store) -> list[Path]:
+    """Every file that was captioned in a batch or taught, and that is still there."""
+    with store.reading() as db:
+        taught = (Path(os.path.normpath(item.image)) for item in feedback_table.items(db) if item.image)
+        files = sorted({*caption_tables.known_files(db), *taught})
+    present = [file for file in files if file.is_file()]
+    if not present:
+        raise DataError("This workspace knows of no image that is still in its place; name the folder to export.")
+    if gone := len(files) - len(present):
+        log.warning(
+            "Left out %s since moved or deleted; name a folder to export it as it is now.", count(gone, "image")
+        )
+    return present
+
+
+@dataclass
+class Export:
+    store: Store
+    paths: Sequence[Path]
+    style: Style  # whatever is set in it replaces that part of how each image was last captioned
+    reviewed: bool
+    overwrite: bool
+    device: str
+    progress: bool
+    _tally: Counter[str] = field(default_factory=Counter)
+    _failures: list[str] = field(default_factory=list)
+
+    def run(self, kind: str | None, out: Path | None) -> ExportReport:
+        kind = kind or _BY_SUFFIX.get(out.suffix.lower() if out else "")
+        if kind is None and out and out.suffix and not out.is_dir():
+            raise DataError(f"The format cannot be told from {out.name}; give --format txt, csv, hf or coco.")
+        if kind not in (None, "txt", *TABLE_FORMATS):
+            raise DataError(f"The format is txt, csv, hf or coco, not {kind!r}.")
+        captioning.require_images(self.paths)
+        if kind in TABLE_FORMATS:
+            name = TABLE_FORMATS[kind].default_name
+            out = out if out and out.suffix and not out.is_dir() else (out or self._root()) / name
+            self._write_table(kind, out)
+        else:
+            self._write_sidecars(out)
+        tally = self._tally
+        return ExportReport(out, tally["person"], tally["file"], tally["model"], tally["kept"], tuple(self._failures))
+
+    def _write_sidecars(self, out: Path | None) -> None:
+        names, root = SidecarNames(), self._root() if out else None
+        for chunk in self._described():
+            targets = []
+            with self.store.writing() as db:  # noted first, so that a kill never leaves a file of ours unrecognised
+                for found in chunk:
+                    image, target = _absolute(found.job.path), found.sidecar
+                    if out and root:
+                        place = names.of(image, out / image.parent.relative_to(root))
+                        target = descriptions.read_sidecar(db, found.digest, place)
+                    assert found.caption
+                    if not target.ours and not self.overwrite:
+                        self._tally["kept"] += 1
+                        continue
+                    by_model = found.source == "model"
+                    # A person's own file must not come to look like ours by being copied.
+                    if found.sidecar.ours or found.caption != found.sidecar.text:
+                        caption_tables.note_written(db, found.digest, found.caption, by_model=by_model, as_txt=True)
+                    targets.append((found, target))
+            for found, target in targets:
+                try:
+                    if target.text != found.caption:
+                        with atomic.replacing(target.path) as file:
+                            file.write(f"{found.caption}\n")
+                    self._tally[found.source] += 1
+                except PermissionError:
+                    self._fail(f"{target.path} may not be written; check its folder's permissions, or use --out.")
+
+    def _write_table(self, kind: str, out: Path) -> None:
+        folder, table = _absolute(out).parent, TABLE_FORMATS[kind]
+        if kind == "hf" and not self._root().is_relative_to(folder):
+            raise DataError(f"Hugging Face looks for the images below {out.name}; write it in {self._root()} or above.")
+        if out.exists() and not self.overwrite and not self._is_our_table(out):
+            raise DataError(f"{out} was not written by kacap, or was edited since; use another --out, or --overwrite.")
+        with atomic.replacing(out, table.encoding, self._note_table) as file:
+            table.write(file, self._rows(folder))
+            if not self._tally.total():
+                raise DataError(
+                    "There is no caption to export" + "; teach some, or leave out --reviewed" * self.reviewed + "."
+                )
+
+    def _rows(self, folder: Path) -> Iterator[Exported]:
+        for chunk in self._described():
+            for found in chunk:
+                image = _absolute(found.job.path)
+                name = Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix()
+                if name != name.encode("utf-8", "replace").decode():
+                    self._fail(f"{image} has a name that is not text, so no table can hold it; rename it.")
+                    continue
+                self._tally[found.source] += 1
+                yield Exported(image, name, found.caption or "", ", ".join(found.job.keywords), found.source)
+
+    def _described(self) -> Iterator[list[Description]]:
+        captioner, names = BatchCaptioner(self.store, self.device, keep=True), SidecarNames()
+        with captioning.image_bar(self.paths, self.progress) as files:
+            for chunk in chunks(files):
+                places = [(file, digest, names.of(file)) for file, digest in self._digests(chunk)]
+                with self.store.reading() as db:
+                    found = [descriptions.describe(db, *place, trust_files=not self.overwrite) for place in places]
+                found = [each for each in found if each.source == "person" or not self.reviewed]
+                written = iter(captioner.caption([(self._styled(d), d.digest) for d in found if d.caption is None]))
+                results = [(each, each.caption or next(written)) for each in found]
+                for each, result in results:
+                    if isinstance(result, KacapError):
+                        self._fail(str(result), each.job.path)
+                yield [replace(each, caption=str(r)) for each, r in results if not isinstance(r, KacapError)]
+
+    def _styled(self, found: Description) -> caption_tables.Job:
+        options, given = found.job.options, self.style
+        last = options.style
+        style = Style(given.exclude or last.exclude, given.prefix or last.prefix, given.max_words or last.max_words)
+        return replace(found.job, options=replace(options, style=style))
+
+    def _digests(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+        for file in files:
+            try:
+                image_size(file)  # a broken image is no part of a data set, whoever captioned it
+                yield file, image_digest(file)
+            except KacapError as error:
+                self._fail(str(error))
+
+    def _fail(self, message: str, file: Path | None = None) -> None:
+        self._failures.append(message if file is None or str(file) in message else f"{file}: {message}")
+        log.error("Error: %s", self._failures[-1])
+
+    def _root(self) -> Path:
+        """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
+        folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(_absolute, self.paths)}
+        try:
+            return Path(os.path.commonpath(folders))
+        except ValueError:
+            raise DataError("These images lie on several drives; export one drive at a time.") from None
+
+    def _is_our_table(self, table: Path) -> bool:
+        with self.store.reading() as db:
+            return bool(db.execute("SELECT 1 FROM tables WHERE digest = ?", (_digest(table),)).fetchone())
+
+    def _note_table(self, table: Path) -> None:
+        digest = _digest(table)
+        with self.store.writing() as db:
+            db.execute("INSERT OR IGNORE INTO tables VALUES (?)", (digest,))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would put the caption beside a link's target
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
