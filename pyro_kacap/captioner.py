@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -49,7 +49,7 @@ class Captioner:
         return cls.load(settings.STARTER_FOLDER, device=device)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> "Captioner":
+    def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> Self:
         where = resolve_device(device)
         posterior, about = storage.load_model(Path(folder))
         try:

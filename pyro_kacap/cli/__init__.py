@@ -11,6 +11,7 @@ from pyro_kacap.cli.export import export
 from pyro_kacap.cli.feedback import feedback, teach
 from pyro_kacap.cli.info import clear_cache, info
 from pyro_kacap.cli.options import workspace_option
+from pyro_kacap.cli.serve import serve
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
 from pyro_kacap.cli.training import fit, update
 from pyro_kacap.cli.versions import history, import_model, prune, rollback
@@ -42,7 +43,7 @@ class _Kacap(click.Group):
 @click.group(
     cls=_Kacap,
     commands=[
-        *(caption, teach, update, fit, export, evaluate, analyze),
+        *(caption, teach, update, serve, fit, export, evaluate, analyze),
         *(feedback, history, rollback, import_model, prune, info, clear_cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
@@ -57,4 +58,5 @@ def main() -> None:
       kacap caption tile.png --keywords "runway, jet"
       kacap teach tile.png --caption "A jet waits on the runway."
       kacap update
+      kacap serve photos/
     """

@@ -28,13 +28,12 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
     A person's caption wins over the model's. Images with neither are captioned now. With no PATH, every image that
     was taught, or captioned in a batch, is exported.
     """
+    from pyro_kacap.workspace.wording import describe_export  # not needed for --help
+
     report = options.open_workspace().export(paths or None, progress=wants_progress(), **choices)
-    result(
-        f"Exported {report.by_person + report.from_files + report.by_model:,} "
-        f"{f'to {report.out}' if report.out else 'beside the images'} (a person's: {report.by_person:,}, "
-        f"from .txt files: {report.from_files:,}, the model's: {report.by_model:,})."
-    )
-    if report.kept:
-        note(f"Existing .txt files that kacap did not write were kept ({report.kept:,}); --overwrite replaces them.")
+    written, *notes = describe_export(report)
+    result(written)
+    for line in notes:
+        note(line)
     if report.failures:
         click.get_current_context().exit(1)

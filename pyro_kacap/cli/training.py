@@ -74,6 +74,8 @@ def update(table: Path | None, images: Path | None, caption_column: str | None, 
 
     TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
     """
+    from pyro_kacap.workspace.wording import REFUSED  # not needed for --help
+
     if table is None and (images or caption_column):
         raise click.UsageError("--images and --caption-column describe a TABLE; give one.")
     outcome = options.open_workspace().update(
@@ -82,10 +84,7 @@ def update(table: Path | None, images: Path | None, caption_column: str | None, 
     if outcome.report:
         _print_report(outcome.report)
     if outcome.refused:
-        raise click.ClickException(
-            "The updated model is clearly worse than before, so it was not kept and the feedback is still pending; "
-            "look for mistakes with `kacap feedback list`, or keep the model with --force."
-        )
+        raise click.ClickException(REFUSED)
     if outcome.version:
         result(f"Version {outcome.version.number} is now current.")
     else:

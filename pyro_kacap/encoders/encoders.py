@@ -1,13 +1,15 @@
 """Features and meanings on demand. A tower is loaded only when the cache lacks something."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
 from pyro_kacap.devices import fast_precision, uses_bfloat16
@@ -15,9 +17,12 @@ from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ImageError
+from pyro_kacap.progress import Bar
 from pyro_kacap.settings import DEFAULT_ENCODER
 
 _IMAGE_BATCH, _WORD_BATCH = 4, 16
+_towers: WeakValueDictionary[tuple, Callable] = WeakValueDictionary()
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,9 @@ class Encoders:
         table = self._features.mapped() if rows else np.zeros((0, 1, 1), np.float16)
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
 
+    def encoded_words(self, words: Sequence[str]) -> set[str]:
+        return set(self._meanings.find(words))
+
     def meanings(self, words: Sequence[str], progress: bool = False) -> Tensor:
         """Unit vectors, (words, meaning width), for at least one word."""
         rows = self._meanings.find(words)
@@ -97,15 +105,24 @@ class Encoders:
     @cached_property
     def _image_tower(self) -> towers.ImageTower:
         load = towers.siglip_image_tower if self.images.family == "siglip" else towers.timm_image_tower
-        return load(self.images.folder(), self.device)
+        return _shared(load, self.images, self.device)
 
     @cached_property
     def _text_tower(self) -> towers.TextTower:
-        return towers.siglip_text_tower(self.words.folder(), self.device)
+        return _shared(towers.siglip_text_tower, self.words, self.device)
+
+
+def _shared(load: Callable[[Path, torch.device], Callable], source: Source, device: torch.device) -> Callable:
+    """Towers are frozen, so all the models in a process can use one copy."""
+    with _loading:
+        tower = _towers.get((load, source, device)) or load(source.folder(), device)
+        return _towers.setdefault((load, source, device), tower)
 
 
 def _chunks(items: list, size: int, description: str, progress: bool) -> Iterator[list]:
-    with tqdm(total=len(items), desc=description, disable=None if progress and len(items) > size else True) as bar:
+    if not items:
+        return
+    with Bar(description, len(items), progress and len(items) > size) as bar:
         for start in range(0, len(items), size):
             yield items[start : start + size]
             bar.update(len(items[start : start + size]))

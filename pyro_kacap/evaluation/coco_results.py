@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyro_kacap.data.json_formats import json_entries
 from pyro_kacap.data.records import BadRow, quoted
-from pyro_kacap.data.text import decode, read_bytes
+from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError
 from pyro_kacap.evaluation.report import Item
 
@@ -31,7 +31,7 @@ def read_results(path: Path, items: Sequence[Item]) -> dict[int, str]:
             )
         if found[0] in captions:
             raise DataError(f"{path}, {place}: the image {quoted(image_id)} has a second caption; keep one.")
-        captions[found[0]] = caption
+        captions[found[0]] = cleaned(caption)
     if not captions:
         raise DataError(f"{path} holds no results; give a list of objects with an image_id and a caption.")
     return captions

@@ -5,18 +5,14 @@ from collections.abc import Iterable
 
 import regex
 
-from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import token_key, tokenize
+from pyro_kacap.text.english import content_words
 
 
 def simulated_keywords(caption: str, count: int, rng: random.Random) -> list[str]:
     """Up to ``count`` distinct content words of a caption, chosen at random and left in the caption's order."""
-    words: dict[str, str] = {}
-    for position, token in enumerate(tokenize(caption)):
-        if is_content_word(token_key(token)):
-            words.setdefault(token_key(token), token if position else token_key(token))
-    chosen = rng.sample(list(words), min(count, len(words)))
-    return [word for key, word in words.items() if key in chosen]
+    words = content_words(caption)
+    chosen = rng.sample(words, min(count, len(words)))
+    return [word for word in words if word in chosen]
 
 
 def contains_all(caption: str, keywords: Iterable[str]) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
-from tqdm import tqdm
 
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import inherit
@@ -16,6 +15,7 @@ from pyro_kacap.learning.starting import with_vocabulary
 from pyro_kacap.learning.svi import Trainer
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.progress import Bar
 
 BATCH_SIZE = 32
 _UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
@@ -75,14 +75,10 @@ def lesson_batches(
             yield maker.batch(chunk, features[[example.image for example in chunk]], len(distinct), rng, field)
 
 
-def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: tqdm) -> None:
+def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: Bar) -> None:
     for batch in islice(batches, steps):
         trainer.step(batch)
         bar.update()
-
-
-def progress_bar(steps: int, progress: bool) -> tqdm:
-    return tqdm(total=steps, desc="Learning", leave=False, disable=None if progress else True)
 
 
 def planned_steps(lessons: int) -> int:

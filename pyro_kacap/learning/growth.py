@@ -8,12 +8,13 @@ from functools import partial
 
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning import held_out
-from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, progress_bar, train
+from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, train
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import Schedule, Trainer
 from pyro_kacap.learning.weak_labels import informed_labels
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.progress import Bar
 
 # Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
 _TEMPERING = Tempering(gaussian=0.001, mask=0.05)
@@ -51,7 +52,7 @@ def grow(
         return lesson_batches(posterior, mix, label, field, rng)
 
     before, after = held_out.scores(old, encoders.meanings, unseen, None), []
-    with progress_bar(trainer.schedule.steps, progress) as bar:
+    with Bar("Learning", trainer.schedule.steps, progress) as bar:
         source = batches([lesson for lesson in new if lesson not in unseen])
         scores, snapshots = [], []
         for _ in range(_STAGES):

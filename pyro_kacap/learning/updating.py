@@ -10,13 +10,14 @@ from pyro_kacap.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.learning import held_out
-from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, progress_bar, train
+from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, train
 from pyro_kacap.learning.growth import grow
 from pyro_kacap.learning.lessons import Lesson, by_field, prepare
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
 from pyro_kacap.learning.weak_labels import plain_labels
 from pyro_kacap.models import Tempering
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.progress import Bar
 from pyro_kacap.results import UpdateReport
 
 
@@ -54,7 +55,7 @@ def _as_in_paper(
     steps = planned_steps(len(lessons))
     trainer = Trainer(posterior, Schedule(steps=steps, learning_rate=1e-3), point_estimates=False, only_field=0)
     batches = lesson_batches(posterior, lessons, partial(plain_labels, posterior, encoders.meanings), 0, rng)
-    with progress_bar(steps, progress) as bar:
+    with Bar("Learning", steps, progress) as bar:
         train(trainer, batches, steps, bar)
     return Outcome(posterior, steps)
 

@@ -1,6 +1,6 @@
 """The closed word classes of English. They stand in for a part-of-speech tagger, which knows no specialist terms."""
 
-from pyro_kacap.text.tokens import is_word
+from pyro_kacap.text.tokens import is_word, token_key, tokenize
 
 _LEAD_INS = """a an the his its their my your our every another and or but nor as than that which who whose while when
 where if because with without of in on at to from into onto by for near between among against toward towards upon
@@ -17,6 +17,15 @@ FUNCTION_WORDS = DANGLING | frozenset(_OTHERS.split())
 
 def is_content_word(key: str) -> bool:
     return is_word(key) and key.lower() not in FUNCTION_WORDS
+
+
+def content_words(caption: str) -> list[str]:
+    """Each once, in order and as written, except for a capital that only opens the caption."""
+    words: dict[str, str] = {}
+    for position, token in enumerate(tokenize(caption)):
+        if is_content_word(token_key(token)):
+            words.setdefault(token_key(token), token if position else token_key(token))
+    return list(words.values())
 
 
 def wrong_article(article: str, word: str) -> bool:

@@ -10,6 +10,7 @@ from pyro_kacap.errors import KacapError, WorkspaceError
 from pyro_kacap.results import Caption
 from pyro_kacap.workspace import caption_tables
 from pyro_kacap.workspace.caption_tables import Job, Options
+from pyro_kacap.workspace.entries import Version
 from pyro_kacap.workspace.store import Store
 
 if TYPE_CHECKING:
@@ -30,14 +31,22 @@ def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
 class BatchCaptioner:
     """Captions by the version that is current now. Its model is loaded only if a caption is missing."""
 
-    def __init__(self, store: Store, device: str, *, keep: bool, remember: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        device: str,
+        *,
+        keep: bool,
+        remember: bool = False,
+        loaded: "tuple[Version, Captioner] | None" = None,
+    ) -> None:
         self._store, self._device, self._keep, self._remember = store, device, keep, remember
-        self.version = store.usable()
+        self.version, self._loaded = loaded[0] if loaded else store.usable(), loaded[1] if loaded else None
         self.reused = 0
 
     @cached_property
     def _captioner(self) -> "Captioner":
-        return self._store.load(self.version, self._device)
+        return self._loaded or self._store.load(self.version, self._device)
 
     def caption(self, jobs: list[tuple[Job, str]]) -> list[Caption | KacapError]:
         """Each job comes with its image's digest."""

@@ -22,6 +22,11 @@ class FeedbackItem:
     changed: str  # ISO 8601, UTC
     pending: bool  # the current version has not learned this revision
 
+    @property
+    def stamp(self) -> str:
+        """Differs after any change, also after a deletion and new feedback on the same image."""
+        return f"{self.id}.{self.revision}"
+
 
 @dataclass(frozen=True)
 class Version:

@@ -44,6 +44,10 @@ def items(db: sqlite3.Connection) -> list[FeedbackItem]:
     return [_item(row) for row in db.execute(_ITEMS + "ORDER BY id")]
 
 
+def by_digest(db: sqlite3.Connection) -> dict[str, FeedbackItem]:
+    return {row["digest"]: _item(row) for row in db.execute(_ITEMS)}
+
+
 def get(db: sqlite3.Connection, item_id: int) -> FeedbackItem:
     row = db.execute(_ITEMS + "WHERE id = ?", (item_id,)).fetchone() if abs(item_id) <= _LARGEST_ID else None
     if row is None:

@@ -106,6 +106,21 @@ class Workspace:
             format, _path(out)
         )
 
+    def serve(
+        self,
+        folder: str | Path,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8765,
+        token: str | None = None,
+        open_browser: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        """Serve the annotation page until interrupted. Any address but loopback needs a token, by default random."""
+        from pyro_kacap.web.server import serve
+
+        serve(self, Path(folder), host, port, token, open_browser, device)
+
     def import_model(self, folder: str | Path) -> Version:
         """Copy in a model's folder, from another workspace or from ``Captioner.save``, and make it current."""
         version = training.import_model(self._store, Path(folder))

@@ -1,0 +1,50 @@
+// Under the keyword box: completions of the word being typed, or else keywords that the model suggests.
+
+import { $, MODIFIER, api, element } from "./common.js";
+
+const SHOWN = 6;
+const box = $("keywords");
+let [taught, suggested] = [[], []];
+
+export async function loadTaughtWords() {
+  taught = await api("GET", "words");
+}
+
+export function suggest(words) {
+  suggested = words;
+  showChips();
+}
+
+function offers() {
+  const parts = box.value.split(/[,;]/).map((part) => part.trim().toLowerCase());
+  const typing = parts.at(-1);
+  const unused = (word) => !parts.includes(word.toLowerCase());
+  const begun = (word) => typing && word.toLowerCase().startsWith(typing);
+  const completions = [...new Set([...taught, ...suggested])].filter(begun).filter(unused);
+  return completions.length ? [completions, true] : [suggested.filter(unused), false];
+}
+
+function take(word, completes) {
+  const kept = (completes ? box.value.replace(/[^,;]*$/, "") : box.value).replace(/[\s,;]*$/, "");
+  box.value = `${kept}${kept && ", "}${word}, `;
+  box.focus();
+  box.dispatchEvent(new Event("input"));
+}
+
+export function showChips() {
+  const [words, completes] = offers();
+  const chips = words.slice(0, SHOWN).map((word, i) => {
+    const key = element("kbd", {}, completes && !i ? "→" : `${MODIFIER}+${i + 1}`);
+    // Out of the tab order, so that Tab goes from the keywords to the caption.
+    const chip = element("button", { tabIndex: -1, onclick: () => take(word, completes) }, word, key);
+    chip.dataset.key = i + 1;
+    return chip;
+  });
+  $("chips").replaceChildren(...chips);
+}
+
+box.addEventListener("keydown", (event) => {
+  if (event.key !== "ArrowRight" || event.isComposing || box.selectionStart < box.value.length) return;
+  const [words, completes] = offers();
+  if (completes) take(words[0], true);
+});

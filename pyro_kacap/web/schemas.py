@@ -1,0 +1,106 @@
+"""The bodies of the JSON API."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from pyro_kacap.results import Word
+
+Status = Literal["taught", "file", "automatic", "doubtful", "waiting", "unreadable"]
+Order = Literal["suggested", "random", "files"]
+Stamp = Annotated[str | None, Field(description="The feedback's `stamp` as last seen; null if there was none.")]
+
+
+class Taught(BaseModel):
+    keywords: list[str]
+    caption: str | None
+    pending: bool
+    stamp: str = Field(description="Changes whenever the feedback does.")
+
+
+class Picture(BaseModel):
+    id: str
+    name: str = Field(description="The path below the folder.")
+    status: Status
+    caption: str | None = Field(description="A person's, else the one beside the image, else the model's.")
+    beside: str | None = Field(description="The text of a .txt beside the image that kacap did not write.")
+    feedback: Taught | None
+    problem: str | None
+
+
+class Page(BaseModel):
+    total: int
+    images: list[Picture]
+
+
+class Ask(BaseModel):
+    keywords: str = ""
+    quick: bool = Field(False, description="Do not wait for the meanings of words that were never seen.")
+
+
+class Draft(BaseModel):
+    text: str
+    words: list[Word]
+    alternatives: list[str]
+    keywords: list[str]
+    warnings: list[str]
+    unfamiliar: bool
+    provisional: bool = Field(description="`quick` left a meaning out, so asking without it may give another caption.")
+
+
+class Teaching(BaseModel):
+    keywords: str | list[str] | None = Field(None, description="Null keeps them; empty removes them.")
+    caption: str | None = Field(None, description="Null keeps it; empty removes it.")
+    stamp: Stamp
+
+
+class Choose(BaseModel):
+    order: Order = "suggested"
+    skipped: list[str] = []
+
+
+class Exporting(BaseModel):
+    format: Literal["txt", "csv", "hf", "coco"] = "txt"
+    reviewed: bool = False
+
+
+class Rolling(BaseModel):
+    version: int = Field(description="The current version as last seen.")
+
+
+class Task(BaseModel):
+    number: int
+    kind: Literal["learn", "export"]
+    state: Literal["running", "done", "failed"] = "running"
+    stage: str = "Starting"
+    done: int = 0
+    total: int = 0
+    message: str = ""
+
+
+class State(BaseModel):
+    folder: str
+    images: int
+    read: int = Field(description="Images whose files have been looked at.")
+    captioned: int = Field(description="Images that the current version has been through.")
+    version: int
+    previous: int | None
+    taught: int
+    corrected: int = Field(description="Feedback items with a caption.")
+    pending: int
+    problem: str | None = Field(description="What stops the work in the background.")
+    task: Task | None
+
+
+class Change(BaseModel):
+    id: str
+    name: str
+    before: str
+    after: str
+
+
+class Changes(BaseModel):
+    version: int
+    report: dict[str, Any] | None
+    woken: dict[str, int] = Field(description="Active members gained, by bank.")
+    examples: list[Change]

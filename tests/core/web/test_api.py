@@ -1,0 +1,174 @@
+import io
+import time
+
+import pytest
+import torch
+from fastapi.testclient import TestClient
+from PIL import Image
+
+from pyro_kacap import KacapError
+from pyro_kacap.learning.ordering import most_worth_teaching
+from pyro_kacap.web.app import create_app
+from pyro_kacap.web.desk import Desk
+from pyro_kacap.web.server import choose_token
+
+TOKEN = "a-token-of-enough-length"
+
+
+@pytest.fixture
+def connect(workspace, folder):
+    """The application is called directly, so no socket is opened."""
+    return lambda token=None: TestClient(
+        create_app(Desk(workspace, folder, "cpu"), token=token), base_url="http://localhost:8765"
+    )
+
+
+@pytest.fixture
+def client(connect):
+    with connect() as client:
+        yield client
+
+
+def until(client, condition):
+    deadline = time.monotonic() + 180
+    while not condition(state := client.get("/api/state").json()):
+        assert time.monotonic() < deadline, state
+        time.sleep(0.05)
+    return state
+
+
+def images(client, **query):
+    return {image["name"]: image for image in client.get("/api/images", params=query).json()["images"]}
+
+
+def route(client, name, rest):
+    return f"/api/images/{images(client)[name]['id']}/{rest}"
+
+
+def test_typing_gives_captions_and_records_nothing(client, workspace):
+    def ask(**body):
+        return client.post(route(client, "0.png", "caption"), json={"keywords": "<script>, zorblax", **body}).json()
+
+    assert [draft["provisional"] for draft in (ask(quick=True), ask(), ask(quick=True))] == [True, False, False]
+    assert {word["text"] for word in ask()["words"] if word["keyword"]} == {"<script>", "zorblax"}
+    assert "ball" in client.get(route(client, "0.png", "suggestions")).json()
+    assert workspace.feedback() == []
+
+
+def test_a_stale_tab_never_overwrites_a_newer_edit(client, workspace):
+    path = route(client, "0.png", "feedback")
+    first = client.put(path, json={"caption": "First.", "stamp": None}).json()["feedback"]["stamp"]
+    assert client.put(path, json={"caption": "Stale.", "stamp": None}).status_code == 409
+    second = client.put(path, json={"keywords": "MRI", "stamp": first}).json()["feedback"]
+    assert (second["caption"], second["keywords"]) == ("First.", ["MRI"])
+    assert client.delete(path, params={"stamp": first}).status_code == 409
+    assert client.get("/api/words").json() in (["MRI", "first"], ["first", "MRI"])
+
+    client.delete(path, params={"stamp": second["stamp"]})
+    client.put(path, json={"caption": "Again.", "stamp": None})
+    assert client.put(path, json={"caption": "Stale.", "stamp": first}).status_code == 409
+    assert [item.caption for item in workspace.feedback()] == ["Again."]
+
+
+def test_the_gallery_searches_and_shows_what_lies_beside_the_images(connect, workspace, folder):
+    (folder / "1.txt").write_text("Somebody's note on a tumour.")
+    (folder / "broken.jpg").write_bytes(b"\xff\xd8 half")
+    workspace.teach(folder / "2.png", caption="A large tumour.")
+    with connect() as client:
+        until(client, lambda state: state["captioned"] == state["read"] == 9)
+        assert {name: found["status"] for name, found in images(client, search="TUMOUR").items()} == {
+            "1.png": "file",
+            "2.png": "taught",
+        }
+        assert list(images(client, status="unreadable")) == ["broken.jpg"]
+        assert list(images(client, status="doubtful", offset=4)) == ["6.png", "7.png"]
+
+
+@pytest.mark.parametrize("order", ["suggested", "random", "files"])
+def test_each_order_offers_every_untaught_image_once(client, workspace, folder, order):
+    workspace.teach(folder / "0.png", keywords="MRI")
+    until(client, lambda state: state["captioned"] == 8)
+    seen = {}
+    while image := client.post("/api/next", json={"order": order, "skipped": list(seen)}).json():
+        seen[image["id"]] = image["name"]
+    assert sorted(seen.values()) == [f"{n}.png" for n in range(1, 8)]
+    if order == "suggested":  # an MRI is taught, so a PET scan comes next
+        assert int(next(iter(seen.values()))[0]) % 2
+
+
+def test_a_doubtful_crowd_comes_before_an_oddity_and_a_sure_crowd():
+    torch.manual_seed(0)
+    pooled = torch.eye(8)[[0] * 5 + [1] * 5 + [2]] + 0.01 * torch.randn(11, 8)
+    doubts, taught = torch.tensor([0.3] * 5 + [0.5] * 5 + [0.9]), torch.zeros(11, dtype=torch.bool)
+    order = []
+    for _ in range(3):
+        order.append(most_worth_teaching(pooled, doubts, taught, ~taught))
+        taught[order[-1]] = True
+    assert [i // 5 for i in order] == [1, 0, 2]
+
+
+def test_feedback_goes_on_during_an_update_and_a_second_is_refused(client, workspace):
+    assert client.post("/api/learn").status_code == 422
+    client.put(route(client, "0.png", "feedback"), json={"caption": "Axial MRI.", "stamp": None})
+    assert client.post("/api/learn").status_code == 202
+    assert client.post("/api/learn").status_code == client.post("/api/rollback", json={"version": 1}).status_code == 409
+    until(client, lambda state: state["task"]["stage"] == "Learning")
+    assert client.put(route(client, "1.png", "feedback"), json={"keywords": "PET", "stamp": None}).status_code == 200
+    state = until(client, lambda state: state["task"]["state"] != "running")
+    assert (state["task"]["state"], state["version"], state["pending"]) == ("done", 2, 1)
+    assert client.post("/api/rollback", json={"version": 1}).status_code == 409
+
+
+def test_no_file_outside_the_folder_is_served(connect, folder):
+    Image.new("RGB", (8, 8)).save(secret := folder.parent / "secret.png")
+    (folder.parent / "secret.txt").write_text("Nobody may read this sentence.")
+    (folder / "link.png").symlink_to(secret)
+    (folder / "1.txt").symlink_to(folder.parent / "secret.txt")
+    with connect() as client:
+        assert "link.png" not in images(client)
+        assert "Nobody" not in client.get("/api/images").text
+        pixels = route(client, "0.png", "pixels")
+        assert Image.open(io.BytesIO(client.get(pixels).content)).size == (24, 24)
+        (folder / "0.png").unlink()
+        (folder / "0.png").symlink_to(secret)
+        for path in (pixels, "/api/images/..%2Fsecret.png/pixels", "/page/..%2Fapp.py", "/docs"):
+            assert client.get(path).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        ({"json": {}, "headers": {"Origin": "http://localhost:8765"}}, 200),
+        ({"json": {}, "headers": {"Host": "rebound.example"}}, 403),
+        ({"json": {}, "headers": {"Origin": "http://localhost:9999"}}, 403),
+        ({"json": {}, "headers": {"Origin": "null"}}, 403),
+        ({"json": {}, "headers": {"Sec-Fetch-Site": "cross-site"}}, 403),
+        ({"content": b" " * 1_000_001}, 413),
+        ({"content": iter([b"{}"])}, 411),
+        ({"json": {"order": "<b>"}}, 422),
+    ],
+)
+def test_the_guard(connect, request_, status):
+    response = connect().post("/api/next", **request_)
+    assert response.status_code == status
+    assert "default-src 'self'" in response.headers["content-security-policy"]
+
+
+def test_a_token_is_needed_for_everything_and_can_become_a_cookie(connect):
+    client = connect(TOKEN)
+    assert {client.get(path).status_code for path in ("/", "/?token=wröng", "/api/state", "/page/main.js")} == {401}
+    assert client.get("/api/state", headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
+    assert client.get(f"/?token={TOKEN}").url.query == b""
+    assert client.get("/api/state").status_code == 200
+
+
+def test_any_address_but_loopback_gets_a_token():
+    assert [choose_token(host, None) for host in ("127.0.0.1", "::1", "localhost")] == [None] * 3
+    assert all(len(choose_token(host, None)) >= 32 for host in ("0.0.0.0", "", "my-laptop"))
+    with pytest.raises(KacapError, match="16 to 200"):
+        choose_token("0.0.0.0", "short")
+
+
+def test_too_many_keywords_are_refused_with_the_limit(client):
+    response = client.post(route(client, "0.png", "caption"), json={"keywords": "x" * 5_000})
+    assert (response.status_code, "4,000 characters" in response.json()["detail"]) == (422, True)
