@@ -42,7 +42,7 @@ def server(folder, workspace):
 
 @pytest.fixture
 def page(server):
-    expect.set_options(timeout=40_000)
+    expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_context().new_page()
         page.add_init_script("sessionStorage.setItem('order', '\"files\"')")

@@ -1,0 +1,141 @@
+"""The page's server on loopback: the time from a keystroke to a caption, load during an update, and a huge gallery."""
+
+import itertools
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import httpx
+import numpy as np
+
+from benchmarks.common import references
+from pyro_kacap import Workspace, read_captions
+from pyro_kacap.evaluation import simulated_keywords
+
+TAUGHT, CLIENTS, EACH, SECONDS, GALLERY = 150, 8, 10, 60, 100_000
+
+Call = Callable[..., Any]
+
+
+@contextmanager
+def serving(folder: Path, workspace: Path) -> Iterator[Call]:
+    command = [sys.executable, "-m", "pyro_kacap", "serve", folder, "--workspace", workspace, "--port=0", "--no-open"]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line for line in server.stderr or () if line.startswith("Open ")).split()[1]
+            with httpx.Client(base_url=f"{address}api/", timeout=120, trust_env=False) as client:
+                yield (
+                    lambda method, path, **body: (
+                        client.request(method, path, json=body or None).raise_for_status().json()
+                    )
+                )
+        finally:
+            server.terminate()
+
+
+def wait_until(call: Call, condition: Callable[[dict], bool]) -> dict:
+    while not condition(state := call("GET", "state")):
+        time.sleep(0.5)
+    return state
+
+
+def timed(call: Call, *arguments: str, **body: Any) -> float:
+    started = time.perf_counter()
+    call(*arguments, **body)
+    return time.perf_counter() - started
+
+
+def report(label: str, seconds: list[float]) -> None:
+    median, high = np.percentile(seconds, [50, 95]) * 1000
+    click.echo(f"{label}: median {median:.0f} ms, 95th percentile {high:.0f} ms, of {len(seconds):,}")
+
+
+def type_keywords(call: Call, image: dict, caption: str, rng: random.Random) -> list[float]:
+    """One request for each letter of three simulated keywords, as the page sends them."""
+    path, typed = f"images/{image['id']}/caption", ", ".join(simulated_keywords(caption, 3, rng))
+    call("POST", path)  # opening the image
+    return [timed(call, "POST", path, keywords=typed[: end + 1], quick=True) for end in range(len(typed))]
+
+
+def teaching(data: Path, scratch: Path) -> None:
+    truth, rng, folder = references(read_captions(data).records, "train"), random.Random(0), scratch / "images"
+    folder.mkdir()
+    chosen = rng.sample(list(truth), TAUGHT + CLIENTS * EACH)
+    captions = {Path(shutil.copy(image, folder)).name: truth[image][0] for image in chosen}
+    with serving(folder, scratch / "workspace") as call:
+        wait_until(call, lambda state: state["captioned"] == state["images"])
+        images = rng.sample(call("GET", "images?limit=500")["images"], len(chosen))
+
+        def keystrokes(label: str) -> None:
+            report(
+                label, [t for image in images[-15:] for t in type_keywords(call, image, captions[image["name"]], rng)]
+            )
+
+        def client(number: int) -> tuple[list[float], dict[str, str]]:
+            times, said, stamps = [], {}, dict[str, str]()
+            for turn, image in enumerate(itertools.cycle(images[TAUGHT + number :: CLIENTS])):
+                if time.monotonic() > deadline:
+                    break
+                name, path = image["name"], f"images/{image['id']}"
+                times.append(timed(call, "POST", f"{path}/caption", keywords=captions[name].split()[-2], quick=True))
+                said[name] = f"{captions[name]} {turn}"
+                stamps[name] = call("PUT", f"{path}/feedback", caption=said[name], stamp=stamps.get(name))["feedback"][
+                    "stamp"
+                ]
+            return times, said
+
+        keystrokes("A keystroke, with the starter")
+        for image in images[:TAUGHT]:
+            call("PUT", f"images/{image['id']}/feedback", caption=captions[image["name"]], stamp=None)
+        call("POST", "learn")
+        wait_until(call, lambda state: state["task"]["stage"] == "Learning" or state["task"]["state"] != "running")
+        deadline = time.monotonic() + SECONDS
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            outcomes = list(pool.map(client, range(CLIENTS)))  # any error ends the benchmark
+        click.echo(f"After the minute, the update was {call('GET', 'state')['task']['state']}.")
+        click.echo(wait_until(call, lambda state: state["task"]["state"] != "running")["task"]["message"])
+        stored = {Path(item.image).name: item.caption for item in Workspace(scratch / "workspace").feedback()}
+        lost = sum(stored.get(name) != text for _, said in outcomes for name, text in said.items())
+        report(
+            f"{CLIENTS} clients, each caption followed by feedback; {lost} lost", [t for ts, _ in outcomes for t in ts]
+        )
+        wait_until(call, lambda state: state["captioned"] == state["images"])
+        keystrokes("A keystroke, after the update")
+
+
+def gallery(scratch: Path) -> None:
+    sources, folder = sorted((scratch / "images").iterdir()), scratch / "huge"
+    for number in range(GALLERY):
+        (folder / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+        source = sources[number % len(sources)]
+        os.link(source, folder / str(number // 1000) / f"{number}{source.suffix}")
+    started = time.perf_counter()
+    with serving(folder, scratch / "workspace") as call:
+        call("GET", "images")
+        click.echo(f"{GALLERY:,} images: the first page came after {time.perf_counter() - started:.0f} s")
+        for label, query in {"A page": "offset=90000", "A search": "search=777", "A filter": "status=taught"}.items():
+            report(
+                f"{label}, while the files are being read", [timed(call, "GET", f"images?{query}") for _ in range(15)]
+            )
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+def main(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        teaching(data, Path(scratch))
+        gallery(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
