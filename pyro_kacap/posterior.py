@@ -20,6 +20,7 @@ class Posterior:
     atlas: Atlas
     longest_caption: int  # in tokens, among the captions learned from
     capitalized: bool  # most of those captions begin with a capital
+    diffuse_fields: frozenset[int] = frozenset()  # where no two captions are alike, so that search favours short ones
 
     @property
     def network(self) -> MC3Network:

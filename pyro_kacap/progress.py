@@ -12,10 +12,10 @@ listener: ContextVar[Callable[[str, int, int], object] | None] = ContextVar("lis
 class Bar(tqdm):
     def __init__(self, description: str, total: int, shown: bool) -> None:
         super().__init__(desc=description, total=total, leave=False, disable=None if shown else True, smoothing=0.05)
-        self._description, self._done = description, 0
+        self._description, self.done = description, 0
 
     def update(self, n: int = 1) -> None:
         super().update(n)
-        self._done += n
+        self.done += n
         if listen := listener.get():
-            listen(self._description, self._done, self.total)
+            listen(self._description, self.done, self.total)

@@ -68,6 +68,7 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         **{name: getattr(posterior.atlas, name) for name in _THRESHOLDS},
         "longest_caption": posterior.longest_caption,
         "capitalized": posterior.capitalized,
+        "diffuse_fields": sorted(posterior.diffuse_fields),
         "words": posterior.vocabulary.words,
     }
     tensors = {
@@ -120,4 +121,5 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
         ),
         int(description["longest_caption"]),
         bool(description["capitalized"]),
+        frozenset(map(int, description["diffuse_fields"])),
     )

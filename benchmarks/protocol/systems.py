@@ -22,7 +22,7 @@ from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.tokens import tokenize
 
 SETTINGS = FitSettings(width=128, layers=2, units=256, pseudo_tokens=24, batch_size=48, learning_rate=3e-3)
-STEPS = 600
+STEPS = 500
 _MC3_TUPLES = partial(TupleMaker, unaided=fitting.UNAIDED_SHARE)
 
 Captions = dict[str, Any]  # by stage

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyro_kacap.decoding.advice import keyword_warnings
 from pyro_kacap.decoding.drafts import Draft
 from pyro_kacap.decoding.requests import Meanings, Request, field_of, make_prompt, make_rules
-from pyro_kacap.decoding.search import beam_search
+from pyro_kacap.decoding.search import DIFFUSE_LENGTH_EXPONENT, LENGTH_EXPONENT, beam_search
 from pyro_kacap.decoding.uncertainty import Draws, uncertainties
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.models import Prompt
@@ -60,7 +60,9 @@ def complete(
                 context.word_bias[row] += request.word_bias.to(posterior.device)
             if request.style.exclude:  # the rules would refuse them too, but they would crowd out the other options
                 context.word_bias[row, _excluded_words(posterior.vocabulary, request.style)] = NEVER
-        drafts = beam_search(posterior.network, context, [make_rules(posterior, request) for request in chunk], beam)
+        rules = [make_rules(posterior, request) for request in chunk]
+        exponent = DIFFUSE_LENGTH_EXPONENT if field in posterior.diffuse_fields else LENGTH_EXPONENT
+        drafts = beam_search(posterior.network, context, rules, beam, length_exponent=exponent)
         owners = [row for row, found in enumerate(drafts) for _ in found[:measured]]
         wanted = [draft for found in drafts for draft in found[:measured]]
         measures = iter(uncertainties(draws, _select(prompt, owners), wanted) if wanted else ())

@@ -14,7 +14,7 @@ from pyro_kacap.models.network import Context
 from pyro_kacap.text.tokens import is_word
 from pyro_kacap.text.vocabulary import END, START
 
-LENGTH_EXPONENT = 1.0
+LENGTH_EXPONENT, DIFFUSE_LENGTH_EXPONENT = 1.0, 1.5
 # What placing a keyword is expected to cost, in nats. Without it the beam fills with drafts that put that cost off.
 PENDING_COST = 1.3
 _SPARE_WORDS = 12  # words considered beyond the beam's width, since the rules turn some down

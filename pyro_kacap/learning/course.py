@@ -50,7 +50,9 @@ def open_course(
     model, guide = inherit(old.model, old.guide, network, tempering, field=field, wake=wake, words=words)
     longest = max(old.longest_caption, *(len(lesson.caption) for lesson in lessons))
     atlas = old.atlas.with_images(pooled(lessons), field)
-    return Posterior(model.eval(), guide, vocabulary, atlas, longest, old.capitalized).to(old.device)
+    return Posterior(model.eval(), guide, vocabulary, atlas, longest, old.capitalized, old.diffuse_fields).to(
+        old.device
+    )
 
 
 def lesson_batches(

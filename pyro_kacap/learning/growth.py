@@ -19,7 +19,7 @@ from pyro_kacap.progress import Bar
 # Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
 _TEMPERING = Tempering(gaussian=0.001, mask=0.05)
 _MOST_WOKEN = {"units": 128, "tokens": 4}  # in each layer
-_STAGES = 4
+_STAGES, _STAGES_WITH_CAPTIONS = 4, 6  # a person's captions bear longer training than weak labels do
 _OPEN_SHARE = 0.7  # of the steps; the rest are the closing phase
 
 
@@ -42,7 +42,9 @@ def grow(
     untrained = replace(posterior, guide=copy.deepcopy(posterior.guide))
     unseen = rng.sample(new, held_out.held_out_count(len(new)))
     stage = round(planned_steps(len(new) + len(earlier) // 2) * _OPEN_SHARE / _STAGES)
-    trainer = Trainer(posterior, _schedule(_STAGES * stage), point_estimates=False, only_field=field)
+    captioned = bool(unseen) and 2 * sum(bool(lesson.caption) for lesson in new) > len(new)
+    stages = _STAGES_WITH_CAPTIONS if captioned else _STAGES
+    trainer = Trainer(posterior, _schedule(stages * stage), point_estimates=False, only_field=field)
 
     def batches(fresh: list[Lesson]) -> Iterator[Batch]:
         # However much is rehearsed, about a third of what is seen is new.
@@ -55,16 +57,22 @@ def grow(
     with Bar("Learning", trainer.schedule.steps, progress) as bar:
         source = batches([lesson for lesson in new if lesson not in unseen])
         scores, snapshots = [], []
-        for _ in range(_STAGES):
+        for _ in range(stages):
             train(trainer, source, stage, bar)
             scores.append(held_out.scores(posterior, encoders.meanings, unseen, field))
             snapshots.append(copy.deepcopy(posterior.guide.state_dict()))
+            if diffuse := captioned and held_out.only_recites(scores):
+                break
         if unseen:
             chosen = held_out.choose_stage(before, scores)
             posterior.guide.load_state_dict(snapshots[chosen])
             after, trainer.steps_taken = scores[chosen], (chosen + 1) * stage
             trainer.schedule, source = _schedule(trainer.steps_taken), batches(new)
+            bar.total = bar.done + trainer.schedule.steps - trainer.steps_taken
         train(trainer, source, trainer.schedule.steps - trainer.steps_taken, bar)
+    if captioned:
+        others = posterior.diffuse_fields - {field}
+        posterior = replace(posterior, diffuse_fields=others | {field} if diffuse else others)
     return Outcome(posterior, trainer.steps_taken, len(earlier), unseen, before, after)
 
 

@@ -12,6 +12,7 @@ from pyro_kacap.text.tokens import token_keys
 
 FEWEST_TO_HOLD_OUT = 20
 _SHARE, _MOST = 0.16, 60
+_LOW_AGREEMENT = 0.2
 
 
 def held_out_count(lessons: int) -> int:
@@ -44,6 +45,11 @@ def choose_stage(before: Sequence[float], stages: Sequence[Sequence[float]]) -> 
     if _lead(best, before) < 1:
         return 0
     return max(number for number, stage in enumerate(stages) if _lead(best, stage) < 1.5)
+
+
+def only_recites(stages: Sequence[Sequence[float]]) -> bool:
+    """Where each caption is one of a kind, agreement stays low, and more training teaches only to recite them."""
+    return len(stages) >= 2 and max(map(fmean, stages)) < _LOW_AGREEMENT
 
 
 def clearly_worse(before: Sequence[float], after: Sequence[float]) -> bool:

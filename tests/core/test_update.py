@@ -4,7 +4,7 @@ import pytest
 import torch
 from toy_world import balls, scans
 
-from pyro_kacap import Captioner, Feedback, KacapError
+from pyro_kacap import Captioner, Feedback, KacapError, storage
 from pyro_kacap.learning import growth, held_out
 
 
@@ -108,3 +108,17 @@ def test_keywords_take_the_sentence_that_a_person_wrote_for_a_similar_image(fitt
     pairs = scans(12, seed=0)
     updated = fitted.update(corrected(pairs[:2]) + [Feedback(image, text.split()[1]) for image, text in pairs[2:]])
     assert texts(updated, scans(4, seed=1)) == [caption for _, caption in scans(4, seed=1)]
+
+
+def test_training_stops_early_only_where_held_out_captions_stay_out_of_reach():
+    low, rising = [0.1, 0.15, 0.05], [0.2, 0.4, 0.3]
+    assert [held_out.only_recites(stages) for stages in ([low], [low, low], [low, rising])] == [False, True, False]
+
+
+def test_a_field_whose_captions_are_all_different_is_marked_and_stays_marked(fitted, taught, tmp_path):
+    words = (f"finding{n}" for n in range(999))
+    pairs = [(image, " ".join(next(words) for _ in range(6))) for image, _ in scans(24, seed=0)]
+    updated = fitted.update(corrected(pairs))
+    updated.save(tmp_path)
+    assert updated.report.steps < taught.report.steps / 2
+    assert storage.load_model(tmp_path)[0].diffuse_fields == {1}

@@ -11,9 +11,9 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
-export function notify(text, isError = false) {
-  $("notice").textContent = text;
-  $("notice").classList.toggle("error", isError);
+// The kind is "error", or "passing" for a line that may be cut short.
+export function notify(text, kind = "") {
+  Object.assign($("notice"), { textContent: text, className: kind });
 }
 
 export const OFFLINE = "The server does not answer. Start `kacap serve` again; what you accepted is safe.";

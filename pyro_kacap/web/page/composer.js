@@ -54,7 +54,7 @@ async function ask(quick) {
       render();
     }
   } catch (error) {
-    if (stillWanted()) notify(error.message, true);
+    if (stillWanted()) notify(error.message, "error");
   }
   if (!quick) return;
   asking = false;

@@ -42,15 +42,15 @@ async function refresh() {
     const learned = task.kind === "learn" && task.state === "done";
     // Someone in the middle of a caption is not pulled away from it.
     const typing = !$("teach").hidden && $("panel").dataset.touched === "true";
-    notify(task.message + (learned && typing ? ` ${MODIFIER}+C shows what changed.` : ""), task.state === "failed");
+    notify(task.message + (learned && typing ? ` ${MODIFIER}+C shows what changed.` : ""), task.state === "failed" ? "error" : "");
     if (learned && !typing) location.hash = "changes";
   }
-  if (state.problem && state.problem !== before?.problem) notify(state.problem, true);
+  if (state.problem && state.problem !== before?.problem) notify(state.problem, "error");
   emit("state", { now, before });
 }
 
 async function poll() {
-  await refresh().catch((error) => notify(error.message, true));
+  await refresh().catch((error) => notify(error.message, "error"));
   setTimeout(poll, state?.task?.state === "running" ? 500 : 2000);
 }
 
@@ -70,7 +70,7 @@ addEventListener("keydown", (event) => {
 
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  notify(event.reason.message, true);
+  notify(event.reason.message, "error");
 });
 addEventListener("hashchange", route);
 on("changed", refresh);

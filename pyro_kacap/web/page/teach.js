@@ -59,7 +59,7 @@ export async function showTeaching(id) {
 
 function showConflict(newer, typed) {
   const said = newer.feedback ? `“${newer.feedback.caption ?? newer.feedback.keywords.join(", ")}”` : "deleted";
-  notify(`Not saved: this image's feedback was changed elsewhere, and is now ${said}. Accept to replace that.`, true);
+  notify(`Not saved: this image's feedback was changed elsewhere, and is now ${said}. Accept to replace that.`, "error");
   open(newer, typed);
 }
 
@@ -82,7 +82,7 @@ async function accept(withCaption) {
   }
   trail.undo.push({ id: picture.id, before, stamp: picture.feedback.stamp, typed });
   trail.back.push(picture.id);
-  notify(`Saved for ${picture.name}: ${withCaption ? typed.caption : typed.keywords}`);
+  notify(`Saved for ${picture.name}: ${withCaption ? typed.caption : typed.keywords}`, "passing");
   emit("changed");
   loadTaughtWords();
   await openNext();

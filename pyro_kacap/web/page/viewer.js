@@ -29,6 +29,7 @@ export function showPicture({ id, name }) {
   zoom(1);
 }
 
+addEventListener("resize", place);
 $("zoom").onclick = () => step();
 viewport.ondblclick = step;
 viewport.onwheel = (event) => {
