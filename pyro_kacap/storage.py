@@ -68,6 +68,7 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         **{name: getattr(posterior.atlas, name) for name in _THRESHOLDS},
         "longest_caption": posterior.longest_caption,
         "capitalized": posterior.capitalized,
+        "narrow_fields": sorted(posterior.atlas.narrow_fields),
         "diffuse_fields": sorted(posterior.diffuse_fields),
         "words": posterior.vocabulary.words,
     }
@@ -110,15 +111,17 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
     words = WordPrior(tensors["taught_words"], tensors["owner.words"], shape.width)
     guide = MC3Guide(guides, WordGuide(*words.loc.shape), tempering)
     guide.load_state_dict(under("guide."))
+    atlas = Atlas(
+        landmarks=tensors["atlas.landmarks"].float(),
+        fields=tensors["atlas.fields"],
+        narrow_fields=frozenset(map(int, description["narrow_fields"])),
+        **{name: float(description[name]) for name in _THRESHOLDS},
+    )
     return Posterior(
         MC3Model(network, priors, words, tempering).eval(),
         guide,
         vocabulary,
-        Atlas(
-            tensors["atlas.landmarks"].float(),
-            tensors["atlas.fields"],
-            *(float(description[name]) for name in _THRESHOLDS),
-        ),
+        atlas,
         int(description["longest_caption"]),
         bool(description["capitalized"]),
         frozenset(map(int, description["diffuse_fields"])),

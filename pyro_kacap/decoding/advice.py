@@ -13,7 +13,7 @@ from pyro_kacap.text.spelling import near_spellings
 from pyro_kacap.text.tokens import token_key, tokenize
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
-# Set on validation data, so that about one right keyword in two hundred draws a warning.
+# Set on validation data, so that about one right keyword in a hundred draws a warning.
 _MISFIT_BELOW, _PLAUSIBLE_ABOVE = -4.0, 0.5
 
 

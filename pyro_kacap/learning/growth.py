@@ -71,9 +71,20 @@ def grow(
             bar.total = bar.done + trainer.schedule.steps - trainer.steps_taken
         train(trainer, source, trainer.schedule.steps - trainer.steps_taken, bar)
     if captioned:
-        others = posterior.diffuse_fields - {field}
-        posterior = replace(posterior, diffuse_fields=others | {field} if diffuse else others)
+        posterior = replace(posterior, diffuse_fields=_marked(old.diffuse_fields, field, diffuse))
+    if unseen and (field in old.atlas.narrow_fields or _known_already(old, new, field)):
+        narrow = _marked(old.atlas.narrow_fields, field, not held_out.clearly_better(before, after))
+        posterior = replace(posterior, atlas=replace(posterior.atlas, narrow_fields=narrow))
     return Outcome(posterior, trainer.steps_taken, len(earlier), unseen, before, after)
+
+
+def _known_already(old: Posterior, lessons: list[Lesson], field: int) -> bool:
+    """Whether a new field is of a kind that the fit covered. What it learned from far more data is then at stake."""
+    return field not in old.atlas.fields and 2 * sum(old.is_familiar(item.features) for item in lessons) > len(lessons)
+
+
+def _marked(fields: frozenset[int], field: int, mark: bool) -> frozenset[int]:
+    return fields | {field} if mark else fields - {field}
 
 
 def _schedule(open_steps: int) -> Schedule:

@@ -52,6 +52,10 @@ def only_recites(stages: Sequence[Sequence[float]]) -> bool:
     return len(stages) >= 2 and max(map(fmean, stages)) < _LOW_AGREEMENT
 
 
+def clearly_better(before: Sequence[float], after: Sequence[float]) -> bool:
+    return _lead(after, before) > 2
+
+
 def clearly_worse(before: Sequence[float], after: Sequence[float]) -> bool:
     return _lead(before, after) > 2.5
 

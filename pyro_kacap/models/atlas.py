@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 FITTED_LANDMARKS = 256
+_NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Atlas:
     familiar_above: float  # the cosine to the nearest landmark that all but a few unseen images of field 0 exceed
     oddness_weight: float  # what makes the oddness of unseen images of field 0 vary as much as that cosine does
     typical_above: float  # the cosine less the weighted oddness that all but a few of them exceed
+    narrow_fields: frozenset[int] = frozenset()  # these take only near copies of their taught images
 
     @classmethod
     def of(cls, pooled: Tensor, unseen: Tensor, oddness: Tensor) -> "Atlas":
@@ -31,7 +33,10 @@ class Atlas:
 
     def locate(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's field, and whether a landmark is near. The field is the nearest one's, or 0 if none is near."""
-        closeness, nearest = (F.normalize(pooled, dim=-1) @ self.landmarks.T).max(1)
+        cosines = F.normalize(pooled, dim=-1) @ self.landmarks.T
+        for field in self.narrow_fields:
+            cosines = cosines.masked_fill((self.fields == field) & (cosines < _NEAR_COPY), -torch.inf)
+        closeness, nearest = cosines.max(1)
         familiar = closeness >= self.familiar_above
         return self.fields[nearest] * familiar, familiar
 

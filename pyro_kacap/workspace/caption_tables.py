@@ -77,11 +77,15 @@ def known_files(db: sqlite3.Connection) -> Iterator[Path]:
     return (Path(os.fsdecode(path)) for (path,) in db.execute("SELECT path FROM files"))
 
 
-def note_written(db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False) -> None:
+def note_written(
+    db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False, beside: bool = False
+) -> None:
+    """``beside``: the `.txt` lies beside the image, and not in a folder of its own."""
     db.execute(
-        """INSERT INTO written VALUES (?, ?, ?, ?) ON CONFLICT DO
-           UPDATE SET by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt""",
-        (digest, fingerprint(text), by_model, as_txt),
+        """INSERT INTO written VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest, text) DO UPDATE SET
+           by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt,
+           beside = beside OR excluded.beside""",
+        (digest, fingerprint(text), by_model, as_txt, beside),
     )
 
 

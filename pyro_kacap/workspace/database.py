@@ -53,6 +53,7 @@ SCHEMA = (
         text TEXT NOT NULL,
         by_model INTEGER NOT NULL,
         as_txt INTEGER NOT NULL,
+        beside INTEGER NOT NULL,
         PRIMARY KEY (digest, text)
     ) WITHOUT ROWID""",
     "CREATE TABLE tables (digest TEXT PRIMARY KEY) WITHOUT ROWID",

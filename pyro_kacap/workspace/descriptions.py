@@ -24,7 +24,7 @@ class Sidecar:
     path: Path
     text: str | None  # "" if there is none yet; None if it cannot be read
     ours: bool  # kacap wrote this text for this image, or there is no text to lose
-    edited: bool  # kacap wrote a file for this image, and this is not its text
+    edited: bool  # kacap wrote a file beside this image, and this is not its text
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def describe(
     if feedback and feedback.keywords and (feedback.changed >= asked or not job.keywords):
         job = replace(job, keywords=feedback.keywords)
     found = Description(digest, job, None, "model", feedback, sidecar)
-    in_file = trust_files and not sidecar.ours and sidecar.text and (sidecar.edited or not is_tag_list(sidecar.text))
+    in_file = trust_files and not sidecar.ours and _holds_a_caption(sidecar)
     if feedback and feedback.caption and not (in_file and sidecar.edited and _changed(sidecar.path) > feedback.changed):
         return replace(found, caption=feedback.caption, source="person")
     return replace(found, caption=sidecar.text, source="person" if sidecar.edited else "file") if in_file else found
@@ -79,7 +79,12 @@ def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
     written = caption_tables.written(db, digest)
     exported = {key for key, row in written.items() if row["as_txt"]}
     ours = not text or fingerprint(text) in exported
-    return Sidecar(path, text, ours, edited=bool(exported) and not ours)
+    return Sidecar(path, text, ours, edited=not ours and any(row["beside"] for row in written.values()))
+
+
+def _holds_a_caption(sidecar: Sidecar) -> bool:
+    """And not tags. An edit of our own file gets the benefit of the doubt."""
+    return sidecar.text is not None and not is_tag_list(sidecar.text, fewest=3 if sidecar.edited else 2)
 
 
 def _changed(path: Path) -> str:

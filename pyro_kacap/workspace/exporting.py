@@ -86,7 +86,9 @@ class Export:
                     by_model = found.source == "model"
                     # A person's own file must not come to look like ours by being copied.
                     if found.sidecar.ours or found.caption != found.sidecar.text:
-                        caption_tables.note_written(db, found.digest, found.caption, by_model=by_model, as_txt=True)
+                        caption_tables.note_written(
+                            db, found.digest, found.caption, by_model=by_model, as_txt=True, beside=not out
+                        )
                     targets.append((found, target))
             for found, target in targets:
                 try:

@@ -101,6 +101,14 @@ def test_a_caption_from_elsewhere_wins_but_is_not_reviewed(kacap):
     assert len(rows("out.csv")) == 1
 
 
+def test_tags_become_sentences_in_another_folder_again_and_again(kacap):
+    Path("a.txt").write_text("red, field")
+    kacap("caption a.png b.png --tags")
+    for prefix in ("First", "Second"):
+        kacap(f"export --out sentences --prefix {prefix}")
+        assert (text("sentences/a.txt"), text("a.txt")) == (f"{prefix} a field red picture", "red, field")
+
+
 def test_a_moved_folder_is_still_refreshed(kacap):
     draw("old/x.png", "red")
     kacap("export old")

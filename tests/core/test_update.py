@@ -6,6 +6,7 @@ from toy_world import balls, scans
 
 from pyro_kacap import Captioner, Feedback, KacapError, storage
 from pyro_kacap.learning import growth, held_out
+from pyro_kacap.models.atlas import Atlas
 
 
 def corrected(pairs):
@@ -122,3 +123,20 @@ def test_a_field_whose_captions_are_all_different_is_marked_and_stays_marked(fit
     updated.save(tmp_path)
     assert updated.report.steps < taught.report.steps / 2
     assert storage.load_model(tmp_path)[0].diffuse_fields == {1}
+
+
+def test_familiar_images_found_a_narrow_field_unless_the_lessons_clearly_help(fitted, tmp_path):
+    def narrow_after(pairs):
+        fitted.update(corrected(pairs)).save(folder := tmp_path / pairs[0][1])
+        return storage.load_model(folder)[0].atlas.narrow_fields
+
+    pairs = balls(30, seed=3)
+    assert narrow_after(pairs) == {1}
+    assert narrow_after([(image, text.replace("ball lies", "sphere rests")) for image, text in pairs]) == set()
+
+
+def test_a_narrow_field_takes_only_near_copies():
+    atlas = Atlas(torch.eye(3)[:2], torch.tensor([0, 1]), 0.1, 0.0, 0.0)
+    images = torch.tensor([[0.1, 1.0, 0.0], [0.5, 0.8, 0.3]])
+    assert atlas.locate(images)[0].tolist() == [1, 1]
+    assert replace(atlas, narrow_fields=frozenset({1})).locate(images)[0].tolist() == [1, 0]
