@@ -7,7 +7,7 @@ import click
 
 from benchmarks.protocol.groups import divide
 from benchmarks.protocol.systems import SYSTEMS, Trial
-from benchmarks.protocol.tables import Tables
+from benchmarks.protocol.tables import ONLINE, Tables
 from benchmarks.simulation import Study
 
 DATA_SETS = ("flickr8k", "medpix", "ucm")
@@ -17,12 +17,13 @@ DATA_SETS = ("flickr8k", "medpix", "ucm")
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("results", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--only", "names", type=click.Choice(DATA_SETS), multiple=True, default=DATA_SETS)
-def main(data: Path, results: Path, names: tuple[str, ...]) -> None:
+@click.option("--ablate", type=click.Choice(DATA_SETS), multiple=True, default=DATA_SETS, help="Where to ablate.")
+def main(data: Path, results: Path, names: tuple[str, ...], ablate: tuple[str, ...]) -> None:
     study, divisions = Study(data, results, "held out"), {name: divide(data, name) for name in names}
     for name, division in divisions.items():
         trial = Trial(division, study.encoders)
-        for system, run in SYSTEMS.items():
-            study.once({"data": name, "system": system}, partial(run, trial))
+        for system in SYSTEMS if name in ablate else ONLINE:
+            study.once({"data": name, "system": system}, partial(SYSTEMS[system], trial))
     rows = [row for row in study.rows() if "system" in row["key"]]
     captions = {name: {r["key"]["system"]: r["values"] for r in rows if r["key"]["data"] == name} for name in names}
     for table in Tables(divisions, captions):

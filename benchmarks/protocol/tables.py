@@ -71,7 +71,7 @@ class Tables:
         rows = [["data", "model", "active units, tokens", "before the update", "after it"]]
         for name, of_data in self.captions.items():
             full = [self.measured[name, "MC³", stage] for stage in ("before", "after")]
-            for system in ABLATED:
+            for system in filter(of_data.__contains__, ABLATED):
                 active = of_data[system]["active"]
                 counts = (sum(n for bank, n in active.items() if bank.endswith(kind)) for kind in ("units", "tokens"))
                 cells = map(_cell, (self.measured[name, system, stage] for stage in ("before", "after")), full)
