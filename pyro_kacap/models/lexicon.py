@@ -52,9 +52,9 @@ class Lexicon(nn.Module):
     @cached_property
     def directions(self) -> Tensor:
         """The vocabulary's centred meanings. They are frozen, and loaded before the first use."""
-        return self.centred(self.meanings)
+        return self._centred(self.meanings)
 
-    def centred(self, meanings: Tensor) -> Tensor:
+    def _centred(self, meanings: Tensor) -> Tensor:
         """Text encoders put all words in a narrow cone; only the differences between them inform."""
         return F.normalize(meanings - self.meaning_mean, dim=-1) * meanings.any(-1, keepdim=True)
 
@@ -67,7 +67,7 @@ class Lexicon(nn.Module):
             bias = bias.index_fill(0, taught.word[taught.word >= fitted], self.bias[len(SPECIAL_NAMES) :].median())
             bias = bias.index_add(0, taught.word, taught.offsets[:, -1] * width**0.5)
             embeddings = embeddings.index_add(0, taught.word, taught.offsets[:, :-1])
-        return Words(embeddings, bias, disguised, self.project(self.centred(strangers)) + self.own[STRANGER])
+        return Words(embeddings, bias, disguised, self.project(self._centred(strangers)) + self.own[STRANGER])
 
     def _tables(self) -> tuple[Tensor, Tensor]:
         """Kept while the point estimates are not being trained, since they cost as much as writing a caption."""

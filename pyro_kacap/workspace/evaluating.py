@@ -55,13 +55,11 @@ def score_versions(
         raise DataError(f"None of the images of {source} could be read; check them and try again.")
     items = [items[i] for i in readable]
     if taught := _count_taught(store, versions, source, chosen, items):
-        log.warning("The model has learned from %s of these %s, so the scores flatter it.", taught, _images(items))
+        log.warning(
+            "The model has learned from %s of these %s, so the scores flatter it.", taught, count(len(items), "image")
+        )
     ours, *rival = ([captions[i] for i in readable] for captions in written)
     return report.evaluate(items, ours, rival[0] if rival else None, taught)
-
-
-def _images(items: Sequence[Item]) -> str:
-    return count(len(items), "image")
 
 
 def _in_split(records: Sequence[Record], split: str, source: Path) -> Sequence[Record]:

@@ -52,10 +52,10 @@ def read_data(
 
 def _is_the_models(store: Store, row: "Record", digest: str) -> bool:
     """A row that an export marked as the model's is a person's only if this workspace knows that it was changed."""
-    with store.reading() as db:
-        by_model = {text for text, found in caption_tables.written(db, digest).items() if found["by_model"]}
     if row.source == "person" or not row.caption:
         return False
+    with store.reading() as db:
+        by_model = {text for text, found in caption_tables.written(db, digest).items() if found["by_model"]}
     return fingerprint(row.caption) in by_model or (row.source == "model" and not by_model)
 
 
