@@ -36,16 +36,19 @@ class StoredImage:
 ImageLike = str | os.PathLike[str] | Image.Image | StoredImage
 
 
-def load_image(image: ImageLike) -> Image.Image:
-    """Return the image as upright 8-bit RGB, reduced if it is very large. Raises `ImageError`."""
+def load_image(image: ImageLike, enough: int = pixels.REDUCED_SHORT_SIDE) -> Image.Image:
+    """Return the image as upright 8-bit RGB, reduced if it is very large. Raises `ImageError`.
+
+    A JPEG is decoded at the smallest size that leaves its short side ``enough`` pixels.
+    """
     name = _name(image)
     with _explained(name):
         if isinstance(image, Image.Image):
             pixels.check_size(name, *image.size)
             return pixels.upright_rgb(image)
         if isinstance(image, StoredImage):
-            return _decode(io.BytesIO(image.data), name)
-        return _load_file(Path(image))
+            return _decode(io.BytesIO(image.data), name, enough)
+        return _load_file(Path(image), enough)
 
 
 def image_digest(image: ImageLike) -> str:
@@ -113,12 +116,12 @@ def _head(path: Path) -> bytes:
     return head
 
 
-def _load_file(path: Path) -> Image.Image:
+def _load_file(path: Path, enough: int) -> Image.Image:
     if signatures.is_dicom(_head(path)):
         frame, frames = read_dicom(path)
         _note_frames(str(path), frames)
         return pixels.upright_rgb(frame)
-    return _decode(path, str(path))
+    return _decode(path, str(path), enough)
 
 
 def _open(source: Path | io.BytesIO) -> ImageFile.ImageFile:
@@ -128,11 +131,11 @@ def _open(source: Path | io.BytesIO) -> ImageFile.ImageFile:
     return Image.open(source, formats=[known for known in _FORMATS if known in Image.OPEN])
 
 
-def _decode(source: Path | io.BytesIO, name: str) -> Image.Image:
+def _decode(source: Path | io.BytesIO, name: str, enough: int) -> Image.Image:
     with _open(source) as opened:
         pixels.check_size(name, *opened.size)
         if opened.format in ("JPEG", "MPO"):  # the further frames of a camera's MPO are only previews
-            opened.draft(None, (pixels.REDUCED_SHORT_SIDE, pixels.REDUCED_SHORT_SIDE))
+            opened.draft(None, (enough, enough))
         elif opened.format != "HEIF":
             _note_frames(name, getattr(opened, "n_frames", 1))
         deep_colour = _is_deep_colour(opened)

@@ -1,10 +1,13 @@
 """Features and meanings on demand. A tower is loaded only when the cache lacks something."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,13 +18,18 @@ from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
 from pyro_kacap.devices import fast_precision, uses_bfloat16
 from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
+from pyro_kacap.encoders.precision import image_precision
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ImageError
 from pyro_kacap.progress import Bar
 from pyro_kacap.settings import DEFAULT_ENCODER
 
-_IMAGE_BATCH, _WORD_BATCH = 4, 16
-_towers: WeakValueDictionary[tuple, Callable] = WeakValueDictionary()
+_IMAGE_BATCH, _WORD_BATCH = 8, 16
+_AT_ONCE_ON_CPU = 2  # with more images the activations leave the CPU's cache, and each takes longer
+_DECODED_SIDE = 1.5  # a JPEG is decoded at no less than this many times the network's size
+
+Tower = TypeVar("Tower")
+_towers: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 _loading = threading.Lock()
 
 
@@ -47,48 +55,51 @@ class FeatureRows:
 
 
 class Encoders:
-    def __init__(self, images: Source, words: Source, device: torch.device) -> None:
+    def __init__(self, images: Source, words: Source, device: torch.device, precision: str | None = None) -> None:
         self.images, self.words, self.device = images, words, device
-        precision = "bfloat16" if uses_bfloat16(device) else "float32"
-        self._features = RowCache(f"images-{images.fingerprint}-{precision}")
-        self._meanings = RowCache(f"words-{words.fingerprint}-{precision}")
+        self.precision = image_precision(images.family, device, precision)
+        self._features = RowCache(f"images-{images.fingerprint}-{self.precision}")
+        self._meanings = RowCache(f"words-{words.fingerprint}-{'bfloat16' if uses_bfloat16(device) else 'float32'}")
 
     @classmethod
-    def named(cls, name: str | None, device: torch.device) -> "Encoders":
+    def named(cls, name: str | None, device: torch.device, precision: str | None = None) -> "Encoders":
         """A timm model has no text tower, so its words take their meanings from the default encoder's."""
         images = Source.find(name or DEFAULT_ENCODER)
-        return cls(images, images if images.family == "siglip" else Source.find(DEFAULT_ENCODER), device)
+        return cls(images, images if images.family == "siglip" else Source.find(DEFAULT_ENCODER), device, precision)
 
     @property
     def aligned(self) -> bool:
         return self.images == self.words
 
     def features(self, images: Sequence[ImageLike], progress: bool = False) -> FeatureRows:
-        failures: dict[int, ImageError] = {}
-        keys: dict[int, str] = {}
-        originals = self._features.find(image.original_digest for image in images if isinstance(image, StoredImage))
-        for i, image in enumerate(images):
-            try:
-                # A stored copy stands for its original while that one's features last.
-                original = image.original_digest if isinstance(image, StoredImage) else ""
-                keys[i] = original if original in originals else image_digest(image)
-            except ImageError as error:
-                failures[i] = error
+        keys, failures = self._keys(images)
         rows = self._features.find(keys.values())
-        missing = [i for i, key in keys.items() if key not in rows]
-        for chunk in _chunks(missing, _IMAGE_BATCH, "Encoding images", progress):
-            loaded = {}
-            for i in chunk:
-                try:
-                    if keys[i] not in rows:
-                        loaded[keys[i]] = load_image(images[i])
-                except ImageError as error:
-                    failures[i] = error
-            if loaded:
-                with torch.inference_mode(), fast_precision(self.device):
-                    rows |= self._features.add(list(loaded), self._image_tower(list(loaded.values())).numpy())
+        missing = {key: images[i] for i, key in keys.items() if key not in rows}
+        if missing:
+            rows |= self._encode(missing, progress)
+        for i, key in keys.items():
+            # Read again, because copies of one bad file share a key and each needs an error with its own name.
+            if key not in rows:
+                error = self._prepared(images[i])
+                failures[i] = error if isinstance(error, ImageError) else ImageError(f"{images[i]} changed; try again.")
         table = self._features.mapped() if rows else np.zeros((0, 1, 1), np.float16)
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
+
+    def uncached(self, images: Sequence[ImageLike]) -> set[int]:
+        keys, _ = self._keys(images)
+        rows = self._features.find(keys.values())
+        return {i for i, key in keys.items() if key not in rows}
+
+    def rows_by_digest(self, images: Sequence[ImageLike]) -> dict[str, np.ndarray]:
+        """The readable images' features, for another machine to ``adopt``."""
+        features, (keys, _) = self.features(images), self._keys(images)
+        return {
+            key: np.array(features.table[features.rows[i]]) for i, key in keys.items() if i not in features.failures
+        }
+
+    def adopt(self, rows: dict[str, np.ndarray]) -> None:
+        if new := sorted(rows.keys() - self._features.find(rows).keys()):
+            self._features.add(new, np.stack([rows[key] for key in new]))
 
     def encoded_words(self, words: Sequence[str]) -> set[str]:
         return set(self._meanings.find(words))
@@ -102,21 +113,57 @@ class Encoders:
                 rows |= self._meanings.add(chunk, self._text_tower(chunk).cpu().numpy())
         return torch.from_numpy(self._meanings.mapped()[[rows[word] for word in words]]).float()
 
+    def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
+        keys, failures = {}, {}
+        originals = self._features.find(image.original_digest for image in images if isinstance(image, StoredImage))
+        for i, image in enumerate(images):
+            try:
+                # A stored copy stands for its original while that one's features last.
+                original = image.original_digest if isinstance(image, StoredImage) else ""
+                keys[i] = original if original in originals else image_digest(image)
+            except ImageError as error:
+                failures[i] = error
+        return keys, failures
+
+    def _encode(self, images: dict[str, ImageLike], progress: bool) -> dict[str, int]:
+        """Their new rows in the cache. A thread decodes each batch while the network reads the one before."""
+        tower, rows = self._image_tower, dict[str, int]()
+        at_once = _AT_ONCE_ON_CPU if self.device.type == "cpu" else _IMAGE_BATCH
+        with ThreadPoolExecutor(1) as decoder:
+            waiting = (decoder.submit(self._prepared, image) for image in images.values())
+            ahead = deque(islice(waiting, _IMAGE_BATCH))
+            for keys in _chunks(list(images), _IMAGE_BATCH, "Encoding images", progress):
+                ahead.extend(islice(waiting, _IMAGE_BATCH))
+                results = {key: ahead.popleft().result() for key in keys}
+                if pixels := {key: result for key, result in results.items() if isinstance(result, Tensor)}:
+                    with torch.inference_mode(), torch.autocast("cpu", enabled=self.precision == "bfloat16"):
+                        encoded = torch.cat([*map(tower.encode, torch.stack([*pixels.values()]).split(at_once))])
+                    rows |= self._features.add(list(pixels), encoded.numpy())
+        return rows
+
+    def _prepared(self, image: ImageLike) -> Tensor | ImageError:
+        tower = self._image_tower
+        try:
+            return tower.prepare(load_image(image, round(_DECODED_SIDE * tower.side)))
+        except ImageError as error:
+            return error
+
     @cached_property
     def _image_tower(self) -> towers.ImageTower:
-        load = towers.siglip_image_tower if self.images.family == "siglip" else towers.timm_image_tower
-        return _shared(load, self.images, self.device)
+        if self.images.family == "siglip":
+            return _shared(towers.siglip_image_tower, self.images, self.device, self.precision)
+        return _shared(towers.timm_image_tower, self.images, self.device)
 
     @cached_property
     def _text_tower(self) -> towers.TextTower:
         return _shared(towers.siglip_text_tower, self.words, self.device)
 
 
-def _shared(load: Callable[[Path, torch.device], Callable], source: Source, device: torch.device) -> Callable:
+def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tower:
     """Towers are frozen, so all the models in a process can use one copy."""
     with _loading:
-        tower = _towers.get((load, source, device)) or load(source.folder(), device)
-        return _towers.setdefault((load, source, device), tower)
+        tower = _towers.get((load, source, options)) or load(source.folder(), *options)
+        return _towers.setdefault((load, source, options), tower)
 
 
 def _chunks(items: list, size: int, description: str, progress: bool) -> Iterator[list]:

@@ -2,32 +2,49 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+
+from pyro_kacap.encoders import int8
 
 GRID = 3
 
-ImageTower = Callable[[Sequence[Image]], Tensor]  # (images, 1 + GRID², width): the pooled vector, then the grid
 TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
 
 
-def siglip_image_tower(folder: Path, device: torch.device) -> ImageTower:
+@dataclass(frozen=True)
+class ImageTower:
+    side: int  # of the pictures that the network reads
+    prepare: Callable[[Image], Tensor]  # (3, side, side)
+    encode: Callable[[Tensor], Tensor]  # (images, 1 + GRID², width): the pooled vector, then the grid
+
+
+def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
     with _quiet_transformers():
         from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
         processor = SiglipImageProcessorPil.from_pretrained(folder)
         network = SiglipVisionModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
+    if precision == "int8":
+        layers = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
+        int8.quantize(layers)
+        if network.config.hidden_act == "gelu_pytorch_tanh":
+            for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
+                layer.mlp.activation_fn = nn.GELU()
 
-    def encode(images: Sequence[Image]) -> Tensor:
-        pixels = processor(list(images), return_tensors="pt", input_data_format="channels_first").pixel_values
+    def prepare(image: Image) -> Tensor:
+        return processor([image], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
+
+    def encode(pixels: Tensor) -> Tensor:
         output = network(pixels.to(device))
         return _pool(output.pooler_output, _as_map(output.last_hidden_state))
 
-    return encode
+    return ImageTower(network.config.image_size, prepare, encode)
 
 
 def siglip_text_tower(folder: Path, device: torch.device) -> TextTower:
@@ -50,10 +67,10 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
     import timm
 
     network = timm.create_model(f"local-dir:{folder}", pretrained=True).to(device).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    config = timm.data.resolve_model_data_config(network)
 
-    def encode(images: Sequence[Image]) -> Tensor:
-        output = network.forward_features(torch.stack([transform(image) for image in images]).to(device))
+    def encode(pixels: Tensor) -> Tensor:
+        output = network.forward_features(pixels.to(device))
         if output.dim() == 3:
             feature_map = _as_map(output)
         else:
@@ -61,7 +78,7 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
         pooled = network.forward_head(output, pre_logits=True)
         return _pool(pooled if pooled.shape == feature_map.shape[:2] else feature_map.mean((2, 3)), feature_map)
 
-    return encode
+    return ImageTower(max(config["input_size"]), timm.data.create_transform(**config), encode)
 
 
 def _as_map(tokens: Tensor) -> Tensor:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -5,10 +7,11 @@ import torch
 import toy_world
 from toy_world import balls
 
+from pyro_kacap import Captioner
 from pyro_kacap.data import store_image
-from pyro_kacap.encoders import Encoders, Source, towers
+from pyro_kacap.encoders import Encoders, Source, int8, towers
 from pyro_kacap.encoders.cache import RowCache
-from pyro_kacap.errors import ModelError
+from pyro_kacap.errors import KacapError, ModelError
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.usefixtures("world")
@@ -55,3 +58,45 @@ def test_no_network_names_the_encoder_and_the_remedy(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(ModelError, match=r"timm/absent-model .*KACAP_ENCODERS"):
         Source.find("timm/absent-model")
+
+
+needs_int8 = pytest.mark.skipif(not int8.works_here(), reason="this CPU or PyTorch build has no int8 kernels")
+
+
+@needs_int8
+@torch.no_grad()
+def test_int8_follows_float32_and_one_huge_token_spoils_no_other():
+    torch.manual_seed(0)
+    linear, x = torch.nn.Linear(96, 40), torch.randn(2, 7, 96)
+    x[0, 3] *= 1000
+    error = (int8.Int8Linear(linear)(x) - linear(x)).norm(dim=-1) / linear(x).norm(dim=-1)
+    assert 0 < error.max() < 0.03
+
+
+@needs_int8
+def test_precisions_are_cached_apart_and_a_model_says_when_it_meets_another(fitted, tmp_path, monkeypatch, caplog):
+    images = [image for image, _ in balls(2, seed=11)]
+    quick, exact = (Encoders.named(None, CPU, precision) for precision in ("int8", "float32"))
+    features = quick.features(images)[[0, 1]]
+    assert exact.uncached(images) == {0, 1}
+    assert 0 < (features - exact.features(images)[[0, 1]]).norm() / features.norm() < 0.05
+
+    fitted.save(tmp_path / "model")
+    Captioner.load(tmp_path / "model")
+    assert not caplog.text
+    monkeypatch.setenv("KACAP_PRECISION", "float32")
+    Captioner.load(tmp_path / "model")
+    assert "learned from int8 features, but here they are float32" in caplog.text
+
+
+def test_an_impossible_precision_names_the_possible_ones(monkeypatch):
+    monkeypatch.setenv("KACAP_PRECISION", "int3")
+    with pytest.raises(KacapError, match=r"set KACAP_PRECISION to .*float32"):
+        Encoders.named(None, CPU)
+
+
+def test_copies_of_one_bad_file_are_each_named(tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        (tmp_path / name).write_text("not an image")
+    failures = Encoders.named(None, CPU).features([tmp_path / "a.jpg", balls(1, 3)[0][0], tmp_path / "b.jpg"]).failures
+    assert {i: Path(str(error).split()[0]).name for i, error in failures.items()} == {0: "a.jpg", 2: "b.jpg"}
