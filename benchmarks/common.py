@@ -24,7 +24,7 @@ def caption_all(
 ) -> list[Caption]:
     captions = []
     for result in captioner.caption_many(
-        zip(images, keywords or [()] * len(images), strict=True), keep_order=keep_order
+        zip(images, keywords or [()] * len(images), strict=True), keep_order=keep_order, uncertainty=False
     ):
         if isinstance(result, KacapError):
             raise result

@@ -2,25 +2,29 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyro_kacap import Feedback, storage
-from pyro_kacap.decoding import Meanings, Request, complete
+from pyro_kacap.decoding import Candidate, Meanings, Request, complete
 from pyro_kacap.encoders import Encoders
-from pyro_kacap.learning import lessons, updating
+from pyro_kacap.learning import lessons, updating, weak_labels
 from pyro_kacap.learning.course import BATCH_SIZE, lesson_batches, open_course
 from pyro_kacap.learning.examples import Example
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.learning.weak_labels import plain_labels
 from pyro_kacap.models import Bank, Tempering
+from pyro_kacap.models.steps import Steps
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.tokens import join_tokens
 
 Writer = Callable[[Sequence[Path]], list[str]]
@@ -46,6 +50,18 @@ def no_update(old: Posterior, encoders: Encoders, feedback: list[Feedback], seed
 def kacap_update(method: str, old: Posterior, encoders: Encoders, feedback: list[Feedback], seed: int) -> Writer:
     posterior, _ = updating.update(old, encoders, feedback, method=method, seed=seed)
     return writer(storage.as_stored(posterior), encoders)
+
+
+def without_lambda(old: Posterior, encoders: Encoders, feedback: list[Feedback], seed: int) -> Writer:
+    """kacap's update, with every word of a weak label at full weight."""
+    weighted = weak_labels._example
+
+    def unweighted(candidate: Candidate, vocabulary: Vocabulary) -> Example:
+        example = weighted(candidate, vocabulary)
+        return replace(example, weights=(1.0,) * (len(example.words) + 1))
+
+    with patch.object(weak_labels, "_example", unweighted):
+        return kacap_update("grow", old, encoders, feedback, seed)
 
 
 def nearest_caption(old: Posterior, encoders: Encoders, feedback: list[Feedback], seed: int) -> Writer:
@@ -109,7 +125,12 @@ def maximum_likelihood(
             optimizer.step()
             decay.step()
     network.eval()
-    return writer(posterior, encoders)
+    return patch.object(Steps, "_transform", _through_layer)(writer(posterior, encoders))
+
+
+def _through_layer(steps: Steps, i: int, x: Tensor) -> Tensor:
+    """The fast path would skip an adapter."""
+    return steps.network.blocks[i].transform(x, steps.context.latents.banks.get(f"layer{i}_units"))
 
 
 adapter = partial(maximum_likelihood, _adapters, 3e-3)

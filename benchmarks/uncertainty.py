@@ -10,8 +10,9 @@ from benchmarks.common import area_under_roc, markdown
 from benchmarks.simulation import Study
 from pyro_kacap.analysis.drawing import legend_below, panels, series
 from pyro_kacap.decoding import Draws, Request, complete
+from pyro_kacap.decoding.draws import POSTERIOR_SAMPLES
 from pyro_kacap.decoding.requests import make_prompt
-from pyro_kacap.decoding.uncertainty import entropy, sampled_predictions
+from pyro_kacap.decoding.uncertainty import entropy, under_samples
 from pyro_kacap.models.batch import pad_rows
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_key, token_keys
@@ -28,8 +29,12 @@ def read(study: Study, requests: list[Request], sentences: list[tuple[str, ...]]
         rows = [list(map(posterior.vocabulary.id, words)) for words in sentences[start : start + _CHUNK]]
         actions, real = pad_rows(rows, END), pad_rows([[True] * len(row) for row in rows], False)
         prompt = make_prompt(posterior, study.encoders.meanings, requests[start : start + _CHUNK], 0)
-        samples = torch.stack([sample[real] for sample in sampled_predictions(draws, prompt, actions)])
-        at_mean = posterior.network(posterior.network.read(prompt, draws.mean(0)), actions)[real].softmax(-1)
+        context = posterior.network.read(prompt, draws.mean(0))
+        logits = posterior.network(
+            under_samples(draws, 0, context, range(len(rows))), actions.repeat(POSTERIOR_SAMPLES, 1)
+        )
+        samples = logits.unflatten(0, (POSTERIOR_SAMPLES, -1))[:, real].softmax(-1)
+        at_mean = posterior.network(context, actions)[real].softmax(-1)
         average, words = samples.mean(0), actions[real]
         part = {"total": entropy(average), "epistemic": entropy(average) - entropy(samples).mean(0)}
         part["improbability"] = 1 - at_mean.gather(1, words[:, None])[:, 0]

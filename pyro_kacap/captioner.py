@@ -1,5 +1,6 @@
 """A trained model, as a user holds it."""
 
+import logging
 import os
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,15 +17,18 @@ from pyro_kacap.devices import resolve_device
 from pyro_kacap.encoders import Encoders, Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.guides import MC3Guide
+from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import fitting, lessons, updating
-from pyro_kacap.learning.examples import Example, TupleMaker
-from pyro_kacap.models import Batch, MC3Model
+from pyro_kacap.learning.examples import Example
+from pyro_kacap.learning.makers import batch_maker
+from pyro_kacap.models import Batch, CaptionModel
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.results import Caption, UpdateReport
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
+
+logger = logging.getLogger(__name__)
 
 MAX_BEAM = 64
 _REQUESTS_AT_ONCE = 32
@@ -57,6 +61,11 @@ class Captioner:
             report = about["update"] and UpdateReport(
                 **{**about["update"], "new_words": tuple(about["update"]["new_words"])}
             )
+            if encoders.precision not in (known := about["fit"]["precisions"]):
+                logger.warning(
+                    "The model in %s learned from %s features, but here they are %s; a few captions may differ.",
+                    *(folder, " and ".join(known), encoders.precision),
+                )
             return cls(posterior.to(where), encoders, about["fit"], report)
         except (KeyError, TypeError) as error:
             raise storage.damaged(Path(folder), error) from error
@@ -98,7 +107,7 @@ class Captioner:
             None if checkpoint is None else Path(checkpoint),
             progress,
         )
-        return cls(storage.as_stored(posterior), encoders, training)
+        return cls(storage.as_stored(posterior), encoders, training | {"precisions": [encoders.precision]})
 
     def update(
         self,
@@ -111,7 +120,8 @@ class Captioner:
     ) -> "Captioner":
         """Learn from ``feedback``. Pass what earlier updates learned as ``learned``, so that it is rehearsed."""
         posterior, report = updating.update(self._posterior, self._encoders, feedback, learned, method, seed, progress)
-        return Captioner(storage.as_stored(posterior), self._encoders, self.training, report)
+        training = self.training | {"precisions": sorted({*self.training["precisions"], self._encoders.precision})}
+        return Captioner(storage.as_stored(posterior), self._encoders, training, report)
 
     def caption(
         self,
@@ -119,7 +129,7 @@ class Captioner:
         keywords: Keywords = None,
         *,
         keep_order: bool = False,
-        beam: int = 4,
+        beam: int | None = None,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
@@ -137,19 +147,25 @@ class Captioner:
         requests: Iterable[tuple[ImageLike, Keywords]],
         *,
         keep_order: bool = False,
-        beam: int = 4,
+        beam: int | None = None,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        uncertainty: bool = True,
     ) -> Iterator[Caption | KacapError]:
-        """One result for each (image, keywords), in order. A bad image or keyword list yields its error."""
-        if not 1 <= beam <= MAX_BEAM:
+        """One result for each (image, keywords), in order. A bad image or keyword list yields its error.
+
+        Without ``uncertainty`` no posterior samples are drawn, and that of each of the model's own words is NaN.
+        """
+        if beam is not None and not 1 <= beam <= MAX_BEAM:
             raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
         remaining, style = iter(requests), Style.of(exclude, prefix, max_words)
         while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
             prepared = self._requests(chunk, keep_order, style)
             good = [request for request in prepared if isinstance(request, decoding.Request)]
-            captions = iter(decoding.describe(self._posterior, self._encoders.meanings, good, beam, self._draws))
+            captions = iter(
+                decoding.describe(self._posterior, self._encoders.meanings, good, beam, self._draws, uncertainty)
+            )
             yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
 
     def sample(
@@ -162,13 +178,13 @@ class Captioner:
         return decoding.sample(self._posterior, self._encoders.meanings, request, count, seed)
 
     @property
-    def model(self) -> MC3Model:
+    def model(self) -> CaptionModel:
         """The Pyro model. It and the guide take one argument, from ``batch``."""
         self._draws = None  # the caller may now change the weights
         return self._posterior.model
 
     @property
-    def guide(self) -> MC3Guide:
+    def guide(self) -> CaptionGuide:
         self._draws = None
         return self._posterior.guide
 
@@ -187,7 +203,7 @@ class Captioner:
             raise KacapError("A batch needs at least one image, and a caption for each.")
         posterior, items = self._posterior, lessons.prepare(captioned, self._encoders, progress=False)
         examples = [Example.of(0, item.caption, item.keywords, posterior.vocabulary) for item in items]
-        maker = TupleMaker(posterior.vocabulary, examples, posterior.network.architecture.meaning_width, unaided=0.0)
+        maker = batch_maker(posterior, examples, unaided=0.0)
         field = int(posterior.atlas.locate(lessons.pooled(items))[0].mode().values)
         features = torch.stack([item.features for item in items])
         return maker.batch(examples, features, len(examples), random.Random(0), field).to(posterior.device)

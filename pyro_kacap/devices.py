@@ -1,5 +1,7 @@
 """Where, and in what precision, the networks run."""
 
+import os
+
 import torch
 
 from pyro_kacap.errors import KacapError
@@ -8,6 +10,8 @@ from pyro_kacap.errors import KacapError
 def resolve_device(name: str | torch.device) -> torch.device:
     try:
         device = torch.device(name)
+        if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise KacapError(f"PyTorch cannot use the device '{name}' here; choose cpu, or a GPU that it sees.") from error

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyro_kacap.guides import MC3Guide
-from pyro_kacap.models import MC3Model, MC3Network
+from pyro_kacap.guides import CaptionGuide
+from pyro_kacap.models import CaptionModel, Network
 from pyro_kacap.models.atlas import Atlas
 from pyro_kacap.models.network import Latents
 from pyro_kacap.text import Vocabulary
@@ -14,8 +14,8 @@ from pyro_kacap.text import Vocabulary
 
 @dataclass(frozen=True)
 class Posterior:
-    model: MC3Model
-    guide: MC3Guide
+    model: CaptionModel
+    guide: CaptionGuide
     vocabulary: Vocabulary
     atlas: Atlas
     longest_caption: int  # in tokens, among the captions learned from
@@ -23,7 +23,7 @@ class Posterior:
     diffuse_fields: frozenset[int] = frozenset()  # where no two captions are alike, so that search favours short ones
 
     @property
-    def network(self) -> MC3Network:
+    def network(self) -> Network:
         return self.model.network
 
     @property

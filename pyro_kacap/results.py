@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pyro_kacap.text.tokens import join_tokens
+
 
 @dataclass(frozen=True)
 class Word:
@@ -20,6 +22,13 @@ class Caption:
     alternatives: tuple[str, ...]
     unfamiliar: bool  # the image is unlike any that the model has learned from
     warnings: tuple[str, ...] = ()  # of keywords that look misspelled, or seem not to fit the image
+    word_stages: tuple[int, ...] = ()  # the pass of the network that wrote each word; 0 if it was there before
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The caption as it grew."""
+        born = list(zip(self.words, self.word_stages, strict=False))
+        return tuple(join_tokens(w.text for w, at in born if at <= stage) for stage in sorted(set(self.word_stages)))
 
     def __str__(self) -> str:
         return self.text

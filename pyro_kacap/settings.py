@@ -8,6 +8,7 @@ from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+DECODERS = ("mc3", "insertion")
 
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
@@ -16,6 +17,8 @@ _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 class FitSettings:
     """Training settings, then the network's shape. A fit that starts from a model keeps that model's shape."""
 
+    decoder: str | None = None  # "mc3" or "insertion". None: that of the model that the fit starts from, or "mc3"
+    distil: bool = False  # also learn the captions that the model which the fit starts from writes
     epochs: int | None = None  # None: chosen from the amount of data
     seed: int = 0
     priors: str = "fan-in"  # "paper": N(0, 1) weights under the mean-field guide of Eq. 14
@@ -33,6 +36,8 @@ class FitSettings:
     pseudo_tokens: int = 48
 
     def __post_init__(self) -> None:
+        if self.decoder not in (None, *DECODERS):
+            raise KacapError(f"The decoder is 'mc3' or 'insertion', not {self.decoder!r}.")
         if self.priors not in _DEFAULT_GAUSSIAN_KL:
             raise KacapError(f"The priors are 'fan-in' or 'paper', not {self.priors!r}.")
         sizes = ("epochs", "batch_size", "width", "layers", "units", "pseudo_tokens")

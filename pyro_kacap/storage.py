@@ -11,14 +11,21 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.errors import ModelError
-from pyro_kacap.guides import BankGuide, MC3Guide, WordGuide
-from pyro_kacap.models import Architecture, BankPrior, MC3Model, MC3Network, Tempering, WordPrior
+from pyro_kacap.guides import BankGuide, CaptionGuide, WordGuide
+from pyro_kacap.models import (
+    Architecture,
+    BankPrior,
+    Tempering,
+    WordPrior,
+    new_model,
+    new_network,
+)
 from pyro_kacap.models.atlas import Atlas
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.settings import DECODERS
 from pyro_kacap.text import Vocabulary
 
 FORMAT_VERSION = 1
-DECODER = "mc3"
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _THRESHOLDS = ("familiar_above", "oddness_weight", "typical_above")
 
@@ -27,7 +34,7 @@ def save_model(folder: Path, posterior: Posterior, about: dict[str, Any]) -> Non
     """``about`` holds the encoders' names and fingerprints, and the record of how the model was made."""
     description, tensors = _flatten(posterior)
     weights = safetensors.torch.save(tensors)
-    header = {"format": FORMAT_VERSION, "decoder": DECODER, "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    header = {"format": FORMAT_VERSION, "weights_sha256": hashlib.sha256(weights).hexdigest()}
     if folder.exists() and any(folder.iterdir()):
         raise ModelError(f"{folder} is not empty; save the model to a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -40,7 +47,7 @@ def load_model(folder: Path) -> tuple[Posterior, dict[str, Any]]:
         raise ModelError(f"{folder} holds no {_DESCRIPTION}; name a folder that kacap saved a model in.")
     try:
         description = json.loads((folder / _DESCRIPTION).read_text("utf-8"))
-        if description["format"] > FORMAT_VERSION or description["decoder"] != DECODER:
+        if description["format"] > FORMAT_VERSION or description["decoder"] not in DECODERS:
             raise ModelError(f"The model in {folder} is in a newer format than this kacap reads; upgrade kacap.")
         weights = (folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
@@ -62,8 +69,10 @@ def as_stored(posterior: Posterior) -> Posterior:
 
 def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
     model = posterior.model
+    shape = asdict(model.network.architecture)
     description = {
-        "architecture": asdict(model.network.architecture),
+        "decoder": shape.pop("decoder"),
+        "architecture": shape,
         "tempering": asdict(model.tempering),
         **{name: getattr(posterior.atlas, name) for name in _THRESHOLDS},
         "longest_caption": posterior.longest_caption,
@@ -95,12 +104,13 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
     def under(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
-    shape, tempering = Architecture(**description["architecture"]), Tempering(**description["tempering"])
+    shape = Architecture(decoder=description["decoder"], **description["architecture"])
+    tempering = Tempering(**description["tempering"])
     vocabulary = Vocabulary(description["words"])
     if len(vocabulary) != shape.words:
         raise ValueError("its vocabulary does not match its weights")
     with torch.random.fork_rng([]):  # initialising the layers must not move the caller's random state
-        network = MC3Network(shape)
+        network = new_network(shape)
     network.load_state_dict(under("network."))
     priors, guides = {}, {}
     for name, (kind, _) in shape.banks().items():
@@ -109,7 +119,7 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
         priors[name].owner.copy_(owner)
         guides[name] = BankGuide(*priors[name].loc.shape)
     words = WordPrior(tensors["taught_words"], tensors["owner.words"], shape.width)
-    guide = MC3Guide(guides, WordGuide(*words.loc.shape), tempering)
+    guide = CaptionGuide(guides, WordGuide(*words.loc.shape), tempering)
     guide.load_state_dict(under("guide."))
     atlas = Atlas(
         landmarks=tensors["atlas.landmarks"].float(),
@@ -118,7 +128,7 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor]) -> Poster
         **{name: float(description[name]) for name in _THRESHOLDS},
     )
     return Posterior(
-        MC3Model(network, priors, words, tempering).eval(),
+        new_model(network, priors, words, tempering).eval(),
         guide,
         vocabulary,
         atlas,

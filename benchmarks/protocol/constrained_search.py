@@ -15,7 +15,7 @@ from pyro_kacap.decoding.requests import make_prompt, make_rules
 from pyro_kacap.decoding.search import LENGTH_EXPONENT
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning.starting import with_vocabulary
-from pyro_kacap.models.layers import KeysValues
+from pyro_kacap.models.steps import Steps
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.tokens import join_tokens
 from pyro_kacap.text.vocabulary import END, START
@@ -32,19 +32,19 @@ def constrained_captions(posterior: Posterior, encoders: Encoders, requests: Seq
     captions = []
     for request in requests:
         blind = make_prompt(wider, encoders.meanings, [Request(request.features)], 0)
-        context = network.eval().read(blind, posterior.latents(0))
+        steps = Steps(network.eval(), network.read(blind, posterior.latents(0)))  # type: ignore[arg-type]
         # In the rules a keyword is a pop. To this model it is an ordinary word.
         words = [*range(len(vocabulary)), *map(vocabulary.id, request.keywords)]
-        rules, cache, finished = make_rules(wider, request), None, list[Draft]()
+        rules, finished = make_rules(wider, request), list[Draft]()
         live = [rules.start()]
         while live and not _settled(live, finished):
             previous = torch.tensor([[words[draft.actions[-1]] if draft.actions else START for draft in live]])
-            logits, cache = network.step(context, previous, torch.zeros(1, len(live), 1, dtype=torch.bool), cache)
+            logits = steps(previous, torch.zeros(1, len(live), 1, dtype=torch.bool))
             extended = _extend(rules, live, logits[0].log_softmax(-1)[:, words])
             finished += [draft for _, draft in extended if draft.actions[-1] == END]
             live = [draft for _, draft in extended if draft.actions[-1] != END]
-            parents = [parent for parent, draft in extended if draft.actions[-1] != END]
-            cache = [KeysValues(keys[parents], values[parents]) for keys, values in cache]
+            if live:
+                steps.keep([0], [[parent for parent, draft in extended if draft.actions[-1] != END]])
         spellings = [*vocabulary.spellings, *request.keywords]
         best = sorted(finished, key=_score, reverse=True)[:BEAM]
         captions.append([join_tokens(spellings[action] for action in draft.actions[:-1]) for draft in best])

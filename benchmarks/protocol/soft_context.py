@@ -12,18 +12,18 @@ from pyro_kacap.decoding.search import beam_search
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import initial_pair
 from pyro_kacap.learning.examples import Example, Span, TupleMaker
-from pyro_kacap.models import MC3Network
-from pyro_kacap.models.network import Context
+from pyro_kacap.models.mc3_network import MC3Context, MC3Network
+from pyro_kacap.models.steps import Steps
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.tokens import join_tokens
 
 
 class SoftNetwork(MC3Network):
-    def _embed(self, context: Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-        return super()._embed(context, previous, context.present[:, None].expand_as(pending))
+    def embed(self, context: MC3Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
+        return super().embed(context, previous, context.present[:, None].expand_as(pending))
 
-    def _logits(self, context: Context, x: Tensor, pending: Tensor) -> Tensor:
-        return super()._logits(context, x, torch.zeros_like(pending))
+    def logits(self, context: MC3Context, x: Tensor, pending: Tensor) -> Tensor:
+        return super().logits(context, x, torch.zeros_like(pending))
 
 
 class SoftTuples(TupleMaker):
@@ -45,5 +45,5 @@ def soft_captions(posterior: Posterior, encoders: Encoders, requests: Sequence[R
     spellings = posterior.vocabulary.spellings
     return [
         [join_tokens(spellings[action] for action in draft.actions[:-1]) for draft in found]
-        for found in beam_search(posterior.network, context, rules, 4)
+        for found in beam_search(Steps(posterior.network, context), rules, 4)  # type: ignore[arg-type]
     ]

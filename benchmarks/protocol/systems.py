@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 from benchmarks.protocol.constrained_search import constrained_captions
 from benchmarks.protocol.groups import Division
@@ -13,7 +12,7 @@ from benchmarks.rivals import adapter, kacap_update, writer
 from pyro_kacap import Feedback, FitSettings
 from pyro_kacap.decoding import Request, complete
 from pyro_kacap.encoders import Encoders
-from pyro_kacap.learning import fitting, weak_labels
+from pyro_kacap.learning import fitting
 from pyro_kacap.learning.corpus import Corpus
 from pyro_kacap.learning.examples import Example, TupleMaker
 from pyro_kacap.learning.starting import before_fit
@@ -40,14 +39,6 @@ class Trial:
         posterior, captions = self._fit(), Captions()
         captions["online"] = [best.text for best, *_ in complete(posterior, self.encoders.meanings, self.requests, 4)]
         captions["paper's update"] = kacap_update("paper", posterior, self.encoders, self.feedback, 0)(self.unseen)
-        weighted = weak_labels._example
-
-        def unweighted(*arguments: Any) -> Example:
-            example = weighted(*arguments)
-            return replace(example, weights=(1.0,) * (len(example.words) + 1))
-
-        with patch.object(weak_labels, "_example", unweighted):
-            captions["no λ"] = self._updated(posterior)
         return captions | self._before_and_after(posterior)
 
     def variant(self, **changes: Any) -> Captions:

@@ -76,7 +76,6 @@ class Tables:
                 counts = (sum(n for bank, n in active.items() if bank.endswith(kind)) for kind in ("units", "tokens"))
                 cells = map(_cell, (self.measured[name, system, stage] for stage in ("before", "after")), full)
                 rows.append([name, "both" if system == "MC³" else system, ", ".join(map(str, counts)), *cells])
-            rows.append([name, "both, with λ = 1", "", "", _cell(self.measured[name, "MC³", "no λ"], full[1])])
         return rows
 
 

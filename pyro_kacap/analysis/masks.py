@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 
 from pyro_kacap.errors import KacapError
-from pyro_kacap.guides import MC3Guide
-from pyro_kacap.models import MC3Model
+from pyro_kacap.guides import CaptionGuide
+from pyro_kacap.models import CaptionModel
 
 
 class Trained(Protocol):
@@ -17,10 +17,10 @@ class Trained(Protocol):
     training: dict[str, Any]
 
     @property
-    def model(self) -> MC3Model: ...
+    def model(self) -> CaptionModel: ...
 
     @property
-    def guide(self) -> MC3Guide: ...
+    def guide(self) -> CaptionGuide: ...
 
 
 Versions = Mapping[Any, Trained] | Iterable[tuple[Any, Trained]]

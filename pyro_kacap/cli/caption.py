@@ -23,13 +23,21 @@ from pyro_kacap.results import Caption
     default=None,
     help="Keep the keywords as feedback.  [default: for one file, but not for a batch]",
 )
-@click.option("--beam", type=click.IntRange(1, 64), default=4, metavar="N", help="The width of the beam search.")
+@click.option(
+    "--beam",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="The width of the beam search; 1 is greedy.  [default: 4, or adaptive for the insertion decoder]",
+)
+@click.option("--stages", is_flag=True, help="Show the caption growing, a line for each pass of the decoder.")
 @click.option("--alternatives", type=click.IntRange(0, 63), metavar="N", help="Print the N next best captions too.")
 @options.style_options
 @options.json_option
 @options.device_option
 @options.workspace_option
-def caption(paths: tuple[Path, ...], beam: int, alternatives: int | None, as_json: bool, **choices: Any) -> None:
+def caption(
+    paths: tuple[Path, ...], beam: int | None, stages: bool, alternatives: int | None, as_json: bool, **choices: Any
+) -> None:
     """Caption image files or folders.
 
     Every keyword is certain to appear in the caption. One file prints its caption alone; a batch prints a path, a tab
@@ -37,8 +45,11 @@ def caption(paths: tuple[Path, ...], beam: int, alternatives: int | None, as_jso
     """
     if (choices["keywords"] is not None) + (choices["keywords_file"] is not None) + choices["tags"] > 1:
         raise click.UsageError("Give only one of --keywords, --keywords-file and --tags.")
-    beam = max(beam, (alternatives or 0) + 1)
-    captioned = options.open_workspace().caption(paths, beam=beam, progress=wants_progress(), **choices)
+    if alternatives:
+        beam = max(beam or 4, alternatives + 1)
+    captioned = options.open_workspace().caption(
+        paths, beam=beam, uncertainty=as_json, progress=wants_progress(), **choices
+    )
     one_file = len(paths) == 1 and paths[0].is_file()
     failed = False
     for file in captioned:
@@ -50,9 +61,11 @@ def caption(paths: tuple[Path, ...], beam: int, alternatives: int | None, as_jso
         for warning in file.result.warnings:
             note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
         if as_json:
-            json_result(_as_json(file.path, replace(file.result, alternatives=file.result.alternatives[:alternatives])))
+            fields = _as_json(file.path, replace(file.result, alternatives=file.result.alternatives[:alternatives]))
+            json_result(fields | ({"stages": file.result.stages} if stages else {}))
             continue
-        for text in (file.result.text, *file.result.alternatives[: alternatives or 0]):
+        growing = file.result.stages[:-1] if stages else ()
+        for text in (*growing, file.result.text, *file.result.alternatives[: alternatives or 0]):
             result(*([] if one_file else [file.path]), text)
     if failed:
         click.get_current_context().exit(1)

@@ -9,7 +9,7 @@ from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import note, result, wants_progress
 from pyro_kacap.errors import KacapError
 from pyro_kacap.results import UpdateReport
-from pyro_kacap.settings import FitSettings
+from pyro_kacap.settings import DECODERS, FitSettings
 
 NEW_WORDS_SHOWN = 30
 
@@ -19,6 +19,8 @@ NEW_WORDS_SHOWN = 30
 @options.images_option
 @options.caption_column_option
 @click.option("--encoder", metavar="NAME", help="The frozen image encoder: a timm model, or SigLIP by default.")
+@click.option("--decoder", type=click.Choice(DECODERS), help="[default: mc3, or with --from current that model's]")
+@click.option("--distil", is_flag=True, help="With --from current: also learn that model's captions of the images.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
 @options.seed_option
 @click.option("--from", "start", type=click.Choice(["scratch", "current"]), default="scratch", help="Where to start.")
@@ -42,6 +44,8 @@ def fit(
 
     DATA is a caption file or a folder. If the run is interrupted, the same command resumes it.
     """
+    if choices["distil"] and start != "current":
+        raise click.UsageError("--distil learns from the current model; add --from current.")
     try:
         settings = FitSettings(**choices)
     except KacapError as error:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyro_kacap.decoding.draws import Draws
 from pyro_kacap.decoding.requests import Request, field_of, make_prompt
-from pyro_kacap.decoding.uncertainty import Draws
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.spelling import near_spellings
@@ -32,7 +32,7 @@ def opinion(draws: Draws, request: Request) -> Opinion:
     here, anywhere = network.keyword_logits(context).log_softmax(-1)
     affinity = context.word_bias[0] - context.words.bias
     known = context.words.bias > NEVER / 2
-    standardised = (affinity - affinity[known].mean()) / affinity[known].std().clamp_min(1e-3)
+    standardised = (affinity - affinity[known].mean()) / affinity[known].std(correction=0).clamp_min(1e-3)
     return Opinion(here.cpu(), ((here - anywhere + standardised) * known).cpu())
 
 

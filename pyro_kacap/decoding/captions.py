@@ -1,34 +1,40 @@
 """Captioning a list of requests: routing them to their fields, searching, and spelling out what was found."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import repeat
 
 import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.advice import keyword_warnings
-from pyro_kacap.decoding.drafts import Draft
-from pyro_kacap.decoding.requests import Meanings, Request, field_of, make_prompt, make_rules
-from pyro_kacap.decoding.search import DIFFUSE_LENGTH_EXPONENT, LENGTH_EXPONENT, beam_search
-from pyro_kacap.decoding.uncertainty import Draws, uncertainties
+from pyro_kacap.decoding.decoder import Decoder, Written
+from pyro_kacap.decoding.draws import Draws
+from pyro_kacap.decoding.in_stages import InStages
+from pyro_kacap.decoding.left_to_right import LeftToRight
+from pyro_kacap.decoding.requests import Meanings, Request, field_of, make_prompt
+from pyro_kacap.decoding.uncertainty import uncertainties
 from pyro_kacap.errors import KeywordError
-from pyro_kacap.models import Prompt
 from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.network import Context
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.results import Caption, Word
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.style import Style
 from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
 
-_CHUNK = 32
+_CHUNK = 64
+_DECODERS: dict[str, Callable[[Draws], Decoder]] = {"mc3": LeftToRight, "insertion": InStages}
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A finished beam. Its words' uncertainties are 0 unless they were asked for."""
+    """A finished beam. Its words' uncertainties are NaN unless they were asked for."""
 
     words: tuple[Word, ...]
+    word_stages: tuple[int, ...]
 
     @property
     def text(self) -> str:
@@ -40,7 +46,7 @@ def complete(
     posterior: Posterior,
     meanings: Meanings,
     requests: Sequence[Request],
-    beam: int,
+    beam: int | None = None,
     *,
     measured: int = 0,
     draws: Draws | None = None,
@@ -50,35 +56,33 @@ def complete(
     A list is empty only if the request's exclusions left no way to place its keywords.
     """
     draws = draws or Draws(posterior)
+    decoder = _decoder(draws)
     results: list[list[Candidate]] = [[] for _ in requests]
     for field, members in _by_field(posterior, requests):
         chunk = [requests[i] for i in members]
         prompt = make_prompt(posterior, meanings, chunk, field)
         context = posterior.network.read(prompt, draws.mean(field))
-        for row, request in enumerate(chunk):
-            if request.word_bias is not None:
-                context.word_bias[row] += request.word_bias.to(posterior.device)
-            if request.style.exclude:  # the rules would refuse them too, but they would crowd out the other options
-                context.word_bias[row, _excluded_words(posterior.vocabulary, request.style)] = NEVER
-        rules = [make_rules(posterior, request) for request in chunk]
-        exponent = DIFFUSE_LENGTH_EXPONENT if field in posterior.diffuse_fields else LENGTH_EXPONENT
-        drafts = beam_search(posterior.network, context, rules, beam, length_exponent=exponent)
-        owners = [row for row, found in enumerate(drafts) for _ in found[:measured]]
-        wanted = [draft for found in drafts for draft in found[:measured]]
-        measures = iter(uncertainties(draws, _select(prompt, owners), wanted) if wanted else ())
-        for i, found in zip(members, drafts, strict=True):
+        found = decoder.search(prompt, _steered(posterior, context, chunk), chunk, beam)
+        wanted = [(row, written) for row, captions in enumerate(found) for written in captions[:measured]]
+        doubts = uncertainties(draws, decoder, field, context, wanted)
+        for i, captions in zip(members, found, strict=True):
             results[i] = [
-                _spell(posterior, draft, requests[i], next(measures) if rank < measured else None)
-                for rank, draft in enumerate(found)
+                _spell(posterior, written, requests[i], doubts if rank < measured else repeat(math.nan))
+                for rank, written in enumerate(captions)
             ]
     return results
 
 
 def describe(
-    posterior: Posterior, meanings: Meanings, requests: Sequence[Request], beam: int, draws: Draws | None = None
+    posterior: Posterior,
+    meanings: Meanings,
+    requests: Sequence[Request],
+    beam: int | None,
+    draws: Draws | None = None,
+    uncertainty: bool = True,
 ) -> list[Caption | KeywordError]:
     draws = draws or Draws(posterior)
-    completed = complete(posterior, meanings, requests, beam, measured=1, draws=draws)
+    completed = complete(posterior, meanings, requests, beam, measured=int(uncertainty), draws=draws)
     return [_caption(draws, request, found) for request, found in zip(requests, completed, strict=True)]
 
 
@@ -93,6 +97,7 @@ def _caption(draws: Draws, request: Request, found: list[Candidate]) -> Caption 
         alternatives=tuple(other.text for other in found[1:]),
         unfamiliar=not familiar,
         warnings=keyword_warnings(draws, request, familiar),
+        word_stages=found[0].word_stages,
     )
 
 
@@ -101,13 +106,17 @@ def sample(posterior: Posterior, meanings: Meanings, request: Request, count: in
     """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
     generator = torch.Generator().manual_seed(seed)
     field = field_of(posterior, request)
-    prompt, rules = make_prompt(posterior, meanings, [request], field), [make_rules(posterior, request)]
+    prompt = make_prompt(posterior, meanings, [request], field)
     captions = []
     for _ in range(count):
         context = posterior.network.read(prompt, posterior.latents(field, generator))
-        [[draft]] = beam_search(posterior.network, context, rules, 1, noise=generator)
-        captions.append(_spell(posterior, draft, request, None).text)
+        [[written]] = _decoder(Draws(posterior)).search(prompt, context, [request], 1, generator)
+        captions.append(_spell(posterior, written, request, repeat(math.nan)).text)
     return captions
+
+
+def _decoder(draws: Draws) -> Decoder:
+    return _DECODERS[draws.posterior.network.architecture.decoder](draws)
 
 
 def _by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
@@ -120,8 +129,14 @@ def _by_field(posterior: Posterior, requests: Sequence[Request]) -> Iterator[tup
             yield field, members[start : start + _CHUNK]
 
 
-def _select(prompt: Prompt, rows: list[int]) -> Prompt:
-    return replace(prompt, features=prompt.features[rows], keywords=prompt.keywords[rows], ordered=prompt.ordered[rows])
+def _steered(posterior: Posterior, context: Context, requests: Sequence[Request]) -> Context:
+    bias = context.word_bias.clone()
+    for row, request in enumerate(requests):
+        if request.word_bias is not None:
+            bias[row] += request.word_bias.to(posterior.device)
+        if request.style.exclude:  # the rules would refuse them too, but they would crowd out the other options
+            bias[row, _excluded_words(posterior.vocabulary, request.style)] = NEVER
+    return replace(context, word_bias=bias)
 
 
 @lru_cache(maxsize=4)
@@ -131,15 +146,12 @@ def _excluded_words(vocabulary: Vocabulary, style: Style) -> Tensor:
     return torch.tensor(numbers, dtype=torch.long)
 
 
-def _spell(posterior: Posterior, draft: Draft, request: Request, measures: list[float] | None) -> Candidate:
-    spellings, slots, prefix = posterior.vocabulary.spellings, request.slots(posterior.vocabulary), request.style.prefix
-    opening = tokenize(prefix)
-    actions = draft.actions[len(opening) : -1]
-    popped = [action >= len(spellings) for action in actions]
-    pieces = [slots[a - len(spellings)] if pop else spellings[a] for a, pop in zip(actions, popped, strict=True)]
+def _spell(posterior: Posterior, written: Written, request: Request, doubts: Iterator[float]) -> Candidate:
+    """It takes one of the ``doubts`` for each guess. A keyword is the user's word, and has none."""
+    prefix, texts = request.style.prefix, [piece.text for piece in written.pieces]
+    typed = [piece.keyword for piece in written.pieces]
     if posterior.capitalized:
-        pieces = capitalize_sentences(pieces, popped, opens=not opening or opening[-1] in SENTENCE_ENDS)
-    # A keyword is the user's word, not a guess.
-    doubts = [0.0 if pop or measures is None else measures[i] for i, pop in enumerate(popped, len(opening))]
-    given = [Word(prefix, sum(popped) < len(request.keywords), 0.0)] if prefix else []
-    return Candidate((*given, *map(Word, pieces, popped, doubts)))
+        texts = capitalize_sentences(texts, typed, opens=not prefix or tokenize(prefix)[-1] in SENTENCE_ENDS)
+    given = [Word(prefix, sum(typed) < len(request.keywords), 0.0)] if prefix else []
+    words = (Word(text, keyword, 0.0 if keyword else next(doubts)) for text, keyword in zip(texts, typed, strict=True))
+    return Candidate((*given, *words), (0,) * len(given) + tuple(piece.stage for piece in written.pieces))

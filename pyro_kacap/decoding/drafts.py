@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import compress
+from typing import NamedTuple
 
 from pyro_kacap.text.english import DANGLING, same_but_for_number, wrong_article
 from pyro_kacap.text.style import Style
@@ -20,8 +22,7 @@ class Verdict(IntEnum):
     ILLEGAL = 4
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     pending: tuple[bool, ...]
     actions: tuple[int, ...] = ()
     words: tuple[str, ...] = ()  # in lower case, with phrases spelled out
@@ -52,7 +53,7 @@ class Rules:
         return self.opening[len(draft.actions)] if len(draft.actions) < len(self.opening) else None
 
     def judge(self, draft: Draft, action: int) -> Verdict:
-        if (forced := self.forced(draft)) is not None:
+        if self.opening and (forced := self.forced(draft)) is not None:
             return Verdict.FLUENT if action == forced else Verdict.ILLEGAL
         if action == END:
             return Verdict.ILLEGAL if any(draft.pending) else Verdict.CLUMSY if draft.dangling else Verdict.FLUENT
@@ -64,7 +65,7 @@ class Rules:
         if action < len(SPECIAL_NAMES) or draft.written > self.free_words + 2 * len(self.keywords):
             return Verdict.ILLEGAL
         room = None if self.room is None else self.room - draft.spaces - self._takes_room(draft, word)
-        if (room is not None and room < 0) or self.style.excluded_in((*draft.words, word)):
+        if (room is not None and room < 0) or self._excluded((*draft.words, word)):
             return Verdict.ILLEGAL
         if self._is_clumsy(draft, word) or (room == 0 and word in DANGLING and not any(draft.pending)):
             return Verdict.CLUMSY
@@ -74,9 +75,9 @@ class Rules:
 
     def extend(self, draft: Draft, action: int, log_probability: float) -> Draft:
         pending, words, dangling = draft.pending, draft.words, draft.dangling
-        written, spaces, own = draft.written, draft.spaces, self.forced(draft) is None
+        written, spaces, own = draft.written, draft.spaces, len(draft.actions) >= len(self.opening)
         if (keyword := action - len(self.vocabulary)) >= 0:
-            pending = tuple(waiting and k != keyword for k, waiting in enumerate(pending))
+            pending = (*pending[:keyword], False, *pending[keyword + 1 :])
             words, dangling = words + self.keywords[keyword], False
         elif action != END:
             word = self.vocabulary[action]
@@ -90,9 +91,12 @@ class Rules:
             return Verdict.ILLEGAL
         if self.ordered and keyword != draft.pending.index(True):
             return Verdict.ILLEGAL
-        if self.style.excluded_in(draft.words + self.keywords[keyword]):
+        if self._excluded(draft.words + self.keywords[keyword]):
             return Verdict.EXCLUDED
         return Verdict.CLUMSY if _jars(draft.words, self.keywords[keyword]) else Verdict.FLUENT
+
+    def _excluded(self, words: tuple[str, ...]) -> bool:
+        return bool(self.style.exclude and self.style.excluded_in(words))
 
     @staticmethod
     def _takes_room(draft: Draft, word: str) -> bool:
@@ -103,11 +107,11 @@ class Rules:
         # A keyword left over at a full stop would be tacked on as a fragment.
         if (word in SENTENCE_ENDS and (draft.dangling or any(draft.pending))) or _jars(draft.words, (word,)):
             return True
-        for waiting, keyword in zip(draft.pending, self.keywords, strict=True):
+        for keyword in compress(self.keywords, draft.pending):
             # A pending keyword is written by its pop alone, or it would stand in the caption twice.
-            if waiting and (words[-len(keyword) :] == keyword or self.style.excluded_in(words + keyword)):
+            if words[-len(keyword) :] == keyword or (self.style.exclude and self._excluded(words + keyword)):
                 return True
-        return any(words[i : i + 3] == words[-3:] for i in range(len(words) - 3))
+        return word in draft.words and any(words[i : i + 3] == words[-3:] for i in range(len(words) - 3))
 
 
 def _jars(before: tuple[str, ...], added: tuple[str, ...]) -> bool:
@@ -120,6 +124,8 @@ def _jars(before: tuple[str, ...], added: tuple[str, ...]) -> bool:
 
 def _stutters(before: tuple[str, ...], added: tuple[str, ...]) -> bool:
     """Whether the join repeats a word or a short run of words at once: "kitchen kitchen", "on the on the"."""
+    if added[0] not in before[-3:]:
+        return False
     words, join = before + added, len(before)
     return any(
         words[start : start + run] == words[start + run : start + 2 * run]

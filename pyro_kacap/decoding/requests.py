@@ -51,16 +51,22 @@ def make_prompt(posterior: Posterior, meanings: Meanings, requests: Sequence[Req
     ).to(posterior.device)
 
 
+def room_left(request: Request) -> int | None:
+    """How many words the user's limit leaves beside the prefix and the keywords."""
+    style = request.style
+    given = (style.prefix, *style.still_to_place(request.keywords, request.ordered))
+    return None if style.max_words is None else style.max_words - sum(len(text.split()) for text in given)
+
+
 def make_rules(posterior: Posterior, request: Request) -> Rules:
     vocabulary, style = posterior.vocabulary, request.style
     pops = iter(range(len(vocabulary), len(vocabulary) + len(style.prefix)))
-    given = (style.prefix, *style.still_to_place(request.keywords, request.ordered))
     return Rules(
         vocabulary.lower_case,
         [tuple(key.lower() for key in token_keys(keyword)) for keyword in request.slots(vocabulary)],
         request.ordered,
         posterior.longest_caption,
         opening=tuple(vocabulary.id(word) if word in vocabulary else next(pops) for word in tokenize(style.prefix)),
-        room=None if style.max_words is None else style.max_words - sum(len(text.split()) for text in given),
+        room=room_left(request),
         style=style,
     )

@@ -1,16 +1,14 @@
 """Batched beam search over MC³'s actions, with a key/value cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.drafts import Draft, Rules, Verdict
-from pyro_kacap.models import MC3Network
-from pyro_kacap.models.layers import KeysValues
 from pyro_kacap.models.lexicon import NEVER
-from pyro_kacap.models.network import Context
+from pyro_kacap.models.steps import Steps
 from pyro_kacap.text.tokens import is_word
 from pyro_kacap.text.vocabulary import END, START
 
@@ -18,6 +16,9 @@ LENGTH_EXPONENT, DIFFUSE_LENGTH_EXPONENT = 1.0, 1.5
 # What placing a keyword is expected to cost, in nats. Without it the beam fills with drafts that put that cost off.
 PENDING_COST = 1.3
 _SPARE_WORDS = 12  # words considered beyond the beam's width, since the rules turn some down
+_FILLER = Draft(())
+
+Options = tuple[list[int], list[int], list[float]]  # parents, actions and total log-probabilities, best first
 
 
 @dataclass
@@ -27,36 +28,30 @@ class _Beam:
     rules: Rules
     width: int
     length_exponent: float
-    pending_cost: float
     live: list[Draft]
     finished: dict[tuple[str, ...], Draft] = field(default_factory=dict)
 
-    def advance(self, options: list[list[tuple[int, float, float]]]) -> list[int]:
-        """Extend the live drafts by their (action, log-probability, rank) options. Returns the new ones' parents."""
+    def advance(self, options: Options) -> list[int]:
+        """Extend the live drafts by the best options that the rules allow. Returns the new drafts' parents."""
         if (forced := self.rules.forced(self.live[0])) is not None:
             self.live = [self.rules.extend(self.live[0], forced, 0.0)]
             return [0]
-        ranked = sorted(
-            (
-                (self._outlook(draft, action) + rank, parent, action, draft.log_probability + log_probability)
-                for parent, draft in enumerate(self.live)
-                for action, log_probability, rank in options[parent]
-            ),
-            reverse=True,
-        )
-        by_verdict: dict[Verdict, list[tuple[int, int, float]]] = {verdict: [] for verdict in Verdict}
-        for _, parent, action, total in ranked:
-            by_verdict[self.rules.judge(self.live[parent], action)].append((parent, action, total))
-            if len(by_verdict[Verdict.FLUENT]) == self.width:
-                break
-        chosen = next(filter(None, by_verdict.values()), [])[: self.width]
+        by_verdict: list[list[tuple[int, int, float]]] = [[] for _ in range(len(Verdict))]
+        for option in zip(*options, strict=True):
+            if option[0] < len(self.live):
+                by_verdict[self.rules.judge(self.live[option[0]], option[1])].append(option)
+                if len(by_verdict[0]) == self.width:
+                    break
+        chosen = next(filter(None, by_verdict), [])[: self.width]
 
         if self.rules.room is not None:
             # A complete short sentence is seldom among the likeliest, but it is better than a long one cut off.
             chosen += [
                 (parent, END, total)
-                for _, parent, action, total in ranked
-                if action == END and self.rules.judge(self.live[parent], END) == Verdict.FLUENT
+                for parent, action, total in zip(*options, strict=True)
+                if action == END
+                and parent < len(self.live)
+                and self.rules.judge(self.live[parent], END) == Verdict.FLUENT
             ]
 
         live, parents = [], []
@@ -75,10 +70,6 @@ class _Beam:
     def best(self) -> list[Draft]:
         return sorted(self.finished.values(), key=self._score, reverse=True)[: self.width]
 
-    def _outlook(self, draft: Draft, action: int) -> float:
-        pending = sum(draft.pending) - (action >= len(self.rules.vocabulary))
-        return draft.log_probability - self.pending_cost * pending
-
     def _finish(self, draft: Draft) -> None:
         if self.rules.style.excluded_in(draft.words):
             return
@@ -91,8 +82,7 @@ class _Beam:
 
 
 def beam_search(
-    network: MC3Network,
-    context: Context,
+    steps: Steps,
     rules: Sequence[Rules],
     width: int,
     *,
@@ -100,46 +90,41 @@ def beam_search(
     noise: torch.Generator | None = None,
 ) -> list[list[Draft]]:
     """Each image's finished drafts, best first. With ``noise`` and a width of 1 it draws each action at random."""
-    pending_cost = PENDING_COST if noise is None else 0.0
-    beams = [_Beam(rule, width, length_exponent, pending_cost, [rule.start()]) for rule in rules]
-    device, slots = context.present.device, context.present.shape[1]
-    cache: list[KeysValues] | None = None
-    running = beams
-    while running:
+    running = beams = [_Beam(rule, width, length_exponent, [rule.start()]) for rule in rules]
+    device, slots = steps.context.present.device, steps.context.present.shape[1]
+    while True:
         # Short beams are filled up with empty drafts, whose results nobody reads.
         filled = max(len(beam.live) for beam in running)
-        rows = [[*beam.live, *[Draft(())] * (filled - len(beam.live))] for beam in running]
-        previous = [[draft.actions[-1] if draft.actions else START for draft in row] for row in rows]
-        pending = [[[*draft.pending, *[False] * (slots - len(draft.pending))] for draft in row] for row in rows]
-        logits, cache = network.step(
-            context, torch.tensor(previous, device=device), torch.tensor(pending, device=device), cache
-        )
-        options = _options(logits.cpu(), slots, width + _SPARE_WORDS, noise)
+        rows = [[*beam.live, *[_FILLER] * (filled - len(beam.live))] for beam in running]
+        previous = torch.tensor([[draft.actions[-1] if draft.actions else START for draft in row] for row in rows])
+        pending = torch.tensor([[d.pending + (False,) * (slots - len(d.pending)) for d in row] for row in rows])
+        so_far = torch.tensor([[[draft.log_probability] for draft in row] for row in rows])
+        logits = steps(previous.to(device), pending.to(device)).cpu()
+        options = _options(logits, so_far, pending, width + _SPARE_WORDS, noise)
         parents = [beam.advance(choices) for beam, choices in zip(running, options, strict=True)]
 
-        unfinished = [image for image, found in enumerate(parents) if found]
-        if len(unfinished) < len(running):
-            running = [running[image] for image in unfinished]
-            context = context.select(torch.tensor(unfinished, dtype=torch.long, device=device))
-        most = max(map(len, parents))
-        sources = [image * filled + parent for image in unfinished for parent in [*parents[image], *[0] * most][:most]]
-        index = torch.tensor(sources, dtype=torch.long, device=device)
-        cache = [KeysValues(keys.index_select(0, index), values.index_select(0, index)) for keys, values in cache]
-    return [beam.best() for beam in beams]
+        if not (unfinished := [image for image, found in enumerate(parents) if found]):
+            return [beam.best() for beam in beams]
+        running, most = [running[image] for image in unfinished], max(map(len, parents))
+        steps.keep(unfinished, [parents[image] + [0] * (most - len(parents[image])) for image in unfinished])
 
 
 def _options(
-    logits: Tensor, slots: int, count: int, noise: torch.Generator | None
-) -> list[list[list[tuple[int, float, float]]]]:
-    """The likeliest words of each (image, beam), and always <end> and every pop, so that one option is legal."""
-    log_probabilities = logits.log_softmax(-1).nan_to_num(NEVER).clamp_min(NEVER)
-    ranks = log_probabilities
+    logits: Tensor, so_far: Tensor, pending: Tensor, count: int, noise: torch.Generator | None
+) -> Iterator[Options]:
+    """For each image the likeliest words of every beam, and always <end> and every pop, so that one is legal."""
+    log_probabilities = ranks = logits.log_softmax(-1)
     if noise is not None:  # the Gumbel-max trick
         ranks = ranks - torch.empty_like(ranks).exponential_(generator=noise).log()
-    size = logits.shape[-1] - slots
-    words = END + 1 + ranks[..., END + 1 : size].topk(min(count, size - END - 1)).indices
-    actions = torch.cat([words, torch.tensor([END, *range(size, size + slots)]).expand(*words.shape[:2], -1)], -1)
-    columns = actions.tolist(), log_probabilities.gather(-1, actions).tolist(), ranks.gather(-1, actions).tolist()
-    return [
-        [list(zip(*beam, strict=True)) for beam in zip(*image, strict=True)] for image in zip(*columns, strict=True)
-    ]
+    size = logits.shape[-1] - pending.shape[-1]
+    words = END + 1 + ranks[..., END + 1 : size].topk(min(count, size - END - 1), sorted=False).indices
+    always = torch.tensor([END, *range(size, logits.shape[-1])])
+    actions = torch.cat([words, always.expand(*words.shape[:2], -1)], -1)  # (batch, beams, options)
+    totals = so_far + log_probabilities.gather(-1, actions).nan_to_num(NEVER).clamp_min(NEVER)
+    if noise is None:
+        outlook = totals - PENDING_COST * (pending.sum(-1, keepdim=True) - (actions >= size).long())
+    else:
+        outlook = ranks.gather(-1, actions)
+    order = outlook.flatten(1).argsort(descending=True, stable=True)
+    columns = order // actions.shape[-1], actions.flatten(1).gather(1, order), totals.flatten(1).gather(1, order)
+    return zip(*(column.tolist() for column in columns), strict=True)

@@ -2,67 +2,37 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.drafts import Draft
-from pyro_kacap.models import Prompt
-from pyro_kacap.models.batch import pad_rows
-from pyro_kacap.models.network import Latents
-from pyro_kacap.posterior import Posterior
-from pyro_kacap.text.vocabulary import END
+from pyro_kacap.decoding.decoder import Decoder, Written
+from pyro_kacap.decoding.draws import POSTERIOR_SAMPLES, Draws
+from pyro_kacap.models.network import Context
 
-POSTERIOR_SAMPLES = 8  # J of Eq. 19
-_FIELDS_KEPT = 4
+_WORDS_AT_ONCE = 128  # each is predicted under every sample, over the whole vocabulary
 
 
-class Draws:
-    """The mean and the samples of a posterior, by field. Keep one for as long as the posterior does not change.
-
-    The samples are seeded, so the same input gets the same figures.
-    """
-
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior = posterior
-        self._means: dict[int, Latents] = {}
-        self._samples: dict[int, list[Latents]] = {}
-
-    def mean(self, field: int) -> Latents:
-        if (mean := self._means.get(field)) is None:
-            mean = self.posterior.latents(field)
-            self._means = _with_newest(self._means, field, mean)
-        return mean
-
-    def samples(self, field: int) -> list[Latents]:
-        if (samples := self._samples.get(field)) is None:
-            generator = torch.Generator().manual_seed(0)
-            samples = [self.posterior.latents(field, generator) for _ in range(POSTERIOR_SAMPLES)]
-            self._samples = _with_newest(self._samples, field, samples)
-        return samples
-
-
-def _with_newest(kept: dict, key: int, value: object) -> dict:
-    return dict([*kept.items(), (key, value)][-_FIELDS_KEPT:])
-
-
-def sampled_predictions(draws: Draws, prompt: Prompt, actions: Tensor) -> Iterator[Tensor]:
-    """Each sample's probabilities of every action, given the ``actions`` before it: (batch, positions, actions)."""
-    network, context = draws.posterior.network, None
-    for latents in draws.samples(prompt.field):
-        # Only taught words make the reading of the prompt depend on the draw.
-        if context is None or len(latents.words.word):
-            context = network.read(prompt, latents)
-        yield network(context._replace(latents=latents), actions).softmax(-1)
+def under_samples(draws: Draws, field: int, context: Context, rows: Sequence[int]) -> Context:
+    """``context``'s ``rows`` once for each sample, so that one pass covers them all. It was read at the mean."""
+    samples = draws.samples(field)
+    repeated = context.select(torch.tensor([*rows] * POSTERIOR_SAMPLES, device=context.image.device))
+    return replace(repeated, latents=samples, words=context.words.varied(context.latents.words, samples.words))
 
 
 def entropy(probabilities: Tensor) -> Tensor:
     return -(probabilities * probabilities.clamp_min(1e-30).log()).sum(-1)
 
 
-def uncertainties(draws: Draws, prompt: Prompt, drafts: Sequence[Draft]) -> list[list[float]]:
-    """Eq. 19 for every action, over ln V."""
-    actions = pad_rows([draft.actions for draft in drafts], END).to(draws.posterior.device)
-    predictions = sampled_predictions(draws, prompt, actions)
-    mean = sum(predictions, next(predictions)) / POSTERIOR_SAMPLES
-    return (entropy(mean) / math.log(len(draws.posterior.vocabulary))).nan_to_num(1.0).clamp(0, 1).tolist()
+def uncertainties(
+    draws: Draws, decoder: Decoder, field: int, context: Context, captions: Sequence[tuple[int, Written]]
+) -> Iterator[float]:
+    """Eq. 19 over ln V, for each piece that is no keyword. Each caption comes with its row of the context."""
+    guessed = [(row, written) for row, written in captions if not all(piece.keyword for piece in written.pieces)]
+    count = max(1, _WORDS_AT_ONCE // max((len(written.pieces) for _, written in guessed), default=1))
+    for start in range(0, len(guessed), count):
+        rows, written = zip(*guessed[start : start + count], strict=True)
+        logits = decoder.retrace(under_samples(draws, field, context, rows), written * POSTERIOR_SAMPLES)
+        mean = logits.softmax(-1).unflatten(0, (POSTERIOR_SAMPLES, -1)).mean(0)
+        yield from (entropy(mean) / math.log(len(draws.posterior.vocabulary))).nan_to_num(1.0).clamp(0, 1).tolist()

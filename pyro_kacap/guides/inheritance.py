@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from pyro_kacap.guides.mc3 import BankGuide, MC3Guide, WordGuide
-from pyro_kacap.models import Architecture, BankPrior, MC3Model, MC3Network, Tempering, WordPrior
+from pyro_kacap.guides.mean_field import BankGuide, CaptionGuide, WordGuide
+from pyro_kacap.models import Architecture, BankPrior, CaptionModel, Network, Tempering, WordPrior, new_model
 from pyro_kacap.models.distributions import CERTAIN
 from pyro_kacap.models.network import initial_rows
 
@@ -16,7 +16,7 @@ INITIAL_SPREAD = 0.15  # its weights' posterior scale, as a share of their natur
 
 
 @torch.no_grad()
-def initial_pair(network: MC3Network, tempering: Tempering) -> tuple[MC3Model, MC3Guide]:
+def initial_pair(network: Network, tempering: Tempering) -> tuple[CaptionModel, CaptionGuide]:
     """The model under its stick-breaking prior, and a guide in which every mask is open."""
     shape = network.architecture
     priors, guides = {}, {}
@@ -25,20 +25,20 @@ def initial_pair(network: MC3Network, tempering: Tempering) -> tuple[MC3Model, M
         guides[name] = BankGuide(members, len(shape.prior_scale(kind)))
         wake_members(guides[name], torch.arange(members), shape.fan_in_scale(kind))
     word_prior, word_guide = _no_words(shape)
-    return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
+    return new_model(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
 
 
 @torch.no_grad()
 def inherit(
-    model: MC3Model,
-    guide: MC3Guide,
-    network: MC3Network,
+    model: CaptionModel,
+    guide: CaptionGuide,
+    network: Network,
     tempering: Tempering,
     *,
     field: int,
     wake: dict[str, int],
     words: list[int],
-) -> tuple[MC3Model, MC3Guide]:
+) -> tuple[CaptionModel, CaptionGuide]:
     """A new model whose prior is ``guide``, and a new guide that starts there. Both are on the CPU.
 
     Active members inherit the guide, and dormant ones return to the stick-breaking prior. ``wake`` says how many
@@ -53,7 +53,7 @@ def inherit(
         if kind == "units":  # a woken unit is silent until it has learned something to say
             guides[name].loc[~priors[name].inherited, shape.width + 1 :] = 0
     word_prior, word_guide = _inherit_words(model.words, guide.words, field, words)
-    return MC3Model(network, priors, word_prior, tempering), MC3Guide(guides, word_guide, tempering)
+    return new_model(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
 
 
 @torch.no_grad()
@@ -113,13 +113,13 @@ def _inherit_words(old_prior: WordPrior, old: WordGuide, field: int, words: list
 
 
 @torch.no_grad()
-def without_updates(model: MC3Model, guide: MC3Guide) -> tuple[MC3Model, MC3Guide]:
+def without_updates(model: CaptionModel, guide: CaptionGuide) -> tuple[CaptionModel, CaptionGuide]:
     """A copy in which every member that was woken for a later field is dormant again, and no word has an offset."""
     banks = copy.deepcopy(guide.banks)
     for name, bank in banks.items():
         bank.mask_logit[model.banks[name].owner != 0] = -CERTAIN
     word_prior, word_guide = _no_words(model.network.architecture)
-    return MC3Model(model.network, model.banks, word_prior, model.tempering), MC3Guide(
+    return new_model(model.network, model.banks, word_prior, model.tempering), CaptionGuide(
         banks, word_guide, guide.tempering
     )
 

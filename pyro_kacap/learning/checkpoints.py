@@ -12,6 +12,7 @@ import safetensors.torch
 from torch import Tensor
 
 from pyro_kacap.learning.svi import Trainer
+from pyro_kacap.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,15 @@ class FitState:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(folder / _FILE)
+
+    def follow_leader(self, team: Team) -> None:
+        """Only the leader has the checkpoint, and other machines may have rounded the starting weights otherwise."""
+        trainer = self.trainer
+        own = (self.parameters(), self.best, trainer.optimizer.state_dict(), self.epochs, trainer.steps_taken)
+        now, self.best, moments, self.epochs, trainer.steps_taken = team.from_leader(own)
+        if not team.leads:
+            self.restore(now)
+            trainer.optimizer.load_state_dict(moments)
 
     def resume(self, folder: Path) -> None:
         groups: dict[str, dict[str, Tensor]] = {}

@@ -9,8 +9,9 @@ import torch
 
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import inherit
-from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
+from pyro_kacap.learning.examples import Example, shuffled_batches
 from pyro_kacap.learning.lessons import Lesson, pooled
+from pyro_kacap.learning.makers import batch_maker
 from pyro_kacap.learning.starting import with_vocabulary
 from pyro_kacap.learning.svi import Trainer
 from pyro_kacap.models import Batch, Tempering
@@ -69,7 +70,7 @@ def lesson_batches(
         for i, lesson in enumerate(distinct)
     }
     corpus = [examples[0] for examples in choices.values()]
-    maker = TupleMaker(posterior.vocabulary, corpus, posterior.network.architecture.meaning_width, _UNAIDED_SHARE)
+    maker = batch_maker(posterior, corpus, _UNAIDED_SHARE)
     features = torch.stack([lesson.features for lesson in distinct])
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import kl_divergence
 
 
-def elbo_terms(model: Callable, guide: Callable, *args: Any) -> dict[str, Tensor]:
+def elbo_terms(model: Callable, guide: Callable, *args: Any, data_weight: float = 1.0) -> dict[str, Tensor]:
     """One-sample estimates that add up to the loss, keyed by the last part of the sites' names.
 
     The sum is what ``pyro.infer.TraceMeanField_ELBO`` gives. That class also evaluates the density of every weight,
@@ -24,7 +24,7 @@ def elbo_terms(model: Callable, guide: Callable, *args: Any) -> dict[str, Tensor
         if site["type"] != "sample":
             continue
         if site["is_observed"]:
-            cost = -site["fn"].log_prob(site["value"])
+            cost = -data_weight * site["fn"].log_prob(site["value"])
         else:
             cost = kl_divergence(guide_trace.nodes[name]["fn"], site["fn"])
         terms[name.rpartition(".")[2]] += scale_and_mask(cost, site["scale"], site["mask"]).sum()

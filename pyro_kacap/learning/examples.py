@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyro_kacap.models import Batch, Prompt
 from pyro_kacap.models.batch import pad_keywords, pad_rows
+from pyro_kacap.posterior import Posterior
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word, token_key, tokenize
@@ -40,7 +41,8 @@ class Example:
 class TupleMaker:
     """Turns examples into batches. ``unaided`` is the share of captions that are shown with no keywords."""
 
-    def __init__(self, vocabulary: Vocabulary, corpus: Sequence[Example], meaning_width: int, unaided: float) -> None:
+    def __init__(self, posterior: Posterior, corpus: Sequence[Example], unaided: float) -> None:
+        vocabulary, meaning_width = posterior.vocabulary, posterior.network.architecture.meaning_width
         self._size, self._unaided, self._no_strangers = len(vocabulary), unaided, torch.zeros(0, meaning_width)
         self._counts = Counter(word for example in corpus for word in set(example.words))
         self._common = FREQUENCY_THRESHOLD * len(corpus)
@@ -53,13 +55,8 @@ class TupleMaker:
     ) -> Batch:
         keywords, ordered, actions, weights, topics = [], [], [], [], []
         for example in examples:
-            spans = self._given_spans(example) or self._drawn_spans(example.words, rng)
-            spans = rng.sample(spans, min(len(spans), MOST_KEYWORDS))
-            # The head learns these even when the decoder has to do without them.
-            topics.append([word for start, end in spans for word in example.words[start:end] if word in self._content])
-            # The model's own completions always go without: their keywords become ordinary words to predict.
-            if rng.random() < self._unaided or example.weights is not None:
-                spans = []
+            spans, topic = self._keywords(example, rng)
+            topics.append(topic)
             ordered.append(rng.random() < _ORDERED_SHARE)
             if ordered[-1]:
                 spans.sort()
@@ -69,6 +66,14 @@ class TupleMaker:
             weights.append([weight for _, weight in steps])
         prompt = Prompt(features, pad_keywords(keywords), self._no_strangers, torch.tensor(ordered), field)
         return Batch(prompt, pad_rows(actions, END), pad_rows(weights, 0.0), pad_rows(topics, 0), total)
+
+    def _keywords(self, example: Example, rng: random.Random) -> tuple[list[Span], list[int]]:
+        """The keywords that the decoder is given, in random order, and the words that the keyword head learns."""
+        spans = self._given_spans(example) or self._drawn_spans(example.words, rng)
+        spans = rng.sample(spans, min(len(spans), MOST_KEYWORDS))
+        topic = [word for start, end in spans for word in example.words[start:end] if word in self._content]
+        # A model's own completions always go without: their keywords become ordinary words to predict.
+        return [] if rng.random() < self._unaided or example.weights is not None else spans, topic
 
     def _steps(self, example: Example, spans: list[Span]) -> list[tuple[int, float]]:
         words = (*example.words, END)

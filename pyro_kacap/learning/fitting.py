@@ -1,4 +1,4 @@
-"""Training MC³ on captioned images (Eq. 15)."""
+"""Training a decoder on captioned images (Eq. 15)."""
 
 import hashlib
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,19 +16,23 @@ from tqdm import tqdm
 
 from pyro_kacap.data import Record
 from pyro_kacap.encoders import Encoders
+from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.checkpoints import FitState
 from pyro_kacap.learning.corpus import Corpus, Sentence
+from pyro_kacap.learning.distilling import teacher_examples
 from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
+from pyro_kacap.learning.makers import batch_maker
 from pyro_kacap.learning.starting import before_fit
 from pyro_kacap.learning.svi import Schedule, Trainer, caption_loss, seeded
 from pyro_kacap.models import Batch
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.text import Vocabulary
+from pyro_kacap.team import ALONE, Team
 
 logger = logging.getLogger(__name__)
 
 UNAIDED_SHARE = 0.4
+UNAIDED_SHARE_BESIDE_TEACHER = 0.1  # the teacher's captions all go without keywords
 
 
 def fit(
@@ -39,43 +44,60 @@ def fit(
     progress: bool = False,
 ) -> tuple[Posterior, dict[str, Any]]:
     """The posterior of the epoch with the lowest validation loss, and a record of the run."""
-    corpus = Corpus.of(records, encoders, settings.seed, progress)
+    if settings.distil and start is None:
+        raise KacapError("Distilling needs a model to learn from; start the fit from the current one.")
+    team = Team.launched()
+    progress, checkpoint = progress and team.leads, checkpoint if team.leads else None
+    corpus = Corpus.of(records, encoders, settings.seed, progress, team)
     with seeded(settings.seed):
         posterior = before_fit(corpus, encoders, settings, start, progress)
-    tuples = partial(TupleMaker, unaided=UNAIDED_SHARE)
-    return posterior, train(posterior, corpus, settings, tuples, start is not None, checkpoint, progress)
+    taught = []
+    if settings.distil and start is not None:
+        taught = teacher_examples(start, encoders.meanings, corpus, posterior.vocabulary, progress)
+    maker = partial(batch_maker, unaided=UNAIDED_SHARE_BESIDE_TEACHER if taught else UNAIDED_SHARE)
+    warm = start is not None and start.network.architecture.decoder == posterior.network.architecture.decoder
+    return posterior, train(posterior, corpus, settings, maker, taught, warm, checkpoint, progress, team)
 
 
 def train(
     posterior: Posterior,
     corpus: Corpus,
     settings: FitSettings,
-    tuples: Callable[[Vocabulary, list[Example], int], TupleMaker],
+    new_maker: Callable[[Posterior, list[Example]], TupleMaker],
+    taught: Sequence[Example] = (),
     warm: bool = False,
     checkpoint: Path | None = None,
     progress: bool = False,
+    team: Team = ALONE,
 ) -> dict[str, Any]:
-    """Train ``posterior`` in place. A ``warm`` one has been trained before."""
+    """Train ``posterior`` in place, on ``taught`` beside the corpus. A ``warm`` one has been trained at this task."""
 
     def examples(sentences: list[Sentence]) -> list[Example]:
         return [Example.of(*sentence, posterior.vocabulary) for sentence in sentences]
 
     training, validation = examples(corpus.training), examples(corpus.validation)
-    maker = tuples(posterior.vocabulary, training, posterior.network.architecture.meaning_width)
+    maker = new_maker(posterior, training)
+    training += taught
     size = min(settings.batch_size, max(8, len(training) // 32))
 
     def batch(chunk: list[Example], rng: random.Random) -> Batch:
         return maker.batch(chunk, corpus.features[[example.image for example in chunk]], len(training), rng)
 
-    fixed = random.Random(0)
-    validation_batches = [batch(chunk, fixed) for chunk in shuffled_batches(validation, size, fixed)]
+    def validation_loss() -> float | None:
+        fixed = random.Random(0)
+        batches = (batch(chunk, fixed) for chunk in shuffled_batches(validation, size, fixed))
+        return caption_loss(posterior, batches) if validation else None
+
     steps_per_epoch = -(-len(training) // size)
     epochs = settings.epochs or _default_epochs(steps_per_epoch, warm)
     rate = settings.learning_rate / (3 if warm else 1)
-    trainer = Trainer(posterior, Schedule(steps=epochs * steps_per_epoch, learning_rate=rate), point_estimates=True)
+    team.agree((settings, len(training), posterior.vocabulary.words), "settings, captions and starting model")
+    schedule = Schedule(steps=epochs * steps_per_epoch, learning_rate=rate)
+    trainer = Trainer(posterior, schedule, point_estimates=True, team=team)
     state = FitState(trainer, _signature(posterior, settings, training, validation))
     if checkpoint is not None:
         state.resume(checkpoint)
+    state.follow_leader(team)
     logger.info(
         "Fitting on %d captions, with %d words, for %d epochs.", len(training), len(posterior.vocabulary.words), epochs
     )
@@ -86,12 +108,13 @@ def train(
             # Each epoch has its own seed, so a resumed fit ends where an unbroken one would.
             rng = random.Random(f"{settings.seed}/{epoch}")
             sums: Counter[str] = Counter()
-            with seeded(rng.getrandbits(63)):
+            with seeded(rng.getrandbits(63) + team.rank):
                 for chunk in shuffled_batches(training, size, rng):
-                    sums.update(trainer.step(batch(chunk, rng)))
+                    part, weight = team.part_of_batch(chunk)
+                    sums.update(trainer.step(batch(part, rng), weight))
                     bar.update()
-            terms = {name: value / steps_per_epoch for name, value in sums.items()}
-            _close_epoch(state, terms, caption_loss(posterior, validation_batches) if validation else None)
+            terms = {name: fmean(team.gather(value)) / steps_per_epoch for name, value in sums.items()}
+            _close_epoch(state, terms, validation_loss())
             if checkpoint is not None:
                 state.save(checkpoint)
             with tqdm.external_write_mode():
@@ -99,8 +122,17 @@ def train(
     state.restore(state.best)
     kept = _best_epoch(state.epochs) + 1
     logger.info("Kept epoch %d.", kept)
-    settings_used = {**asdict(settings), "epochs": epochs, "gaussian_kl": settings.gaussian_weight}
-    return {"settings": settings_used, "captions": len(training), "epochs": state.epochs, "kept": kept}
+    chosen = {
+        "decoder": posterior.network.architecture.decoder,
+        "epochs": epochs,
+        "gaussian_kl": settings.gaussian_weight,
+    }
+    return {
+        "settings": asdict(settings) | chosen,
+        "captions": len(corpus.training),
+        "epochs": state.epochs,
+        "kept": kept,
+    }
 
 
 def _default_epochs(steps_per_epoch: int, warm: bool) -> int:

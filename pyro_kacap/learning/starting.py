@@ -8,10 +8,10 @@ from torch import Tensor
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import inherit, initial_pair, without_updates
 from pyro_kacap.learning.corpus import Corpus, Sentence
-from pyro_kacap.models import Architecture, MC3Network, Tempering
+from pyro_kacap.models import Architecture, Network, Tempering, new_network
 from pyro_kacap.models.atlas import Atlas
 from pyro_kacap.posterior import Posterior
-from pyro_kacap.settings import FitSettings
+from pyro_kacap.settings import DECODERS, FitSettings
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES, STRANGER
 
@@ -28,14 +28,19 @@ def before_fit(
     if start is None:
         vocabulary = corpus.vocabulary(Vocabulary())
         meanings = encoders.meanings(vocabulary.words, progress)
-        network = _new_network(settings, corpus.features[images], meanings, encoders.aligned)
+        network = _untrained_network(settings, corpus.features[images], meanings, encoders.aligned)
         model, guide = initial_pair(network, tempering)
     else:
         kept = start.network.architecture.fitted_words
         vocabulary = corpus.vocabulary(Vocabulary(start.vocabulary.spellings[len(SPECIAL_NAMES) : kept]))
         network = with_vocabulary(start.network, kept, vocabulary, encoders, progress, fitted=True)
         shape = network.architecture
-        wake = {"units": shape.units // 4, "tokens": shape.pseudo_tokens // 4}
+        if settings.decoder in (None, shape.decoder):
+            wake = {"units": shape.units // 4, "tokens": shape.pseudo_tokens // 4}
+        else:  # it keeps its size, and the weights that both decoders have
+            other, wake = new_network(replace(shape, decoder=settings.decoder)), {}
+            other.load_state_dict(network.state_dict(), strict=False)
+            network = other
         model, guide = inherit(
             *without_updates(start.model, start.guide), network, tempering, field=0, wake=wake, words=[]
         )
@@ -48,8 +53,8 @@ def before_fit(
 
 @torch.no_grad()
 def with_vocabulary(
-    old: MC3Network, kept: int, vocabulary: Vocabulary, encoders: Encoders, progress: bool, *, fitted: bool
-) -> MC3Network:
+    old: Network, kept: int, vocabulary: Vocabulary, encoders: Encoders, progress: bool, *, fitted: bool
+) -> Network:
     """A copy for ``vocabulary``, whose first ``kept`` words are ``old``'s. The rest start from their meanings.
 
     ``fitted`` gives the new words point estimates of their own.
@@ -62,15 +67,16 @@ def with_vocabulary(
         own, bias = state["lexicon.own"], state["lexicon.bias"]
         state["lexicon.own"] = torch.cat([own, own[STRANGER].expand(len(new_words), -1)])
         state["lexicon.bias"] = torch.cat([bias, bias.median().expand(len(new_words))])
-    network = MC3Network(replace(old.architecture, words=len(vocabulary), fitted_words=len(state["lexicon.own"])))
+    network = new_network(replace(old.architecture, words=len(vocabulary), fitted_words=len(state["lexicon.own"])))
     network.load_state_dict(state)
     return network
 
 
-def _new_network(settings: FitSettings, features: Tensor, meanings: Tensor, aligned: bool) -> MC3Network:
+def _untrained_network(settings: FitSettings, features: Tensor, meanings: Tensor, aligned: bool) -> Network:
     words = len(SPECIAL_NAMES) + len(meanings)
-    network = MC3Network(
+    network = new_network(
         Architecture(
+            decoder=settings.decoder or DECODERS[0],
             feature_tokens=features.shape[1],
             feature_width=features.shape[2],
             meaning_width=meanings.shape[1],

@@ -1,18 +1,19 @@
 """Gradient steps on the ELBO, and the schedule that takes the masks from open, through relaxed, to pruned."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pyro_kacap.devices import fast_precision
 from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.elbo import elbo_terms
 from pyro_kacap.models import Batch
 from pyro_kacap.posterior import Posterior
+from pyro_kacap.team import ALONE, Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,18 @@ class Schedule:
     scale_travel: float = 15.0  # the same for a weight's log-scale
 
 
+class Objective(nn.Module):
+    """The loss as one module, which is what DistributedDataParallel wraps."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        super().__init__()
+        self.model, self.guide = posterior.model, posterior.guide
+
+    def forward(self, batch: Batch, data_weight: float) -> dict[str, Tensor]:
+        """Every process has the whole KL and its own estimate of the likelihood, so their average has the KL once."""
+        return elbo_terms(self.model, self.guide, batch, data_weight=data_weight)
+
+
 class Trainer:
     """SVI on a posterior, in place. Point estimates train only if ``point_estimates`` is set.
 
@@ -35,13 +48,20 @@ class Trainer:
     """
 
     def __init__(
-        self, posterior: Posterior, schedule: Schedule, *, point_estimates: bool, only_field: int | None = None
+        self,
+        posterior: Posterior,
+        schedule: Schedule,
+        *,
+        point_estimates: bool,
+        only_field: int | None = None,
+        team: Team = ALONE,
     ) -> None:
         self.posterior, self.schedule, self.steps_taken = posterior, schedule, 0
         model, guide, rate = posterior.model, posterior.guide, schedule.learning_rate
         network = list(model.network.requires_grad_(point_estimates).parameters()) * point_estimates
+        self._objective = team.averaging(Objective(posterior))
         banks = guide.banks
-        self._held: list[tuple[nn.Module, torch.Tensor]] = []
+        self._held: list[tuple[nn.Module, Tensor]] = []
         if only_field is not None:
             self._held = [(bank, model.banks[name].owner != only_field) for name, bank in banks.items()]
             self._held.append((guide.words, model.words.owner != only_field))
@@ -64,13 +84,13 @@ class Trainer:
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-12, weight_decay=0.0, fused=True)
 
-    def step(self, batch: Batch) -> dict[str, float]:
-        """Returns the loss's terms, per caption of the data set."""
-        model, guide = self.posterior.model, self.posterior.guide
+    def step(self, batch: Batch, data_weight: float = 1.0) -> dict[str, float]:
+        """Returns the loss's terms, per caption of the data set. ``data_weight`` evens out a team's unequal parts."""
+        model = self.posterior.model
         self._follow_schedule()
         model.train()
         with fast_precision(self.posterior.device):
-            terms = elbo_terms(model, guide, batch.to(self.posterior.device))
+            terms = self._objective(batch.to(self.posterior.device), data_weight)
         loss = torch.stack(list(terms.values())).sum() / batch.total
         model.eval()
         if not loss.isfinite():
@@ -98,13 +118,13 @@ class Trainer:
 
 
 @torch.no_grad()
-def caption_loss(posterior: Posterior, batches: Sequence[Batch]) -> float:
+def caption_loss(posterior: Posterior, batches: Iterable[Batch]) -> float:
     """The pruned network's negative log-likelihood per action."""
     loss = weight = 0.0
     for batch in (batch.to(posterior.device) for batch in batches):
         context = posterior.network.read(batch.prompt, posterior.latents(batch.prompt.field))
-        logits = posterior.network(context, batch.actions)
-        costs = nn.functional.cross_entropy(logits.flatten(0, 1), batch.actions.flatten(), reduction="none")
+        logits = posterior.network.predict(context, batch)
+        costs = nn.functional.cross_entropy(logits.flatten(0, -2), batch.actions.flatten(), reduction="none")
         loss += float(costs @ batch.action_weights.flatten())
         weight += float(batch.action_weights.sum())
     return loss / weight

@@ -1,7 +1,8 @@
 """The tensors that the model reads.
 
-A caption is a sequence of *actions*. With a vocabulary of V, an action below V writes that word, and action V + k is
-the paper's ``<null>`` for keyword k: it moves that keyword, whole, into the caption.
+To MC³ a caption is a sequence of *actions*. With a vocabulary of V, an action below V writes that word, and action
+V + k is the paper's ``<null>`` for keyword k: it moves that keyword, whole, into the caption. The insertion decoder
+takes one action for each slot of a *canvas*.
 """
 
 from collections.abc import Sequence
@@ -43,6 +44,33 @@ class Batch(_Tensors):
     action_weights: Tensor  # (batch, positions): λ of Eq. 20; 1 for a person's words, 0 for padding
     topics: Tensor  # (batch, topics): the words that the keyword head should predict, padded with 0
     total: int
+
+
+@dataclass(frozen=True)
+class Canvas(_Tensors):
+    """Unfinished captions, each between ``<start>`` and ``<end>``. A slot lies after every word but the last."""
+
+    words: Tensor  # (rows, length), numbered as in ``Prompt.keywords``
+    present: Tensor  # (rows, length) bool: not padding
+    given: Tensor  # (rows, length) bool: part of a keyword
+    open: Tensor  # (rows, length) bool: the slot after this word can take one
+    image: Tensor  # (rows,): its place in the prompt
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[tuple[int, bool, bool]]], images: Sequence[int]) -> Self:
+        """Each row lists (word, given, open)."""
+        length = max(map(len, rows))
+        table = torch.tensor([[*row, *[(-1, False, False)] * (length - len(row))] for row in rows])
+        words, given, is_open = table.unbind(-1)
+        return cls(words.clamp_min(0), words >= 0, given.bool(), is_open.bool(), torch.tensor(images))
+
+
+@dataclass(frozen=True)
+class InsertionBatch(Batch):
+    """One stage of each caption. Its ``actions`` and their weights are (slots,): the canvas's open slots, in order."""
+
+    canvas: Canvas
+    bag: Tensor  # (batch, words): the caption's content words, padded with 0
 
 
 def pad_rows(rows: Sequence[Sequence[float]], fill: float) -> Tensor:

@@ -31,6 +31,30 @@ class Dropout(nn.Module):
         return x * kept.to(x.dtype).mul_(256 / (256 - self.cut))
 
 
+class Layout:
+    """Where a batch's tokens lie in its rows. Only attention needs rows, so the rest never computes on padding."""
+
+    def __init__(self, present: Tensor | None = None) -> None:
+        """``present`` is (batch, length). Without it the tokens are in rows already."""
+        self._shape = None if present is None else present.shape
+        self._places = None if present is None or present.all() else present.flatten().nonzero()[:, 0]
+
+    def rows(self, tokens: Tensor) -> Tensor:
+        if self._shape is None:
+            return tokens
+        if self._places is not None:
+            tokens = tokens.new_zeros(self._shape.numel(), tokens.shape[1]).index_copy_(0, self._places, tokens)
+        return tokens.unflatten(0, self._shape)
+
+    def tokens(self, rows: Tensor) -> Tensor:
+        if self._shape is None:
+            return rows
+        return rows.flatten(0, 1) if self._places is None else rows.flatten(0, 1).index_select(0, self._places)
+
+
+IN_ROWS = Layout()
+
+
 class Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -38,34 +62,40 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
 
-    def remember(self, source: Tensor) -> KeysValues:
-        return KeysValues(*map(_split_heads, self.key_value(source).chunk(2, -1)))
+    def remember(self, source: Tensor, layout: Layout = IN_ROWS) -> KeysValues:
+        return KeysValues(*map(_split_heads, layout.rows(self.key_value(source)).chunk(2, -1)))
 
-    def forward(self, x: Tensor, memory: KeysValues, bias: Tensor) -> Tensor:
-        attended = F.scaled_dot_product_attention(_split_heads(self.query(x)), *memory, attn_mask=bias)
-        return self.output(attended.transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, memory: KeysValues, bias: Tensor | None, layout: Layout = IN_ROWS) -> Tensor:
+        attended = F.scaled_dot_product_attention(_split_heads(layout.rows(self.query(x))), *memory, attn_mask=bias)
+        return self.output(layout.tokens(attended.transpose(1, 2).flatten(2)))
 
 
 def _split_heads(x: Tensor) -> Tensor:
     return x.unflatten(-1, (HEADS, -1)).transpose(1, 2)
 
 
-def _concatenate(first: KeysValues, second: KeysValues) -> KeysValues:
-    batch = len(second.keys)
-    return KeysValues(*(torch.cat([a.expand(batch, -1, -1, -1), b], 2) for a, b in zip(first, second, strict=True)))
+def _for_each_row(shared: Tensor, rows: int) -> Tensor:
+    """From one value, or one for each sample, to one for each row."""
+    return shared[:, None].expand(-1, rows // len(shared), *shared.shape[1:]).flatten(0, 1)
 
 
-def distance_bias(queries: int, keys: int, device: torch.device) -> Tensor:
-    """Causal attention that fades with distance (ALiBi). No position is learned, so none is ever out of range."""
-    distance = torch.arange(keys - queries, keys, device=device)[:, None] - torch.arange(keys, device=device)
-    slopes = 3.0 ** -torch.arange(HEADS, device=device)
-    return (-slopes[:, None, None] * distance).masked_fill(distance < 0, -torch.inf)  # (heads, queries, keys)
+def slopes(device: torch.device) -> Tensor:
+    """How fast each head's attention fades with distance (ALiBi). No position is learned, so none is out of range."""
+    return 3.0 ** -torch.arange(HEADS, device=device)[:, None, None]
+
+
+def causal_bias(length: int, device: torch.device) -> Tensor:
+    behind = torch.arange(length, device=device)[:, None] - torch.arange(length, device=device)
+    return (-slopes(device) * behind).masked_fill(behind < 0, -torch.inf)[None]  # (1, heads, queries, keys)
 
 
 def feed_forward(x: Tensor, units: Bank) -> Tensor:
     """Eq. 8. A unit's row holds its input weights, its bias and its output weights."""
     width = x.shape[-1]
     incoming, bias, outgoing = units.weights.split([width, 1, width], -1)
+    if units.stacked:
+        hidden = bias.mT.baddbmm(x.reshape(len(bias), -1, width), incoming.mT).relu()
+        return (hidden * units.mask[:, None] @ outgoing).view_as(x)
     return F.linear(x, incoming, bias.squeeze(-1)).relu() @ (outgoing * units.mask[:, None])
 
 
@@ -79,29 +109,32 @@ class ExpandableLayer(nn.Module):
         self.multiplicative = multiplicative
         self.dropout = Dropout(dropout)
 
-    def attend_to_self(self, x: Tensor, tokens: Bank | None, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
-        """Eqs. 6 and 7: attend to the pseudo-tokens, to the ``past`` words and to ``x`` itself."""
+    def attend_to_self(self, x: Tensor, tokens: Bank | None, bias: Tensor, layout: Layout = IN_ROWS) -> Tensor:
+        """Eqs. 6 and 7: attend to the pseudo-tokens, and to those of ``x`` that ``bias`` shows."""
         normed = self.self_norm(x)
-        memory = self.self_attention.remember(normed)
-        if past is None and tokens is not None:
-            past = self.self_attention.remember(tokens.weights[None])
-        if past is not None:
-            memory = _concatenate(past, memory)
-        token_count = 0 if tokens is None else len(tokens.mask)
-        bias = distance_bias(x.shape[1], memory.keys.shape[2] - token_count, x.device)
+        memory = self.self_attention.remember(normed, layout)
         if tokens is not None:
+            weights, mask = tokens if tokens.stacked else (part[None] for part in tokens)
+            pairs = zip(self.self_attention.remember(weights), memory, strict=True)
+            memory = KeysValues(*(torch.cat([_for_each_row(first, len(own)), own], 2) for first, own in pairs))
             # Eq. 2, on the logit: a pseudo-token that was merely zeroed would still draw attention.
-            bias = torch.cat([tokens.mask.clamp_min(SHUT).log().expand(*bias.shape[:2], -1), bias], -1)
-        return x + self.dropout(self.self_attention(normed, memory, bias[None])), memory
+            shown = mask.clamp_min(SHUT).log()[:, None, None]
+            if tokens.stacked:
+                shown, bias = (_for_each_row(part, len(memory.keys)) for part in (shown, bias))
+            bias = torch.cat([shown.expand(*bias.shape[:3], -1), bias], -1)
+        return x + self.dropout(self.self_attention(normed, memory, bias, layout))
 
-    def attend_to_prompt(self, x: Tensor, prompt: KeysValues, bias: Tensor) -> Tensor:
+    def attend_to_prompt(self, x: Tensor, prompt: KeysValues, bias: Tensor | None, layout: Layout = IN_ROWS) -> Tensor:
         """Eq. 12."""
-        return x + self.dropout(self.cross_attention(self.cross_norm(x), prompt, bias))
+        return x + self.dropout(self.cross_attention(self.cross_norm(x), prompt, bias, layout))
 
     def transform(self, x: Tensor, units: Bank | None) -> Tensor:
         """Eqs. 8 and 9."""
-        if units is None:
-            assert self.fixed_units is not None
-            units = Bank(self.fixed_units, self.fixed_units.new_ones(len(self.fixed_units)))
-        change = self.dropout(feed_forward(self.unit_norm(x), units))
+        change = self.dropout(feed_forward(self.unit_norm(x), self.units(units)))
         return x * (1 + change) if self.multiplicative else x + change
+
+    def units(self, drawn: Bank | None) -> Bank:
+        if drawn is not None:
+            return drawn
+        assert self.fixed_units is not None
+        return Bank(self.fixed_units, self.fixed_units.new_ones(len(self.fixed_units)))

@@ -24,16 +24,41 @@ class Words(NamedTuple):
     bias: Tensor  # (vocabulary,)
     disguised: Tensor  # (vocabulary, width): each word as it would be if it had never been seen
     strangers: Tensor  # (strangers, width)
+    # How taught words differ from the above in each of several samples, which share out the rows as a bank's do.
+    deviations: WordOffsets | None = None
+
+    def varied(self, mean: WordOffsets, samples: WordOffsets) -> "Words":
+        return (
+            self._replace(deviations=samples._replace(offsets=samples.offsets - mean.offsets))
+            if len(mean.word)
+            else self
+        )
+
+    def known(self, ids: Tensor) -> Tensor:
+        rows = F.embedding(ids, self.embeddings)
+        if self.deviations is None:
+            return rows
+        word, offsets = self.deviations
+        is_word = (ids.reshape(len(offsets), -1, 1) == word).to(rows.dtype)
+        return rows + (is_word @ offsets[..., :-1]).view_as(rows)
 
     def inputs(self, ids: Tensor) -> Tensor:
         """What the network reads for words that are numbered as in ``Prompt.keywords``."""
         size, width = self.embeddings.shape
-        known, disguised = (F.embedding(ids % size, table) for table in (self.embeddings, self.disguised))
-        rows = torch.where((ids < size)[..., None], known, disguised)
+        rows = torch.where((ids < size)[..., None], self.known(ids % size), F.embedding(ids % size, self.disguised))
         if len(self.strangers):
             stranger = ids - 2 * size
             rows = torch.where((stranger < 0)[..., None], rows, F.embedding(stranger.clamp_min(0), self.strangers))
         return rows * width**0.5
+
+    def scores(self, x: Tensor) -> Tensor:
+        """Each word's logit, apart from its bias."""
+        scores = F.linear(x, self.embeddings)
+        if self.deviations is None:
+            return scores
+        (word, offsets), width = self.deviations, x.shape[-1]
+        change = F.pad(x, (0, 1), value=width**0.5).view(len(offsets), -1, width + 1) @ offsets.mT
+        return scores.index_add_(-1, word, change.view(*x.shape[:-1], -1))
 
 
 class Lexicon(nn.Module):

@@ -26,6 +26,11 @@ class Bank(NamedTuple):
     weights: Tensor  # (members, row)
     mask: Tensor  # (members,)
 
+    @property
+    def stacked(self) -> bool:
+        """Whether a first dimension holds several samples. Each then acts on an equal share of the rows, in turn."""
+        return self.mask.dim() > 1
+
     def acting(self, owner: Tensor, field: int) -> "Bank":
         """Drop the members that are shut, or that belong to another field. The network's output is unchanged."""
         keep = acts_on(owner, field) & (self.mask > 0)

@@ -77,7 +77,7 @@ class Indexer:
         waiting = [entry for entry in entries if entry.version != version.number and not entry.problem]
         waiting.sort(key=lambda entry: entry.digest not in taught)
         captioner, start, size = (
-            BatchCaptioner(self._store, self._models.device, keep=True, loaded=(version, model)),
+            BatchCaptioner(self._store, self._models.device, keep=True, uncertainty=True, loaded=(version, model)),
             0,
             1,
         )

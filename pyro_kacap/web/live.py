@@ -15,7 +15,7 @@ from pyro_kacap.errors import KacapError
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.web.schemas import Draft
 
-_BEAM, _IMAGES_KEPT = 4, 64
+_BEAM, _IMAGES_KEPT = 4, 64  # whatever the decoder's own default, the page needs alternatives
 
 
 class LiveCaptioner(Captioner):

@@ -1,6 +1,7 @@
 """Captions for a stream of files, a few at a time, taken from the workspace where it has them."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -28,6 +29,10 @@ def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield chunk
 
 
+def _has_uncertainty(caption: Caption) -> bool:
+    return not any(math.isnan(word.uncertainty) for word in caption.words)
+
+
 class BatchCaptioner:
     """Captions by the version that is current now. Its model is loaded only if a caption is missing."""
 
@@ -38,11 +43,12 @@ class BatchCaptioner:
         *,
         keep: bool,
         remember: bool = False,
+        uncertainty: bool = False,
         loaded: "tuple[Version, Captioner] | None" = None,
     ) -> None:
         self._store, self._device, self._keep, self._remember = store, device, keep, remember
         self.version, self._loaded = loaded[0] if loaded else store.usable(), loaded[1] if loaded else None
-        self.reused = 0
+        self._uncertainty, self.reused = uncertainty, 0
 
     @cached_property
     def _captioner(self) -> "Captioner":
@@ -52,6 +58,8 @@ class BatchCaptioner:
         """Each job comes with its image's digest."""
         with self._store.reading() as db:
             kept = [caption_tables.kept_caption(db, digest, self.version.number, job) for job, digest in jobs]
+        if self._uncertainty:
+            kept = [caption if caption and _has_uncertainty(caption) else None for caption in kept]
         self.reused += sum(caption is not None for caption in kept)
         missing: dict[Options, list[int]] = {}
         for i, (job, _) in enumerate(jobs):
@@ -66,6 +74,7 @@ class BatchCaptioner:
                 exclude=options.style.exclude,
                 prefix=options.style.prefix,
                 max_words=options.style.max_words,
+                uncertainty=self._uncertainty,
             )
             new.update(zip(members, results, strict=True))
         outcomes = [caption or new[i] for i, caption in enumerate(kept)]

@@ -19,7 +19,7 @@ SEARCH_REVISION = 1  # raise it when the same model and options would give anoth
 @dataclass(frozen=True)
 class Options:
     keep_order: bool = False
-    beam: int = 4
+    beam: int | None = None
     style: Style = field(default_factory=Style)
 
 
@@ -33,7 +33,7 @@ class Job:
         return json.dumps([self.keywords, *astuple(self.options)])
 
     def key(self) -> str:
-        return fingerprint(f"{SEARCH_REVISION} {self.request()}")
+        return fingerprint(f"{SEARCH_REVISION} {os.environ.get('KACAP_PRECISION', '')} {self.request()}")
 
 
 def fingerprint(text: str) -> str:

@@ -77,6 +77,7 @@ def caption_files(
     keywords_of: KeywordSource,
     options: Options,
     *,
+    uncertainty: bool,
     record: bool,
     device: str,
     progress: bool,
@@ -84,7 +85,10 @@ def caption_files(
     from pyro_kacap.data import image_digest
 
     batch = not is_one_file(paths)
-    captioner, tally = BatchCaptioner(store, device, keep=batch, remember=batch), Counter[str]()
+    captioner, tally = (
+        BatchCaptioner(store, device, keep=batch, remember=batch, uncertainty=uncertainty),
+        Counter[str](),
+    )
     with image_bar(paths, progress) as files:
         for chunk in chunks(files):
             jobs: dict[int, tuple[Job, str]] = {}

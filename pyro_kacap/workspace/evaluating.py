@@ -75,7 +75,9 @@ def _in_split(records: Sequence[Record], split: str, source: Path) -> Sequence[R
 
 
 def _captions(store: Store, version: Version, items: list[Item], device: str, progress: bool) -> dict[int, str]:
-    results = store.load(version, device).caption_many((item.image, item.keywords) for item in items)
+    results = store.load(version, device).caption_many(
+        ((item.image, item.keywords) for item in items), uncertainty=False
+    )
     captions = {}
     for i, result in enumerate(tqdm(results, total=len(items), unit="image", leave=False, disable=not progress)):
         if isinstance(result, KacapError):

@@ -2,12 +2,14 @@
 
 import logging
 import shutil
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError
 from pyro_kacap.settings import FitSettings
+from pyro_kacap.team import Team
 from pyro_kacap.workspace import store as storage
 from pyro_kacap.workspace import teaching
 from pyro_kacap.workspace.entries import UpdateOutcome, Version
@@ -44,9 +46,12 @@ def fit(
     device: str,
     progress: bool,
 ) -> Version:
-    with store.model_lock():
+    team, version = Team.launched(), None
+    # Under torchrun the first process alone writes to the workspace.
+    with store.model_lock() if team.leads else nullcontext():
         parent = store.usable() if from_current else None
-        store.checkpoint.mkdir(exist_ok=True)
+        if team.leads:
+            store.checkpoint.mkdir(exist_ok=True)
         captioner = storage.captioner_class().fit(
             records,
             encoder=encoder,
@@ -56,10 +61,11 @@ def fit(
             device=device,
             progress=progress,
         )
-        details = {"data": str(source.absolute()), "captions": len(records), "settings": asdict(settings)}
-        version = store.add_version(captioner, "fit", parent, details)
-        shutil.rmtree(store.checkpoint, ignore_errors=True)
-        return version
+        if team.leads:
+            details = {"data": str(source.absolute()), "captions": len(records), "settings": asdict(settings)}
+            version = store.add_version(captioner, "fit", parent, details)
+            shutil.rmtree(store.checkpoint, ignore_errors=True)
+    return team.from_leader(version)
 
 
 def import_model(store: Store, folder: Path) -> Version:

@@ -58,10 +58,11 @@ class Workspace:
         keywords_file: str | Path | None = None,
         tags: bool = False,
         keep_order: bool = False,
-        beam: int = 4,
+        beam: int | None = None,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        uncertainty: bool = True,
         record: bool | None = None,
         device: str = "cpu",
         progress: bool = False,
@@ -77,7 +78,14 @@ class Workspace:
         if record is None:
             record = captioning.is_one_file(named)
         return captioning.caption_files(
-            self._store, named, keywords_of, options, record=record, device=device, progress=progress
+            self._store,
+            named,
+            keywords_of,
+            options,
+            uncertainty=uncertainty,
+            record=record,
+            device=device,
+            progress=progress,
         )
 
     def export(

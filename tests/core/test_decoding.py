@@ -1,5 +1,6 @@
 import itertools
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,18 +8,25 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from toy_world import random_meanings, random_posterior
 
-from pyro_kacap.decoding import Request, describe, sample
+from pyro_kacap.decoding import Draws, Request, captions, describe, sample
 from pyro_kacap.decoding.drafts import Rules, Verdict
+from pyro_kacap.decoding.draws import POSTERIOR_SAMPLES
 from pyro_kacap.decoding.requests import make_prompt
 from pyro_kacap.decoding.search import beam_search
+from pyro_kacap.decoding.uncertainty import under_samples
 from pyro_kacap.errors import KeywordError
-from pyro_kacap.models import Bank
+from pyro_kacap.guides import inherit
+from pyro_kacap.models import Bank, Tempering
+from pyro_kacap.models.steps import Steps
+from pyro_kacap.settings import DECODERS
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 from pyro_kacap.text.vocabulary import END, START
 
 WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
 FEATURES = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
+DECODER = st.sampled_from(DECODERS)
+either_decoder = pytest.mark.parametrize("decoder", DECODERS)
 
 
 @pytest.fixture(autouse=True)
@@ -37,21 +45,24 @@ def read(posterior, keywords, latents=None):
     return posterior.network.read(prompt, latents or posterior.latents(0))
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@settings(max_examples=160, deadline=None, derandomize=True, database=None)
 @given(
     typed=st.lists(st.text(max_size=8) | st.lists(st.sampled_from(WORDS), max_size=3).map(" ".join), max_size=8),
     seed=st.integers(0, 1000),
     gain=st.sampled_from([0.0, 1.0, 30.0, 1e20, float("nan")]),
     ordered=st.booleans(),
-    beam=st.integers(1, 4),
+    beam=st.none() | st.integers(1, 4),
     longest=st.integers(1, 6),
+    decoder=DECODER,
 )
-def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(typed, seed, gain, ordered, beam, longest):
+def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(
+    typed, seed, gain, ordered, beam, longest, decoder
+):
     try:
         keywords = parse_keywords(typed)
     except KeywordError:
         assume(False)
-    result = caption(keywords, ordered=ordered, beam=beam, seed=seed, gain=gain, longest=longest)
+    result = caption(keywords, ordered=ordered, beam=beam, seed=seed, gain=gain, longest=longest, decoder=decoder)
     placed = [word.text for word in result.words if word.keyword]
     assert placed == list(keywords) if ordered else sorted(placed) == sorted(keywords)
     assert all(keyword in text for keyword in keywords for text in (result.text, *result.alternatives))
@@ -73,8 +84,9 @@ def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(typed, see
     ],
 )
 @pytest.mark.parametrize("seed", range(3))
-def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(typed, seed):
-    result = caption(typed, seed=seed, gain=3.0)
+@either_decoder
+def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(typed, seed, decoder):
+    result = caption(typed, seed=seed, gain=3.0, decoder=decoder)
     assert sorted(word.text for word in result.words if word.keyword) == sorted(parse_keywords(typed))
     texts = [result.text, *result.alternatives]
     assert len({text.lower() for text in texts}) == len(texts)
@@ -85,37 +97,64 @@ def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(ty
     assert last.keyword or last.text.lower() not in ("a", "with")
 
 
-def test_the_same_input_gives_the_same_caption_whatever_the_random_state():
-    posterior, request = random_posterior(WORDS), Request(FEATURES, ("dog",))
+@either_decoder
+def test_the_same_input_gives_the_same_caption_whatever_the_random_state(decoder):
+    posterior, request = random_posterior(WORDS, decoder=decoder), Request(FEATURES, ("dog",))
     first = describe(posterior, random_meanings, [request], 4)
     torch.manual_seed(99)
     assert describe(posterior, random_meanings, [request], 4) == first
 
 
-def test_a_batch_gives_what_its_members_give_alone():
-    posterior = random_posterior(WORDS, gain=2.0)
+@either_decoder
+def test_a_batch_gives_what_its_members_give_alone(decoder):
+    posterior = random_posterior(WORDS, gain=2.0, decoder=decoder)
     requests = [Request(FEATURES), Request(-FEATURES, ("hot dog", "zebu")), Request(FEATURES, ("sand", "red"), True)]
-    alone = [describe(posterior, random_meanings, [request], 3)[0].text for request in requests]
-    assert [result.text for result in describe(posterior, random_meanings, requests, 3)] == alone
+    for request, together in zip(requests, describe(posterior, random_meanings, requests, 3), strict=True):
+        [alone] = describe(posterior, random_meanings, [request], 3)
+        assert together.text == alone.text
+        assert [w.uncertainty for w in together.words] == pytest.approx([w.uncertainty for w in alone.words], abs=1e-4)
 
 
-def test_posterior_samples_vary_and_keep_the_keywords():
-    captions = sample(random_posterior(WORDS), random_meanings, Request(FEATURES, ("zebu",)), 8, seed=0)
-    assert len(set(captions)) > 4
-    assert all("zebu" in text for text in captions)
+@either_decoder
+def test_posterior_samples_vary_and_keep_the_keywords(decoder):
+    drawn = sample(random_posterior(WORDS, decoder=decoder), random_meanings, Request(FEATURES, ("zebu",)), 8, seed=0)
+    assert len(set(drawn)) > 4
+    assert all("zebu" in text for text in drawn)
 
 
-def test_cached_steps_equal_the_whole_pass():
-    posterior = random_posterior(WORDS)
+@pytest.mark.parametrize(
+    "shape", [{}, {"expandable_units": False, "expandable_tokens": False}, {"multiplicative_residual": True}]
+)
+def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(shape):
+    posterior = random_posterior(WORDS, **shape)
     context, size = read(posterior, ("hot dog", "zebu")), len(posterior.vocabulary)
-    actions = [3, size + 1, 9, size, END]
-    whole = posterior.network(context, torch.tensor([actions]))
-    pending, cache = [True, True], None
-    for t, previous in enumerate([START, *actions[:-1]]):
-        if previous >= size:
-            pending[previous - size] = False
-        logits, cache = posterior.network.step(context, torch.tensor([[previous]]), torch.tensor([[pending]]), cache)
-        torch.testing.assert_close(logits[0, 0], whole[0, t], atol=1e-4, rtol=1e-5)
+    beams = [[3, size + 1, 9, size, *[5, 7] * 20, END], [4, 6, size, 8, *[9, 3] * 20, END]]
+    wholes = [posterior.network(context, torch.tensor([actions]))[0] for actions in beams]
+    steps = Steps(posterior.network, context)
+    steps(torch.tensor([[START]]), torch.ones(1, 1, 2, dtype=torch.bool))
+    for t in range(1, len(beams[0])):
+        steps.keep([0], [[0, 0] if t == 1 else [1, 0]])
+        beams, wholes = beams[::-1], wholes[::-1]
+        pending = [[size + k not in actions[:t] for k in range(2)] for actions in beams]
+        logits = steps(torch.tensor([[actions[t - 1] for actions in beams]]), torch.tensor([pending]))
+        torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), atol=1e-4, rtol=1e-5)
+
+
+@either_decoder
+def test_all_samples_in_one_pass_equal_each_sample_alone(decoder):
+    old = random_posterior(WORDS, decoder=decoder)
+    model, guide = inherit(old.model, old.guide, old.network, Tempering(), field=1, wake={"units": 2}, words=[3, 5, 9])
+    guide.words.log_scale.fill_(-1.0)
+    posterior, generator = replace(old, model=model.eval(), guide=guide), torch.Generator().manual_seed(0)
+    draws, requests = Draws(posterior), [Request(FEATURES, field=1), Request(-FEATURES, field=1)]
+    writer, prompt = captions._decoder(draws), make_prompt(posterior, random_meanings, requests, 1)
+    context = posterior.network.read(prompt, draws.mean(1))
+    written = [best for best, *_ in writer.search(prompt, context, requests, 2)]
+
+    together = writer.retrace(under_samples(draws, 1, context, [0, 1]), written * POSTERIOR_SAMPLES)
+    samples = [posterior.network.read(prompt, posterior.latents(1, generator)) for _ in range(POSTERIOR_SAMPLES)]
+    alone = torch.cat([writer.retrace(sample, written) for sample in samples])
+    torch.testing.assert_close(together.softmax(-1), alone.softmax(-1), atol=1e-5, rtol=1e-3)
 
 
 def test_the_pruned_network_equals_the_masked_one():
@@ -143,7 +182,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
         else:
             log_probabilities = posterior.network(context, torch.tensor([actions]))[0].log_softmax(-1)
             best = max(best, (log_probabilities[range(len(actions)), actions].sum().item(), actions))
-    found = beam_search(posterior.network, context, [rules], 30, length_exponent=0.0)[0][0]
+    found = beam_search(Steps(posterior.network, context), [rules], 30, length_exponent=0.0)[0][0]
     assert found.actions == best[1]
     assert found.log_probability == pytest.approx(best[0], abs=1e-3)
 
@@ -154,17 +193,20 @@ def styled(keywords="", *, exclude=None, prefix=None, max_words=None, **model):
     return describe(random_posterior(WORDS, **model), random_meanings, [Request(FEATURES, keywords, style=style)], 4)[0]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(
     keywords=st.lists(st.sampled_from([*WORDS[2:-1], "zebu", "hot dog"]), max_size=3),
     exclude=st.lists(st.sampled_from(["A", "sand", "red ball", "dog runs", "with"]), max_size=3),
     prefix=st.sampled_from(["", "A dog", "sks,", "My Zebu's kitchen."]),
     max_words=st.none() | st.integers(1, 9),
     seed=st.integers(0, 100),
+    decoder=DECODER,
 )
-def test_a_style_holds_beside_the_keywords(keywords, exclude, prefix, max_words, seed):
+def test_a_style_holds_beside_the_keywords(keywords, exclude, prefix, max_words, seed, decoder):
     try:
-        result = styled(keywords, exclude=exclude, prefix=prefix, max_words=max_words, seed=seed, gain=3.0)
+        result = styled(
+            keywords, exclude=exclude, prefix=prefix, max_words=max_words, seed=seed, gain=3.0, decoder=decoder
+        )
     except KeywordError:
         assume(False)
     assume(not isinstance(result, KeywordError))
@@ -175,8 +217,9 @@ def test_a_style_holds_beside_the_keywords(keywords, exclude, prefix, max_words,
         assert max_words is None or len(text.split()) <= max_words
 
 
-def test_a_keyword_that_the_prefix_holds_is_not_placed_again():
-    result = styled("zebu, ball", prefix="A zebu")
+@either_decoder
+def test_a_keyword_that_the_prefix_holds_is_not_placed_again(decoder):
+    result = styled("zebu, ball", prefix="A zebu", decoder=decoder)
     assert result.text.count("zebu") == 1
     assert [word.text for word in result.words if word.keyword] == ["A zebu", "ball"]
 
@@ -195,8 +238,9 @@ def test_a_style_that_cannot_be_met_is_refused(options, message):
         styled(**options)
 
 
-def test_keywords_that_can_only_form_an_excluded_phrase_give_an_error_and_no_caption():
-    assert isinstance(styled("red, ball", exclude="red ball, ball red, .", max_words=2), KeywordError)
+@either_decoder
+def test_keywords_that_can_only_form_an_excluded_phrase_give_an_error_and_no_caption(decoder):
+    assert isinstance(styled("red, ball", exclude="red ball, ball red, .", max_words=2, decoder=decoder), KeywordError)
 
 
 @pytest.mark.parametrize("seed", range(3))

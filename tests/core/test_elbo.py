@@ -10,7 +10,8 @@ from toy_world import random_posterior
 
 from pyro_kacap.guides import inherit
 from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.learning.examples import Example, TupleMaker
+from pyro_kacap.learning.examples import Example
+from pyro_kacap.learning.makers import batch_maker
 from pyro_kacap.models import Bank, Tempering
 from pyro_kacap.models.distributions import Mask
 from pyro_kacap.models.priors import stick_breaking_logits
@@ -21,7 +22,7 @@ EXAMPLES = [Example(0, (3, 4, 5)), Example(1, (4, 5, 6, 7)), Example(2, (4, 5), 
 
 def toy_batch(posterior, total=30):
     features = torch.randn(3, 3, 5, generator=torch.Generator().manual_seed(0))
-    return TupleMaker(posterior.vocabulary, EXAMPLES, 5, 0.0).batch(EXAMPLES, features, total, random.Random(1))
+    return batch_maker(posterior, EXAMPLES, 0.0).batch(EXAMPLES, features, total, random.Random(1))
 
 
 def elbo_by_hand(posterior, batch, sampled, tempering):

@@ -1,6 +1,7 @@
 import random
 
 import torch
+from toy_world import random_posterior
 
 from pyro_kacap.learning.examples import Example, TupleMaker
 from pyro_kacap.text import Vocabulary
@@ -14,7 +15,7 @@ VOCABULARY = Vocabulary().extended([TOKENS])
 def draw(keywords=(), unaided=0.3):
     """Each of 300 tuples as its keywords and the caption that its actions spell."""
     size, example = len(VOCABULARY), Example.of(0, TOKENS, keywords, VOCABULARY)
-    batch = TupleMaker(VOCABULARY, [example], 1, unaided).batch(
+    batch = TupleMaker(random_posterior(VOCABULARY.words), [example], unaided).batch(
         [example] * 300, torch.zeros(300), 300, random.Random(0)
     )
     for padded, actions in zip(batch.prompt.keywords.tolist(), batch.actions.tolist(), strict=True):

@@ -14,7 +14,7 @@ from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
 
 from pyro_kacap import FitSettings, Record
 from pyro_kacap.guides import initial_pair
-from pyro_kacap.models import Architecture, MC3Network, Tempering
+from pyro_kacap.models import Architecture, Tempering, new_network
 from pyro_kacap.models.atlas import Atlas
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text import Vocabulary
@@ -94,7 +94,7 @@ def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, **sh
     vocabulary = Vocabulary(words)
     sizes = {"width": 8, "layers": 2, "units": 6, "pseudo_tokens": 4, "dropout": 0.0, "feature_dropout": 0.0, **shape}
     size = len(vocabulary)
-    network = MC3Network(
+    network = new_network(
         Architecture(
             feature_tokens=3, feature_width=5, meaning_width=5, aligned=True, fitted_words=size, words=size, **sizes
         )

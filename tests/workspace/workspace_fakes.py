@@ -44,7 +44,9 @@ class FakeCaptioner:
         report = UpdateReport(method, captioned, len(lessons) - captioned, len(learned), ("jet",), 10, 12, 5, *scores)
         return type(self)([*self.knows, *lessons], map(_lesson, learned), report)
 
-    def caption_many(self, requests, *, keep_order=False, beam=4, exclude=(), prefix="", max_words=None):
+    def caption_many(
+        self, requests, *, keep_order=False, beam=4, exclude=(), prefix="", max_words=None, uncertainty=True
+    ):
         for image, keywords in requests:
             try:
                 colour, given = load_image(image).getpixel((0, 0)), parse_keywords(keywords)

@@ -23,7 +23,7 @@ from pyro_kacap.learning import fitting
 from pyro_kacap.learning.elbo import elbo_terms
 from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
-from pyro_kacap.models import Batch, MC3Network, Tempering
+from pyro_kacap.models import Batch, Network, Tempering, new_network
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import MAX_CAPTION_TOKENS
@@ -41,7 +41,7 @@ def runs(records: Sequence[Record], encoders: Encoders, seed: int, progress: boo
     first, later = _divide([replace(record, split=None) for record in records if record.caption], rng)
     epochs = max(2, round(1.5 * _STEPS * _SMALL.batch_size / len(first)))
     backbone, _ = fitting.fit(first, encoders, replace(_SMALL, epochs=epochs, seed=seed), progress=progress)
-    network = MC3Network(replace(backbone.network.architecture, dropout=0.0, feature_dropout=0.0))
+    network = new_network(replace(backbone.network.architecture, dropout=0.0, feature_dropout=0.0))
     network.load_state_dict(backbone.network.state_dict())
     network.requires_grad_(False)
 
@@ -51,7 +51,7 @@ def runs(records: Sequence[Record], encoders: Encoders, seed: int, progress: boo
         for i, record in enumerate(later)
         if i not in features.failures
     ]
-    maker = TupleMaker(backbone.vocabulary, examples, network.architecture.meaning_width, unaided=1.0)
+    maker = TupleMaker(backbone, examples, unaided=1.0)
     for size in sorted({max(4, len(examples) // 3**k) for k in range(SUBSETS)}):
         chunks = shuffled_batches(examples[:size], _SMALL.batch_size, rng)
         batches = [maker.batch(chunk, features[[e.image for e in chunk]], size, rng) for chunk in chunks]
@@ -72,7 +72,7 @@ def _divide(records: list[Record], rng: random.Random) -> tuple[list[Record], li
     return [r for r in shuffled if r.image in first], [r for r in shuffled if r.image in later]
 
 
-def _run(backbone: Posterior, network: MC3Network, batches: list[Batch], size: int) -> dict[str, Any]:
+def _run(backbone: Posterior, network: Network, batches: list[Batch], size: int) -> dict[str, Any]:
     def fresh() -> Posterior:
         model, guide = initial_pair(network, Tempering())
         return replace(backbone, model=model, guide=guide)

@@ -64,8 +64,8 @@ class BankGuide(GaussianRows):
         return Bank(self.draw(generator), (uniform < self.mask_logit.sigmoid()).to(self.loc))
 
 
-class MC3Guide(nn.Module):
-    """The guide of ``MC3Model``.
+class CaptionGuide(nn.Module):
+    """The guide of ``CaptionModel``.
 
     Masks are 0 or 1, unless ``temperature`` relaxes them for training. ``pruned`` fixes each at its likelier value.
     """

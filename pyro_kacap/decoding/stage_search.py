@@ -1,0 +1,142 @@
+"""Beam search over stages of insertions, with a width that can follow the uncertainty (Fei et al., Eq. 10)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyro_kacap.decoding.sketches import Cell, Cells, Sketch, SlotRules, canvas_row
+from pyro_kacap.models import Network
+from pyro_kacap.models.batch import Canvas
+from pyro_kacap.models.insertion_network import NONE
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.network import Context
+from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import is_word
+from pyro_kacap.text.vocabulary import SPECIAL_NAMES
+
+WIDEST_ADAPTIVE = 5
+# In nats. "None", "the" and "." are each one choice against thousands, and each ends its part of the caption soon. So
+# the likeliest single choice stops too early, unless words get a bonus and content words a greater one.
+WORD_BONUS, CONTENT_BONUS = 0.5, 1.5
+LENGTH_EXPONENT = 1.0
+_SPARE_WORDS, _FURTHEST_BEHIND = 5, 4.0  # a slot's words beyond the beam's width; the nats by which one may trail
+
+Option = tuple[float, int]  # a log-probability, and a word or NONE
+Slot = tuple[float, list[Option]]  # the log-probability of NONE, and the likeliest words
+
+
+@dataclass
+class Beam:
+    """The search for one image. Without a ``width`` it adapts to ``uncertainty``, the estimator's of each word."""
+
+    rules: SlotRules
+    width: int | None
+    uncertainty: np.ndarray
+    live: list[Sketch]
+    finished: dict[tuple[str, ...], Sketch] = field(default_factory=dict)
+
+    def current_width(self) -> int:
+        """The paper's formula is lost. Ours goes from 1 to 5 with the square of the best sketch's mean uncertainty."""
+        if self.width:
+            return self.width
+        size, numbers = len(self.uncertainty), [cell.number for cell in self.live[0].cells[1:-1]]
+        doubts = [self.uncertainty[n] if n < size else 1.0 for n in numbers] or [self.uncertainty.min()]
+        return 1 + round((WIDEST_ADAPTIVE - 1) * fmean(doubts) ** 2)
+
+    def advance(self, slots: Iterator[Slot], stage: int, last: bool, bonus: float) -> None:
+        width, grown = self.current_width(), dict[tuple[str, ...], tuple[float, Sketch, bool]]()
+        for sketch in self.live:
+            places = [place for place, cell in enumerate(sketch.cells) if cell.open]
+            offered = {place: next(slots) for place in places}
+            for gain, inserted in self._fillings(sketch.cells, offered, width, last, bonus):
+                child = Sketch(self._with(sketch.cells, inserted, stage), sketch.log_probability + gain)
+                entry = (child.log_probability + bonus * len(child.cells), child, not inserted)
+                grown[child.words] = max(grown.get(child.words, entry), entry, key=lambda kept: kept[0])
+        best = sorted(grown.values(), key=lambda entry: entry[0], reverse=True)[:width]
+        for _, sketch, closed in best:
+            if closed and (cells := self.rules.finished(sketch.cells)):
+                done = sketch._replace(cells=cells)
+                sentence = tuple(filter(is_word, done.words))
+                self.finished[sentence] = max(self.finished.get(sentence, done), done, key=_score)
+        self.live = [sketch for _, sketch, closed in best if not closed]
+
+    def best(self) -> list[Sketch]:
+        return sorted(self.finished.values(), key=_score, reverse=True)[: self.width or WIDEST_ADAPTIVE]
+
+    def _fillings(
+        self, cells: Cells, slots: dict[int, Slot], width: int, last: bool, bonus: float
+    ) -> list[tuple[float, dict[int, int]]]:
+        """The best ways to fill the slots, each with its log-probability. The surest words choose first."""
+        allowance, spelled = 0 if last else self.rules.allowance(cells), self.rules.vocabulary.lower_case
+        fillings: list[tuple[float, dict[int, int]]] = [(0.0, {})]
+        for place, (none, words) in sorted(slots.items(), key=lambda slot: slot[1][1][0], reverse=True):
+            options, extended = self._options(cells, place, none, words, width, bonus), []
+            for total, inserted in fillings:
+                for log_probability, word in options if len(inserted) < allowance else [(none, NONE)]:
+                    # Two slots that want one thing do not know of each other, so the less sure waits for a stage.
+                    waits = word == NONE or (word in inserted.values() and is_content_word(spelled[word]))
+                    extended.append((total + log_probability, inserted if waits else {**inserted, place: word}))
+            fillings = sorted(extended, key=lambda filling: filling[0] + bonus * len(filling[1]), reverse=True)[:width]
+        return fillings
+
+    def _options(
+        self, cells: Cells, place: int, none: float, words: list[Option], width: int, bonus: float
+    ) -> list[Option]:
+        options, spelled = list[Option](), self.rules.vocabulary.lower_case
+        needed = self.rules.needs_word(cells, place)
+        lowest = -np.inf if needed else none - bonus - _FURTHEST_BEHIND * (width > 1)
+        for log_probability, word in words:
+            if log_probability < lowest or len(options) == width:
+                break
+            if self.rules.may_insert(cells, place, spelled[word]):
+                options.append((log_probability, word))
+                lowest = max(lowest, log_probability - _FURTHEST_BEHIND)
+        return options if needed and options else [*options, (none, NONE)]
+
+    def _with(self, cells: Cells, inserted: dict[int, int], stage: int) -> Cells:
+        grown = list(cells)
+        for place in sorted(inserted, reverse=True):
+            grown.insert(place + 1, Cell(inserted[place], self.rules.vocabulary.lower_case[inserted[place]], stage))
+        return tuple(grown)
+
+
+def _score(sketch: Sketch) -> float:
+    return sketch.log_probability / len(sketch.cells) ** LENGTH_EXPONENT
+
+
+def stage_search(
+    network: Network, context: Context, beams: Sequence[Beam], most_stages: int, noise: torch.Generator | None = None
+) -> list[list[Sketch]]:
+    """Each image's finished sketches, best first. With ``noise`` and a width of 1 it draws each action at random."""
+    favour = 0.0 if noise else CONTENT_BONUS * _content_words(beams[0].rules.vocabulary)
+    for stage in range(1, most_stages + 2):
+        rows = [(canvas_row(sketch.cells), image) for image, beam in enumerate(beams) for sketch in beam.live]
+        if not rows:
+            break
+        canvas = Canvas.of([row for row, _ in rows], [image for _, image in rows]).to(context.image.device)
+        count = _SPARE_WORDS + max(beam.width or WIDEST_ADAPTIVE for beam in beams)
+        slots = _slots(network(context, canvas).cpu() + favour, count, noise)
+        for beam in beams:
+            if beam.live:
+                beam.advance(slots, stage, stage > most_stages, 0.0 if noise else WORD_BONUS)
+    return [beam.best() for beam in beams]
+
+
+@lru_cache(maxsize=4)
+def _content_words(vocabulary: Vocabulary) -> Tensor:
+    return torch.tensor(list(map(is_content_word, vocabulary.lower_case)))
+
+
+def _slots(logits: Tensor, count: int, noise: torch.Generator | None) -> Iterator[Slot]:
+    scores, first = logits.log_softmax(-1).nan_to_num_(NEVER).clamp_min_(NEVER), len(SPECIAL_NAMES)
+    if noise is not None:  # the Gumbel-max trick
+        scores = scores - torch.empty_like(scores).exponential_(generator=noise).log()
+    best, words = scores[:, first:].topk(min(count, scores.shape[1] - first))
+    for none, values, numbers in zip(scores[:, NONE].tolist(), best.tolist(), (words + first).tolist(), strict=True):
+        yield none, list(zip(values, numbers, strict=True))

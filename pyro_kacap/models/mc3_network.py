@@ -1,0 +1,113 @@
+"""The MC³ decoder (Eqs. 10 to 13)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pyro_kacap.models.batch import Batch, Prompt
+from pyro_kacap.models.layers import causal_bias
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.network import Architecture, Context, Latents, Network, keyword_parts
+from pyro_kacap.text.vocabulary import END, START, STRANGER
+
+MOST_COUNTED = 5  # more pending keywords than training ever shows look like this many
+
+
+@dataclass(frozen=True)
+class MC3Context(Context):
+    """Its memories hold the image tokens and then the keywords."""
+
+    pop_embeddings: Tensor  # (batch, keywords, width)
+    pop_bias: Tensor  # (batch, 1, keywords)
+    popped_inputs: Tensor  # (batch, keywords, width): what the next position reads after a pop
+    upcoming: Tensor  # (batch, keywords, width): what a position reads while this keyword must come next
+    same_word: Tensor  # (batch, keywords): the word that a one-word keyword is, else <stranger>
+    present: Tensor  # (batch, keywords) bool
+    ordered: Tensor  # (batch,) bool
+
+
+class MC3Network(Network):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        width = architecture.width
+        self.phrase = nn.Linear(width, width, bias=False)
+        self.next_keyword = nn.Linear(width, width, bias=False)
+        self.pending_count = nn.Parameter(torch.randn(MOST_COUNTED + 1, width) * 0.1)
+        self.pointer = nn.Linear(width, width)
+
+    def read(self, prompt: Prompt, latents: Latents) -> MC3Context:
+        words = self.lexicon(prompt.strangers, latents.words)
+        image, image_tokens = self._see(prompt.features)
+        first, mean, last = keyword_parts(words, prompt.keywords)
+        keywords = self.keyword(torch.cat([first, mean, last], -1))
+        size, first_ids = len(words.bias), prompt.keywords[..., 0]
+        in_vocabulary = ((prompt.keywords > 0).sum(-1) == 1) & (first_ids < 2 * size)
+
+        memory = self.memory_norm(torch.cat([image_tokens, keywords], 1))  # Z̃ of Eq. 12
+        return MC3Context(
+            latents=latents,
+            words=words,
+            word_bias=self._word_bias(words, prompt.features),
+            image=image,
+            memories=[layer.cross_attention.remember(memory) for layer in self.blocks],
+            # A pop is scored like the keyword's first word, plus a pointer that learns what being a keyword changes.
+            pop_embeddings=(first + keywords @ self.pointer.weight) * first.shape[-1] ** -0.5,
+            pop_bias=(keywords @ self.pointer.bias)[:, None] * first.shape[-1] ** -0.5,
+            popped_inputs=last + self.phrase(mean - last),
+            upcoming=self.next_keyword(keywords) * prompt.ordered[:, None, None],
+            same_word=torch.where(in_vocabulary, first_ids % size, STRANGER),
+            present=first_ids > 0,
+            ordered=prompt.ordered,
+        )
+
+    def predict(self, context: Context, batch: Batch) -> Tensor:
+        return self(context, batch.actions)
+
+    def forward(self, context: MC3Context, actions: Tensor) -> Tensor:
+        """The logits of every action given those before it: (batch, positions, vocabulary + keywords)."""
+        previous = F.pad(actions[:, :-1], (1, 0), value=START)
+        pops = len(context.words.bias) + torch.arange(context.present.shape[1], device=actions.device)
+        pending = context.present[:, None] & ((previous[..., None] == pops).cumsum(1) == 0)
+        x, prompt_bias = self.embed(context, previous, pending)
+        banks, word_bias = context.latents.banks, causal_bias(actions.shape[1], actions.device)
+        for i, layer in enumerate(self.blocks):
+            x = layer.attend_to_self(x, banks.get(f"layer{i}_tokens"), word_bias)
+            x = layer.attend_to_prompt(x, context.memories[i], prompt_bias)
+            x = layer.transform(x, banks.get(f"layer{i}_units"))
+        return self.logits(context, x, pending)
+
+    def embed(self, context: MC3Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
+        """The inputs of Eq. 11, and the attention bias that shows each position only its pending keywords."""
+        size = len(context.words.bias)
+        rows = torch.arange(len(previous), device=previous.device)[:, None]
+        x = torch.where(
+            (previous < size)[..., None],
+            context.words.known(previous.clamp_max(size - 1)) * self.architecture.width**0.5,
+            context.popped_inputs[rows, (previous - size).clamp_min(0)],
+        )
+        x = x + context.image[:, None] + F.embedding(pending.sum(-1).clamp_max(MOST_COUNTED), self.pending_count)
+        x = x + _first_pending(pending).to(x.dtype) @ context.upcoming
+        bias = F.pad(torch.where(pending, 0.0, -torch.inf), (self.architecture.feature_tokens, 0))
+        return self.dropout(x), bias[:, None]
+
+    def logits(self, context: MC3Context, x: Tensor, pending: Tensor) -> Tensor:
+        """Eq. 13, with one ``<null>`` for each keyword."""
+        x = self.output_norm(x)
+        pops = x @ context.pop_embeddings.mT + context.pop_bias
+        pops = pops.masked_fill(~poppable(pending, context.ordered), NEVER)
+        # A pending keyword can be written only by popping it, and <end> is the last constraint of all.
+        barred = torch.where(pending, context.same_word[:, None], STRANGER)
+        barred = torch.cat([barred, torch.where(pending.any(-1, keepdim=True), END, START)], -1)
+        logits = torch.cat([context.words.scores(x) + context.word_bias[:, None], pops], -1)
+        return logits.scatter_add_(-1, barred, logits.new_full(barred.shape, NEVER))
+
+
+def poppable(pending: Tensor, ordered: Tensor) -> Tensor:
+    """Which of (batch, positions, keywords) may be popped. In order it is the first alone: the paper's algorithm."""
+    return torch.where(ordered[:, None, None], _first_pending(pending), pending)
+
+
+def _first_pending(pending: Tensor) -> Tensor:
+    return pending & (pending.cumsum(-1) == 1)
