@@ -1,0 +1,1 @@
+"""How fast kacap is, as ratios measured in one run."""
