@@ -47,6 +47,7 @@ class Collection:
             links = ", only links to images elsewhere" if found else ""
             raise ImageError(f"There are no images in {folder}{links}; name the folder that holds them.")
         self.shuffled = random.Random(0).sample(self.entries, len(self.entries))
+        self.on_view: list[Entry] = []  # the gallery's last page, which is captioned before the rest
         self._by_id = {entry.id: entry for entry in self.entries}
 
     def __getitem__(self, image_id: str) -> Entry:

@@ -64,7 +64,8 @@ class Desk:
 
     def page(self, query: str, status: schemas.Status | None, offset: int, limit: int) -> schemas.Page:
         found = gallery.search(self.collection, self._feedback(), query, status)
-        return schemas.Page(total=len(found), images=self.pictures(found[offset : offset + limit]))
+        shown = self.collection.on_view = found[offset : offset + limit]
+        return schemas.Page(total=len(found), images=self.pictures(shown))
 
     def pictures(self, entries: list[Entry]) -> list[schemas.Picture]:
         found = self._indexer.read(entries)

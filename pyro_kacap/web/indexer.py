@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain, islice
 
 from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.ordering import POOL, doubt
@@ -15,6 +16,10 @@ from pyro_kacap.workspace.store import Store
 
 _QUIET_SECONDS = 0.4  # after a keystroke
 _CHUNK_SECONDS = 0.5  # what one piece of background work should take
+
+
+def _is_behind(entry: Entry, version: int) -> bool:
+    return entry.version != version and not entry.problem
 
 
 class Indexer:
@@ -74,15 +79,19 @@ class Indexer:
         with self._store.reading() as db:
             taught = feedback_table.by_digest(db)
         pool = {*self._collection.shuffled[:POOL], *(entry for entry in entries if entry.digest in taught)}
-        waiting = [entry for entry in entries if entry.version != version.number and not entry.problem]
+        waiting = [entry for entry in entries if _is_behind(entry, version.number)]
         waiting.sort(key=lambda entry: entry.digest not in taught)
-        captioner, start, size = (
-            BatchCaptioner(self._store, self._models.device, keep=True, uncertainty=True, loaded=(version, model)),
-            0,
-            1,
+        for entry in waiting:
+            entry.automatic = None  # another version's caption would look as if nothing had been learned
+        captioner = BatchCaptioner(
+            self._store, self._models.device, keep=True, uncertainty=True, loaded=(version, model)
         )
-        while start < len(waiting) and self._wait_for_quiet() and self._models.current()[0].number == version.number:
-            began, found = time.monotonic(), self.read(waiting[start : start + size])
+        queue, size = iter(waiting), 1
+        while self._wait_for_quiet() and self._models.current()[0].number == version.number:
+            upcoming = (entry for entry in chain(self._collection.on_view, queue) if _is_behind(entry, version.number))
+            if not (chunk := list(dict.fromkeys(islice(upcoming, size)))):
+                return
+            began, found = time.monotonic(), self.read(chunk)
             results = captioner.caption([(description.job, description.digest) for description in found.values()])
             for (entry, description), result in zip(found.items(), results, strict=True):
                 if isinstance(result, KacapError):
@@ -91,7 +100,6 @@ class Indexer:
                 entry.automatic, entry.doubt, entry.unfamiliar = result.text, doubt(result), result.unfamiliar
                 entry.pooled = model.features(entry.path, description.digest)[0].clone() if entry in pool else None
                 entry.version = version.number
-            start += size
             size = max(1, min(64, 2 * size, int(size * _CHUNK_SECONDS / (time.monotonic() - began + 1e-3))))
 
     def _wait_for_quiet(self) -> bool:

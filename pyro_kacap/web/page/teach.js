@@ -121,7 +121,9 @@ async function back() {
 
 function advise() {
   let text = "";
-  if (unfamiliar && state?.corrected < ENOUGH_CORRECTED) {
+  if (unfamiliar && state?.task?.kind === "learn" && state.task.state === "running") {
+    text = "The model is learning from what you accepted. Until it is done, this caption is the old model's.";
+  } else if (unfamiliar && state?.corrected < ENOUGH_CORRECTED) {
     text = `The model does not know images like this yet. Correct the whole caption for about ${ENOUGH_CORRECTED} of ` +
       `them first (${state.corrected} so far), then press Learn. After that, keywords go a long way.`;
   } else if (unfamiliar && state?.pending) {

@@ -84,6 +84,19 @@ def test_the_gallery_searches_and_shows_what_lies_beside_the_images(connect, wor
         assert list(images(client, status="doubtful", offset=4)) == ["6.png", "7.png"]
 
 
+def test_a_new_version_captions_the_gallerys_page_first_and_shows_no_old_caption(workspace, folder, monkeypatch):
+    desk = Desk(workspace, folder, "cpu")
+    for entry in desk.collection.entries:
+        entry.version, entry.automatic = 0, "An old caption."
+    desk.page(desk.collection.shuffled[-1].name, None, 0, 48)
+    turns = iter([True, False])
+    monkeypatch.setattr(desk._indexer, "_wait_for_quiet", lambda: next(turns))
+    desk._indexer._caption(desk.collection.shuffled)
+    captions = {found.name: found.caption for found in desk.page("", None, 0, 48).images if found.caption}
+    assert list(captions) == [desk.collection.shuffled[-1].name]
+    assert "An old caption." not in captions.values()
+
+
 @pytest.mark.parametrize("order", ["suggested", "random", "files"])
 def test_each_order_offers_every_untaught_image_once(client, workspace, folder, order):
     workspace.teach(folder / "0.png", keywords="MRI")
