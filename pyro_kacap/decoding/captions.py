@@ -62,7 +62,8 @@ def complete(
         chunk = [requests[i] for i in members]
         prompt = make_prompt(posterior, meanings, chunk, field)
         context = posterior.network.read(prompt, draws.mean(field))
-        found = decoder.search(prompt, _steered(posterior, context, chunk), chunk, beam)
+        with torch.inference_mode():  # not around the reading, which keeps tables that training may use later
+            found = decoder.search(prompt, _steered(posterior, context, chunk), chunk, beam)
         wanted = [(row, written) for row, captions in enumerate(found) for written in captions[:measured]]
         doubts = uncertainties(draws, decoder, field, context, wanted)
         for i, captions in zip(members, found, strict=True):

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from pyro_kacap.data import Record
@@ -46,7 +47,7 @@ class Corpus:
             logger.warning("Left out: %s", error)
 
         def sentences(part: list[Record]) -> list[Sentence]:
-            readable = [record for record in part if images[record.image] not in features.failures]
+            readable = [r for r in part if images[r.image] not in features.failures] if features.failures else part
             tokens = shortened([tokenize(record.caption or "") for record in readable])
             return [Sentence(images[r.image], t, _keywords(r)) for r, t in zip(readable, tokens, strict=True)]
 
@@ -57,7 +58,7 @@ class Corpus:
 
     def vocabulary(self, start: Vocabulary) -> Vocabulary:
         """Every word of a small corpus. A large one drops its rarest words, which it could not learn anyway."""
-        counts = Counter(token_key(token) for sentence in self.training for token in sentence.tokens)
+        counts = Counter(map(token_key, chain.from_iterable(sentence.tokens for sentence in self.training)))
         ranked = sorted(counts.values(), reverse=True)
         min_count = 1 + min(_HIGHEST_MIN_COUNT - 1, sum(ranked[_COMFORTABLE_VOCABULARY:][:1]))
         typed = [token for sentence in self.training for keyword in sentence.keywords for token in tokenize(keyword)]
@@ -72,7 +73,7 @@ def shortened(captions: list[list[str]]) -> list[list[str]]:
 
 def _keywords(record: Record) -> tuple[str, ...]:
     try:
-        return parse_keywords(record.keywords)
+        return parse_keywords(record.keywords) if record.keywords else ()
     except KeywordError as error:
         logger.warning("The keywords of %s are ignored: %s", record.image, error)
         return ()

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -44,7 +45,7 @@ class TupleMaker:
     def __init__(self, posterior: Posterior, corpus: Sequence[Example], unaided: float) -> None:
         vocabulary, meaning_width = posterior.vocabulary, posterior.network.architecture.meaning_width
         self._size, self._unaided, self._no_strangers = len(vocabulary), unaided, torch.zeros(0, meaning_width)
-        self._counts = Counter(word for example in corpus for word in set(example.words))
+        self._counts = Counter(chain.from_iterable(set(example.words) for example in corpus))
         self._common = FREQUENCY_THRESHOLD * len(corpus)
         keys = list(enumerate(map(token_key, vocabulary.words), len(SPECIAL_NAMES)))
         self._content = {i for i, key in keys if is_content_word(key)}

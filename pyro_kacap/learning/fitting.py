@@ -1,6 +1,7 @@
 """Training a decoder on captioned images (Eq. 15)."""
 
 import hashlib
+import json
 import logging
 import random
 from collections import Counter
@@ -168,7 +169,8 @@ def _summary(epoch: dict[str, Any]) -> str:
 
 def _signature(posterior: Posterior, settings: FitSettings, *examples: list[Example]) -> str:
     """The starting weights stand for the start model, the words and the encoder; the landmarks, for the images."""
-    digest = hashlib.sha256(repr((settings, examples)).encode())
+    rows = [[(example.image, example.words, example.keywords) for example in part] for part in examples]
+    digest = hashlib.sha256(json.dumps([asdict(settings), rows]).encode())
     tensors = [*posterior.network.state_dict().values(), *posterior.guide.parameters(), posterior.atlas.landmarks]
     for tensor in tensors:
         digest.update(tensor.detach().to("cpu", torch.float32).numpy().tobytes())

@@ -25,7 +25,13 @@ _TOKEN = regex.compile(
 
 
 def tokenize(text: str) -> list[str]:
-    return [token for chunk in text.split() for token in _TOKEN.findall(chunk)]
+    return [token for chunk in text.split() for token in _chunk_tokens(chunk)]
+
+
+@lru_cache(maxsize=1 << 16)
+def _chunk_tokens(chunk: str) -> tuple[str, ...]:
+    """The cache also lets a large corpus share one copy of each word."""
+    return tuple(_TOKEN.findall(chunk))
 
 
 @lru_cache(maxsize=1 << 17)

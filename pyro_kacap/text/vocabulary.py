@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 
 from pyro_kacap.text.tokens import SENTENCE_ENDS, token_key
 
@@ -30,14 +31,15 @@ class Vocabulary:
         self, sentences: Iterable[Sequence[str]], *, typed: Iterable[str] = (), min_count: int = 1
     ) -> "Vocabulary":
         """Add the words that ``sentences`` use ``min_count`` times, and every ``typed`` word, commonest first."""
+        sentences = list(sentences)
+        # A capital that opens a sentence says nothing about the word.
+        opening = Counter(chain.from_iterable(map(_openers, sentences)))
         counts: Counter[str] = Counter()
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
-        for tokens in sentences:
-            for i, token in enumerate(tokens):
-                counts[token_key(token)] += 1
-                # A capital that opens a sentence says nothing about the word.
-                if i > 0 and tokens[i - 1] not in SENTENCE_ENDS:
-                    spellings[token_key(token)][token] += 1
+        for token, count in Counter(chain.from_iterable(sentences)).items():
+            counts[token_key(token)] += count
+            if count > opening[token]:
+                spellings[token_key(token)][token] = count - opening[token]
         for token in typed:
             counts[token_key(token)] += min_count
             spellings[token_key(token)][token] += 1
@@ -45,3 +47,9 @@ class Vocabulary:
         return Vocabulary(
             [*self.words, *(max(spellings[key], key=spellings[key].__getitem__, default=key) for key in new)]
         )
+
+
+def _openers(tokens: Sequence[str]) -> Sequence[str]:
+    if SENTENCE_ENDS.isdisjoint(tokens[:-1]):
+        return tokens[:1]
+    return [tokens[0], *(token for before, token in pairwise(tokens) if before in SENTENCE_ENDS)]
