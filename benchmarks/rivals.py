@@ -21,8 +21,8 @@ from pyro_kacap.learning.examples import Example
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.learning.weak_labels import plain_labels
-from pyro_kacap.models import Bank, Tempering
-from pyro_kacap.models.steps import Steps
+from pyro_kacap.models import Bank, Tempering, frozen
+from pyro_kacap.models.layers import ExpandableLayer
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.tokens import join_tokens
@@ -125,12 +125,18 @@ def maximum_likelihood(
             optimizer.step()
             decay.step()
     network.eval()
-    return patch.object(Steps, "_transform", _through_layer)(writer(posterior, encoders))
+    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(posterior, encoders))
 
 
-def _through_layer(steps: Steps, i: int, x: Tensor) -> Tensor:
+class _ThroughLayer(frozen.FrozenLayer):
     """The fast path would skip an adapter."""
-    return steps.network.blocks[i].transform(x, steps.context.latents.banks.get(f"layer{i}_units"))
+
+    def __init__(self, layer: ExpandableLayer, tokens: Bank | None, units: Bank | None) -> None:
+        super().__init__(layer, tokens, units)
+        self._layer, self._units = layer, units
+
+    def transform(self, x: Tensor) -> Tensor:
+        return self._layer.transform(x, self._units)
 
 
 adapter = partial(maximum_likelihood, _adapters, 3e-3)

@@ -7,8 +7,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from pyro_kacap.models import Bank
+from pyro_kacap.models.frozen import Frozen
 from pyro_kacap.models.network import Latents
-from pyro_kacap.models.steps import LayerWeights, step_weights
 from pyro_kacap.posterior import Posterior
 
 POSTERIOR_SAMPLES = 8  # J of Eq. 19
@@ -22,8 +22,8 @@ class Draws:
         self.posterior = posterior
         self.mean: Callable[[int], Latents] = lru_cache(_FIELDS_KEPT)(posterior.latents)
         self.samples: Callable[[int], Latents] = lru_cache(_FIELDS_KEPT)(partial(_samples, posterior))
-        self.step_weights: Callable[[int], list[LayerWeights]] = lru_cache(_FIELDS_KEPT)(
-            lambda field: step_weights(posterior.network, posterior.latents(field))
+        self.frozen: Callable[[int], Frozen] = lru_cache(_FIELDS_KEPT)(
+            lambda field: Frozen.of(posterior.network, posterior.latents(field))
         )
 
     def __reduce__(self) -> tuple:

@@ -15,6 +15,7 @@ from pyro_kacap.models import Prompt
 from pyro_kacap.models.batch import Canvas
 from pyro_kacap.models.insertion_network import InsertionContext, InsertionNetwork
 from pyro_kacap.models.network import Context
+from pyro_kacap.models.passes import Passes
 from pyro_kacap.text.tokens import token_keys, tokenize
 from pyro_kacap.text.vocabulary import END, START
 
@@ -39,7 +40,8 @@ class InStages(Decoder):
             rules = SlotRules(vocabulary, request.style, longest + 2 * len(request.keywords), room_left(request))
             beams.append(Beam(rules, beam, uncertainties[row], self._starts(request, numbers, precedences[row], beam)))
             del beams[-1].live[beams[-1].current_width() :]
-        found = stage_search(network, context, beams, _STAGES_PER_DOUBLING * longest.bit_length(), noise)
+        passes = Passes(network, context, self.draws.frozen(prompt.field) if noise is None else None)
+        found = stage_search(passes, beams, _STAGES_PER_DOUBLING * longest.bit_length(), noise)
         return [[self._written(sketch.cells) for sketch in sketches] for sketches in found]
 
     def retrace(self, context: Context, captions: Sequence[Written]) -> Tensor:

@@ -31,8 +31,7 @@ class LeftToRight(Decoder):
         network, rules = self.posterior.network, [make_rules(self.posterior, request) for request in requests]
         assert isinstance(network, MC3Network) and isinstance(context, MC3Context)
         exponent = DIFFUSE_LENGTH_EXPONENT if prompt.field in self.posterior.diffuse_fields else LENGTH_EXPONENT
-        weights = self.draws.step_weights(prompt.field) if noise is None else None
-        steps = Steps(network, context, weights)
+        steps = Steps(network, context, self.draws.frozen(prompt.field) if noise is None else None)
         found = beam_search(steps, rules, beam or DEFAULT_BEAM, length_exponent=exponent, noise=noise)
         return [
             [self._written(draft, request, len(rule.opening)) for draft in drafts]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -96,35 +97,48 @@ def beam_search(
         # Short beams are filled up with empty drafts, whose results nobody reads.
         filled = max(len(beam.live) for beam in running)
         rows = [[*beam.live, *[_FILLER] * (filled - len(beam.live))] for beam in running]
-        previous = torch.tensor([[draft.actions[-1] if draft.actions else START for draft in row] for row in rows])
-        pending = torch.tensor([[d.pending + (False,) * (slots - len(d.pending)) for d in row] for row in rows])
-        so_far = torch.tensor([[[draft.log_probability] for draft in row] for row in rows])
-        logits = steps(previous.to(device), pending.to(device)).cpu()
+        previous = np.array(
+            [[draft.actions[-1] if draft.actions else START for draft in row] for row in rows], np.int64
+        )
+        pending = np.array([[d.pending + (False,) * (slots - len(d.pending)) for d in row] for row in rows])
+        so_far = np.array([[[draft.log_probability] for draft in row] for row in rows])
+        logits = steps(torch.from_numpy(previous).to(device), torch.from_numpy(pending).to(device)).cpu()
         options = _options(logits, so_far, pending, width + _SPARE_WORDS, noise)
         parents = [beam.advance(choices) for beam, choices in zip(running, options, strict=True)]
 
-        if not (unfinished := [image for image, found in enumerate(parents) if found]):
+        if not (unfinished := _gaps_filled([bool(found) for found in parents])):
             return [beam.best() for beam in beams]
         running, most = [running[image] for image in unfinished], max(map(len, parents))
         steps.keep(unfinished, [parents[image] + [0] * (most - len(parents[image])) for image in unfinished])
 
 
+def _gaps_filled(stays: list[bool]) -> list[int]:
+    """The images that stay. The last ones take the places of those that leave, so that few have to move."""
+    count = sum(stays)
+    last = (image for image in range(count, len(stays)) if stays[image])
+    return [image if stays[image] else next(last) for image in range(count)]
+
+
 def _options(
-    logits: Tensor, so_far: Tensor, pending: Tensor, count: int, noise: torch.Generator | None
+    logits: Tensor, so_far: np.ndarray, pending: np.ndarray, count: int, noise: torch.Generator | None
 ) -> Iterator[Options]:
     """For each image the likeliest words of every beam, and always <end> and every pop, so that one is legal."""
     log_probabilities = ranks = logits.log_softmax(-1)
     if noise is not None:  # the Gumbel-max trick
         ranks = ranks - torch.empty_like(ranks).exponential_(generator=noise).log()
-    size = logits.shape[-1] - pending.shape[-1]
-    words = END + 1 + ranks[..., END + 1 : size].topk(min(count, size - END - 1), sorted=False).indices
-    always = torch.tensor([END, *range(size, logits.shape[-1])])
-    actions = torch.cat([words, always.expand(*words.shape[:2], -1)], -1)  # (batch, beams, options)
-    totals = so_far + log_probabilities.gather(-1, actions).nan_to_num(NEVER).clamp_min(NEVER)
+    (batch, beams, choices), size = logits.shape, logits.shape[-1] - pending.shape[-1]
+    words = ranks[..., END + 1 : size].topk(min(count, size - END - 1), sorted=False).indices.numpy()
+
+    # The rest is small, and NumPy's calls cost a third of PyTorch's.
+    actions = np.empty((batch, beams, words.shape[-1] + 1 + choices - size), np.int64)
+    actions[..., : words.shape[-1]], actions[..., words.shape[-1] :] = words + END + 1, [END, *range(size, choices)]
+    index = torch.from_numpy(actions)
+    totals = so_far + np.fmax(log_probabilities.gather(-1, index).numpy(), NEVER)
     if noise is None:
-        outlook = totals - PENDING_COST * (pending.sum(-1, keepdim=True) - (actions >= size).long())
+        outlook = totals - PENDING_COST * (pending.sum(-1, keepdims=True) - (actions >= size))
     else:
-        outlook = ranks.gather(-1, actions)
-    order = outlook.flatten(1).argsort(descending=True, stable=True)
-    columns = order // actions.shape[-1], actions.flatten(1).gather(1, order), totals.flatten(1).gather(1, order)
+        outlook = ranks.gather(-1, index).numpy()
+    order = (-outlook).reshape(batch, -1).argsort(kind="stable")
+    places = order + order.shape[1] * np.arange(batch)[:, None]
+    columns = order // actions.shape[-1], actions.take(places), totals.take(places)
     return zip(*(column.tolist() for column in columns), strict=True)

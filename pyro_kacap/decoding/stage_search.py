@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.sketches import Cell, Cells, Sketch, SlotRules, canvas_row
-from pyro_kacap.models import Network
 from pyro_kacap.models.batch import Canvas
 from pyro_kacap.models.insertion_network import NONE
 from pyro_kacap.models.lexicon import NEVER
-from pyro_kacap.models.network import Context
+from pyro_kacap.models.passes import Passes
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word
@@ -111,7 +110,7 @@ def _score(sketch: Sketch) -> float:
 
 
 def stage_search(
-    network: Network, context: Context, beams: Sequence[Beam], most_stages: int, noise: torch.Generator | None = None
+    passes: Passes, beams: Sequence[Beam], most_stages: int, noise: torch.Generator | None = None
 ) -> list[list[Sketch]]:
     """Each image's finished sketches, best first. With ``noise`` and a width of 1 it draws each action at random."""
     favour = 0.0 if noise else CONTENT_BONUS * _content_words(beams[0].rules.vocabulary)
@@ -119,9 +118,9 @@ def stage_search(
         rows = [(canvas_row(sketch.cells), image) for image, beam in enumerate(beams) for sketch in beam.live]
         if not rows:
             break
-        canvas = Canvas.of([row for row, _ in rows], [image for _, image in rows]).to(context.image.device)
+        canvas = Canvas.of([row for row, _ in rows], [image for _, image in rows])
         count = _SPARE_WORDS + max(beam.width or WIDEST_ADAPTIVE for beam in beams)
-        slots = _slots(network(context, canvas).cpu() + favour, count, noise)
+        slots = _slots(passes(canvas).cpu() + favour, count, noise)
         for beam in beams:
             if beam.live:
                 beam.advance(slots, stage, stage > most_stages, 0.0 if noise else WORD_BONUS)

@@ -77,29 +77,35 @@ class InsertionNetwork(Network):
 
     def forward(self, context: Context, canvas: Canvas) -> Tensor:
         """Eq. 5: the logits of a word or of ``NONE`` for each open slot, row by row: (slots, vocabulary)."""
-        layout, lengths = Layout(canvas.present), canvas.present.sum(1)
-        inputs = context.words.inputs(canvas.words)  # (rows, length, width)
-        # Attention knows distances alone, so each word is also shown its two neighbours.
-        padded = F.pad(inputs * canvas.present[..., None], (0, 0, 1, 1))
-        beside = layout.tokens(torch.cat([padded[:, :-2], padded[:, 2:]], -1))
-        whole = context.image[canvas.image] + F.embedding(lengths.clamp_max(_MOST_COUNTED), self.canvas_length)
-        whole = whole + canvas.given.any(1, keepdim=True) * self.marks[1]
-        x = layout.tokens(inputs + whole[:, None] + canvas.given[..., None] * self.marks[0]) + self.neighbours(beside)
-        x, bias, banks = self.dropout(x), _two_way_bias(canvas.present), context.latents.banks
+        layout, banks = Layout(canvas.present), context.latents.banks
+        inputs = context.words.inputs(canvas.words)
+        x, bias = self.embed(context, canvas, inputs, layout), two_way_bias(canvas.present)
         for i, (layer, memory) in enumerate(zip(self.blocks, context.memories, strict=True)):
             x = layer.attend_to_self(x, banks.get(f"layer{i}_tokens"), bias, layout)
             x = layer.attend_to_prompt(x, KeysValues(*(part[canvas.image] for part in memory)), None, layout)
             x = layer.transform(x, banks.get(f"layer{i}_units"))
+        return self.logits(context, canvas, layout.tokens(inputs), x, layout.tokens(canvas.open))
 
-        left = layout.tokens(canvas.open).nonzero()[:, 0]  # of each slot, among the tokens
-        x = self.output_norm(x)
-        change, emptiness = self.slot(torch.cat([x[left], x[left + 1]], -1)).split([x.shape[1], 1], -1)
-        slots = x[left] + change
+    def embed(self, context: Context, canvas: Canvas, inputs: Tensor, layout: Layout) -> Tensor:
+        """Attention knows distances alone, so each of the (rows, length, width) inputs is also shown its neighbours."""
+        padded = F.pad(inputs * canvas.present[..., None], (0, 0, 1, 1))
+        beside = layout.tokens(torch.cat([padded[:, :-2], padded[:, 2:]], -1))
+        length = F.embedding(canvas.present.sum(1).clamp_max(_MOST_COUNTED), self.canvas_length)
+        whole = context.image[canvas.image] + length + canvas.given.any(1, keepdim=True) * self.marks[1]
+        x = layout.tokens(inputs + whole[:, None] + canvas.given[..., None] * self.marks[0])
+        return self.dropout(x + self.neighbours(beside))
+
+    def logits(self, context: Context, canvas: Canvas, inputs: Tensor, x: Tensor, is_open: Tensor) -> Tensor:
+        """From each token's input and output, which are (tokens, width), and whether the slot after it is open."""
+        left = is_open.nonzero()[:, 0]
+        x, right = self.output_norm(x), left + 1
+        change, emptiness = self.slot(torch.cat([slots := x[left], x[right]], -1)).split([x.shape[1], 1], -1)
+        slots = slots + change
         logits = context.words.scores(slots) + context.word_bias[canvas.image[canvas.open.nonzero()[:, 0]]]
         # A slot is empty if its next word is the one on its right, which is a question that MC³ can answer already.
-        none = (slots * layout.tokens(inputs)[left + 1]).sum(-1) * x.shape[1] ** -0.5 + emptiness[:, 0]
+        none = (slots * inputs[right]).sum(-1) * x.shape[1] ** -0.5 + emptiness[:, 0]
         logits[:, NONE] = none.to(logits.dtype)
-        logits[:, [START, STRANGER]] = NEVER
+        logits[:, START] = logits[:, STRANGER] = NEVER
         return logits
 
     def _precedence(self, words: Words, image: Tensor, keywords: Tensor) -> Tensor:
@@ -109,7 +115,7 @@ class InsertionNetwork(Network):
         return before - before.mT
 
 
-def _two_way_bias(present: Tensor) -> Tensor:
+def two_way_bias(present: Tensor) -> Tensor:
     """No causal mask. A head that looks far back looks only a little ahead, and the reverse, to tell the two apart."""
     places, fading = torch.arange(present.shape[1], device=present.device), slopes(present.device)
     behind = places[:, None] - places

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pyro_kacap.models.products import Product
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES, STRANGER
 
 NEVER = -1e4  # a logit that softmax turns into 0, but that keeps sums and entropies finite
@@ -26,6 +27,7 @@ class Words(NamedTuple):
     strangers: Tensor  # (strangers, width)
     # How taught words differ from the above in each of several samples, which share out the rows as a bank's do.
     deviations: WordOffsets | None = None
+    product: Product | None = None  # a faster way to multiply by the embeddings
 
     def varied(self, mean: WordOffsets, samples: WordOffsets) -> "Words":
         return (
@@ -53,7 +55,7 @@ class Words(NamedTuple):
 
     def scores(self, x: Tensor) -> Tensor:
         """Each word's logit, apart from its bias."""
-        scores = F.linear(x, self.embeddings)
+        scores = self.product(x) if self.product else F.linear(x, self.embeddings)
         if self.deviations is None:
             return scores
         (word, offsets), width = self.deviations, x.shape[-1]

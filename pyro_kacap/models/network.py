@@ -15,6 +15,7 @@ from pyro_kacap.models.batch import Batch, Prompt
 from pyro_kacap.models.layers import Dropout, ExpandableLayer, KeysValues
 from pyro_kacap.models.lexicon import Lexicon, WordOffsets, Words
 from pyro_kacap.models.priors import Bank
+from pyro_kacap.models.products import Product
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,9 @@ class Context:
     word_bias: Tensor  # (batch, vocabulary)
     image: Tensor  # (batch, width)
     memories: list[KeysValues]  # for each layer, of what it cross-attends to
+
+    def scored_by(self, product: Product) -> Self:
+        return replace(self, words=self.words._replace(product=product))
 
     def select(self, rows: Tensor) -> Self:
         """The context of some of the batch's images."""

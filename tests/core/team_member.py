@@ -4,6 +4,7 @@ import os
 import random
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from toy_world import random_posterior
@@ -18,6 +19,7 @@ from pyro_kacap.team import Team
 EXAMPLES = [Example(i, (3 + i, 4, 5 + i % 2), ((3 + i,),), (0.5, 1.0, 1.0, 1.0)) for i in range(5)]
 
 
+@patch("pyro_kacap.devices.uses_bfloat16", lambda device: False)  # its rounding would hide a small error
 def gradients(team):
     posterior = random_posterior(["red", "dog", "runs", "on", "grass"])
     features = torch.randn(5, 3, 5, generator=torch.Generator().manual_seed(0))

@@ -16,7 +16,9 @@ from pyro_kacap.decoding.search import beam_search
 from pyro_kacap.decoding.uncertainty import under_samples
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.guides import inherit
-from pyro_kacap.models import Bank, Tempering
+from pyro_kacap.models import Bank, Tempering, products
+from pyro_kacap.models.batch import Canvas
+from pyro_kacap.models.passes import Passes
 from pyro_kacap.models.steps import Steps
 from pyro_kacap.settings import DECODERS
 from pyro_kacap.text import parse_keywords
@@ -25,6 +27,7 @@ from pyro_kacap.text.vocabulary import END, START
 
 WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
 FEATURES = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
+FLOAT16_WEIGHTS = {"atol": 5e-3, "rtol": 1e-5}
 DECODER = st.sampled_from(DECODERS)
 either_decoder = pytest.mark.parametrize("decoder", DECODERS)
 
@@ -137,7 +140,24 @@ def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(s
         beams, wholes = beams[::-1], wholes[::-1]
         pending = [[size + k not in actions[:t] for k in range(2)] for actions in beams]
         logits = steps(torch.tensor([[actions[t - 1] for actions in beams]]), torch.tensor([pending]))
-        torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), atol=1e-4, rtol=1e-5)
+        torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), **FLOAT16_WEIGHTS)
+
+
+@pytest.mark.parametrize("images", [[0, 0, 0], [1, 0, 1]])
+def test_a_fast_stage_equals_the_readable_one(images):
+    posterior = random_posterior(WORDS, decoder="insertion")
+    requests = [Request(FEATURES), Request(-FEATURES)][: max(images) + 1]
+    context = posterior.network.read(make_prompt(posterior, random_meanings, requests, 0), posterior.latents(0))
+    bodies = [[], [(6, True, False), (5, True, True), (9, False, True)], [(4, False, True)]]
+    canvas = Canvas.of([[(START, False, True), *body, (END, False, False)] for body in bodies], images)
+    fast = Passes(posterior.network, context)(canvas)
+    torch.testing.assert_close(fast, posterior.network(context, canvas), **FLOAT16_WEIGHTS)
+
+
+def test_captions_are_the_same_where_weights_cannot_be_packed(monkeypatch):
+    packed = caption("hot dog, zebu", gain=2.0)
+    monkeypatch.setattr(products, "_packing_works", lambda: False)
+    assert caption("hot dog, zebu", gain=2.0).text == packed.text
 
 
 @either_decoder
@@ -184,7 +204,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
             best = max(best, (log_probabilities[range(len(actions)), actions].sum().item(), actions))
     found = beam_search(Steps(posterior.network, context), [rules], 30, length_exponent=0.0)[0][0]
     assert found.actions == best[1]
-    assert found.log_probability == pytest.approx(best[0], abs=1e-3)
+    assert found.log_probability == pytest.approx(best[0], abs=1e-2)
 
 
 def styled(keywords="", *, exclude=None, prefix=None, max_words=None, **model):

@@ -39,7 +39,7 @@ def test_two_processes_get_the_gradient_of_one_with_the_kl_counted_once(run):
     alone = team_member.gradients(ALONE)
     assert alone["layers.layer0_units.log_stick_a"].any()  # only the KL reaches it
     for rank in range(2):
-        torch.testing.assert_close(torch.load(run[0] / f"gradients{rank}.pt"), alone, rtol=1e-2, atol=1e-5)
+        torch.testing.assert_close(torch.load(run[0] / f"gradients{rank}.pt"), alone, rtol=1e-4, atol=1e-6)
 
 
 def test_they_share_out_the_images_and_the_first_alone_speaks_and_stores(run):

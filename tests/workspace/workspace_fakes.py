@@ -45,7 +45,7 @@ class FakeCaptioner:
         return type(self)([*self.knows, *lessons], map(_lesson, learned), report)
 
     def caption_many(
-        self, requests, *, keep_order=False, beam=4, exclude=(), prefix="", max_words=None, uncertainty=True
+        self, requests, *, keep_order=False, beam=None, exclude=(), prefix="", max_words=None, uncertainty=True
     ):
         for image, keywords in requests:
             try:
@@ -55,7 +55,7 @@ class FakeCaptioner:
                 continue
             words = (Word("a", False, 0.5), *(Word(k, True, 0.0) for k in (given if keep_order else sorted(given))))
             text = " ".join([*prefix.split(), *(word.text for word in words), "picture", *self.knows[1:]][:max_words])
-            yield Caption(text, given, words, ("another",) * (beam - 1), colour == UNFAMILIAR)
+            yield Caption(text, given, words, ("another",) * ((beam or 4) - 1), colour == UNFAMILIAR)
 
 
 def _lesson(item):
