@@ -62,8 +62,11 @@ def image_digest(image: ImageLike) -> str:
             looks = (image.getpalette(None), image.info.get("transparency"), pixels.upright_turn(image))
             digest.update(repr((image.mode, image.size, looks)).encode())
             return digest.hexdigest()
-        with _regular_file(Path(image)).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        with _regular_file(Path(image)).open("rb", buffering=0) as file:
+            while block := file.read(1 << 16):  # ``hashlib.file_digest`` clears 256 kB for every file, however small
+                digest.update(block)
+        return digest.hexdigest()
 
 
 def image_size(path: Path) -> tuple[int, int]:

@@ -68,7 +68,7 @@ class Corpus:
 def shortened(captions: list[list[str]]) -> list[list[str]]:
     if count := sum(len(tokens) > MAX_CAPTION_TOKENS for tokens in captions):
         logger.warning("%d captions were shortened to %d words and marks for training.", count, MAX_CAPTION_TOKENS)
-    return [tokens[:MAX_CAPTION_TOKENS] for tokens in captions]
+    return [tokens[:MAX_CAPTION_TOKENS] for tokens in captions] if count else captions
 
 
 def _keywords(record: Record) -> tuple[str, ...]:
