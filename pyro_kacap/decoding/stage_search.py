@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import itemgetter
 from statistics import fmean
 
 import numpy as np
@@ -21,9 +22,8 @@ from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
 WIDEST_ADAPTIVE = 5
 # In nats. "None", "the" and "." are each one choice against thousands, and each ends its part of the caption soon. So
-# the likeliest single choice stops too early, unless words get a bonus and content words a greater one.
-WORD_BONUS, CONTENT_BONUS = 0.5, 1.5
-LENGTH_EXPONENT = 1.0
+# the likeliest single choice stops too early, unless content words get a bonus.
+CONTENT_BONUS = 1.5
 _SPARE_WORDS, _FURTHEST_BEHIND = 5, 4.0  # a slot's words beyond the beam's width; the nats by which one may trail
 
 Option = tuple[float, int]  # a log-probability, and a word or NONE
@@ -48,48 +48,52 @@ class Beam:
         doubts = [self.uncertainty[n] if n < size else 1.0 for n in numbers] or [self.uncertainty.min()]
         return 1 + round((WIDEST_ADAPTIVE - 1) * fmean(doubts) ** 2)
 
-    def advance(self, slots: Iterator[Slot], stage: int, last: bool, bonus: float) -> None:
-        width, grown = self.current_width(), dict[tuple[str, ...], tuple[float, Sketch, bool]]()
-        for sketch in self.live:
-            places = [place for place, cell in enumerate(sketch.cells) if cell.open]
-            offered = {place: next(slots) for place in places}
-            for gain, inserted in self._fillings(sketch.cells, offered, width, last, bonus):
-                child = Sketch(self._with(sketch.cells, inserted, stage), sketch.log_probability + gain)
-                entry = (child.log_probability + bonus * len(child.cells), child, not inserted)
-                grown[child.words] = max(grown.get(child.words, entry), entry, key=lambda kept: kept[0])
-        best = sorted(grown.values(), key=lambda entry: entry[0], reverse=True)[:width]
-        for _, sketch, closed in best:
-            if closed and (cells := self.rules.finished(sketch.cells)):
-                done = sketch._replace(cells=cells)
-                sentence = tuple(filter(is_word, done.words))
-                self.finished[sentence] = max(self.finished.get(sentence, done), done, key=_score)
-        self.live = [sketch for _, sketch, closed in best if not closed]
+    def advance(self, slots: Iterator[Slot], stage: int, last: bool) -> None:
+        width, fillings = self.current_width(), list[tuple[float, Cells, dict[int, int]]]()
+        for cells, so_far in self.live:
+            offered = {place: next(slots) for place, cell in enumerate(cells) if cell.open}
+            fillings += [(so_far + gain, cells, words) for gain, words in self._fillings(cells, offered, width, last)]
+        self.live, seen = [], set[tuple[str, ...]]()
+        for total, cells, inserted in sorted(fillings, key=itemgetter(0), reverse=True):
+            sketch = Sketch(self._with(cells, inserted, stage), total)
+            if (words := sketch.words) not in seen:
+                seen.add(words)
+                if inserted:
+                    self.live.append(sketch)
+                else:
+                    self._finish(sketch)
+                if len(seen) == width:
+                    break
 
     def best(self) -> list[Sketch]:
         return sorted(self.finished.values(), key=_score, reverse=True)[: self.width or WIDEST_ADAPTIVE]
 
+    def _finish(self, sketch: Sketch) -> None:
+        if cells := self.rules.finished(sketch.cells):
+            done = sketch._replace(cells=cells)
+            sentence = tuple(filter(is_word, done.words))
+            self.finished[sentence] = max(self.finished.get(sentence, done), done, key=_score)
+
     def _fillings(
-        self, cells: Cells, slots: dict[int, Slot], width: int, last: bool, bonus: float
+        self, cells: Cells, slots: dict[int, Slot], width: int, last: bool
     ) -> list[tuple[float, dict[int, int]]]:
         """The best ways to fill the slots, each with its log-probability. The surest words choose first."""
         allowance, spelled = 0 if last else self.rules.allowance(cells), self.rules.vocabulary.lower_case
         fillings: list[tuple[float, dict[int, int]]] = [(0.0, {})]
         for place, (none, words) in sorted(slots.items(), key=lambda slot: slot[1][1][0], reverse=True):
-            options, extended = self._options(cells, place, none, words, width, bonus), []
+            options, extended = self._options(cells, place, none, words, width), []
             for total, inserted in fillings:
                 for log_probability, word in options if len(inserted) < allowance else [(none, NONE)]:
                     # Two slots that want one thing do not know of each other, so the less sure waits for a stage.
                     waits = word == NONE or (word in inserted.values() and is_content_word(spelled[word]))
                     extended.append((total + log_probability, inserted if waits else {**inserted, place: word}))
-            fillings = sorted(extended, key=lambda filling: filling[0] + bonus * len(filling[1]), reverse=True)[:width]
+            fillings = sorted(extended, key=itemgetter(0), reverse=True)[:width]
         return fillings
 
-    def _options(
-        self, cells: Cells, place: int, none: float, words: list[Option], width: int, bonus: float
-    ) -> list[Option]:
+    def _options(self, cells: Cells, place: int, none: float, words: list[Option], width: int) -> list[Option]:
         options, spelled = list[Option](), self.rules.vocabulary.lower_case
         needed = self.rules.needs_word(cells, place)
-        lowest = -np.inf if needed else none - bonus - _FURTHEST_BEHIND * (width > 1)
+        lowest = -np.inf if needed else none - _FURTHEST_BEHIND * (width > 1)
         for log_probability, word in words:
             if log_probability < lowest or len(options) == width:
                 break
@@ -106,7 +110,7 @@ class Beam:
 
 
 def _score(sketch: Sketch) -> float:
-    return sketch.log_probability / len(sketch.cells) ** LENGTH_EXPONENT
+    return sketch.log_probability / len(sketch.cells)
 
 
 def stage_search(
@@ -123,7 +127,7 @@ def stage_search(
         slots = _slots(passes(canvas).cpu() + favour, count, noise)
         for beam in beams:
             if beam.live:
-                beam.advance(slots, stage, stage > most_stages, 0.0 if noise else WORD_BONUS)
+                beam.advance(slots, stage, stage > most_stages)
     return [beam.best() for beam in beams]
 
 
