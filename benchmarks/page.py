@@ -34,11 +34,12 @@ def serving(folder: Path, workspace: Path) -> Iterator[Call]:
         try:
             address = next(line for line in server.stderr or () if line.startswith("Open ")).split()[1]
             with httpx.Client(base_url=f"{address}api/", timeout=120, trust_env=False) as client:
-                yield (
-                    lambda method, path, **body: (
-                        client.request(method, path, json=body or None).raise_for_status().json()
-                    )
-                )
+
+                def call(method: str, path: str, **body: Any) -> Any:
+                    response = client.request(method, path, json=None if method == "GET" else body)
+                    return response.raise_for_status().json()
+
+                yield call
         finally:
             server.terminate()
 
