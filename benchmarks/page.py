@@ -62,10 +62,11 @@ def report(label: str, seconds: list[float]) -> None:
 
 
 def type_keywords(call: Call, image: dict, caption: str, rng: random.Random) -> list[float]:
-    """One request for each letter of three simulated keywords, as the page sends them."""
+    """As the page sends them: a request for each letter of three simulated keywords, and a full one at the pause."""
     path, typed = f"images/{image['id']}/caption", ", ".join(simulated_keywords(caption, 3, rng))
     call("POST", path)  # opening the image
-    return [timed(call, "POST", path, keywords=typed[: end + 1], quick=True) for end in range(len(typed))]
+    letters = [timed(call, "POST", path, keywords=typed[: end + 1], quick=True) for end in range(len(typed))]
+    return [*letters, timed(call, "POST", path, keywords=typed)]
 
 
 def teaching(data: Path, scratch: Path) -> None:
@@ -78,9 +79,9 @@ def teaching(data: Path, scratch: Path) -> None:
         images = rng.sample(call("GET", "images?limit=500")["images"], len(chosen))
 
         def keystrokes(label: str) -> None:
-            report(
-                label, [t for image in images[-15:] for t in type_keywords(call, image, captions[image["name"]], rng)]
-            )
+            times = [type_keywords(call, image, captions[image["name"]], rng) for image in images[-30:]]
+            report(f"A keystroke, {label}", [seconds for image in times for seconds in image[:-1]])
+            report(f"The full answer at the pause, {label}", [image[-1] for image in times])
 
         def client(number: int) -> tuple[list[float], dict[str, str]]:
             times, said, stamps = [], {}, dict[str, str]()
@@ -95,7 +96,7 @@ def teaching(data: Path, scratch: Path) -> None:
                 ]
             return times, said
 
-        keystrokes("A keystroke, with the starter")
+        keystrokes("with the starter")
         for image in images[:TAUGHT]:
             call("PUT", f"images/{image['id']}/feedback", caption=captions[image["name"]], stamp=None)
         call("POST", "learn")
@@ -111,7 +112,7 @@ def teaching(data: Path, scratch: Path) -> None:
             f"{CLIENTS} clients, each caption followed by feedback; {lost} lost", [t for ts, _ in outcomes for t in ts]
         )
         wait_until(call, lambda state: state["captioned"] == state["images"])
-        keystrokes("A keystroke, after the update")
+        keystrokes("after the update")
 
 
 def gallery(scratch: Path) -> None:

@@ -81,13 +81,14 @@ def describe(
     beam: int | None,
     draws: Draws | None = None,
     uncertainty: bool = True,
+    warnings: bool = True,
 ) -> list[Caption | KeywordError]:
     draws = draws or Draws(posterior)
     completed = complete(posterior, meanings, requests, beam, measured=int(uncertainty), draws=draws)
-    return [_caption(draws, request, found) for request, found in zip(requests, completed, strict=True)]
+    return [_caption(draws, request, found, warnings) for request, found in zip(requests, completed, strict=True)]
 
 
-def _caption(draws: Draws, request: Request, found: list[Candidate]) -> Caption | KeywordError:
+def _caption(draws: Draws, request: Request, found: list[Candidate], warnings: bool) -> Caption | KeywordError:
     if not found:
         return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
     familiar = draws.posterior.is_familiar(request.features)
@@ -97,7 +98,7 @@ def _caption(draws: Draws, request: Request, found: list[Candidate]) -> Caption 
         words=found[0].words,
         alternatives=tuple(other.text for other in found[1:]),
         unfamiliar=not familiar,
-        warnings=keyword_warnings(draws, request, familiar),
+        warnings=keyword_warnings(draws, request, familiar) if warnings else (),
         word_stages=found[0].word_stages,
     )
 

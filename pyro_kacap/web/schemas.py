@@ -4,8 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from pyro_kacap.results import Word
-
 Status = Literal["taught", "file", "automatic", "doubtful", "waiting", "unreadable"]
 Order = Literal["suggested", "random", "files"]
 Stamp = Annotated[str | None, Field(description="The feedback's `stamp` as last seen; null if there was none.")]
@@ -35,7 +33,13 @@ class Page(BaseModel):
 
 class Ask(BaseModel):
     keywords: str = ""
-    quick: bool = Field(False, description="Do not wait for the meanings of words that were never seen.")
+    quick: bool = Field(False, description="Leave out uncertainties, warnings and the meanings of words never seen.")
+
+
+class Word(BaseModel):
+    text: str
+    keyword: bool
+    uncertainty: float | None = Field(description="From 0 to 1; null in a quick answer.")
 
 
 class Draft(BaseModel):
@@ -45,7 +49,6 @@ class Draft(BaseModel):
     keywords: list[str]
     warnings: list[str]
     unfamiliar: bool
-    provisional: bool = Field(description="`quick` left a meaning out, so asking without it may give another caption.")
 
 
 class Teaching(BaseModel):

@@ -4,7 +4,7 @@ import { showChips, suggest } from "./chips.js";
 import { $, api, element, emit, notify } from "./common.js";
 import { mark } from "./marks.js";
 
-const PAUSE = 350; // ms without typing, after which new words are looked up and warnings are shown
+const PAUSE = 350; // ms without typing, after which new words are looked up, and doubts and warnings are shown
 const [keywords, caption] = [$("keywords"), $("caption")];
 
 let picture = null;
@@ -49,7 +49,7 @@ async function ask(quick) {
     const answer = await api("POST", `images/${shown.id}/caption`, { keywords: asked, quick });
     if (stillWanted()) {
       const chosen = draft?.asked === asked && caption.value !== draft.text;
-      draft = { ...answer, asked };
+      draft = { ...answer, asked, provisional: quick };
       if (!showingOwn && !chosen) caption.value = draft.text;
       render();
     }

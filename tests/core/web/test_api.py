@@ -49,7 +49,9 @@ def test_typing_gives_captions_and_records_nothing(client, workspace):
     def ask(**body):
         return client.post(route(client, "0.png", "caption"), json={"keywords": "<script>, zorblax", **body}).json()
 
-    assert [draft["provisional"] for draft in (ask(quick=True), ask(), ask(quick=True))] == [True, False, False]
+    assert {word["uncertainty"] for word in ask(quick=True)["words"]} == {None}
+    assert all(0 <= word["uncertainty"] <= 1 for word in ask()["words"])
+    assert ask(quick=True)["text"] == ask()["text"]  # the words' meanings are cached by now
     assert {word["text"] for word in ask()["words"] if word["keyword"]} == {"<script>", "zorblax"}
     assert "ball" in client.get(route(client, "0.png", "suggestions")).json()
     assert workspace.feedback() == []
