@@ -1,4 +1,4 @@
-"""The insertion decoder's training pairs: one stage of each caption, drawn afresh each time, and what it inserts."""
+"""The insertion decoder's training pairs: a stage of a caption, and what the next one inserts."""
 
 import random
 from collections.abc import Sequence
@@ -16,6 +16,9 @@ from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.vocabulary import END, START, STRANGER
 
 _LEAST_WEIGHT = 0.05
+# One stage of each caption, drawn afresh each time, keeps training short. But a corpus this small, such as an update's,
+# gets too few steps for that to teach every stage.
+_EVERY_STAGE_UP_TO = 2_000
 
 
 class PairMaker(TupleMaker):
@@ -23,32 +26,36 @@ class PairMaker(TupleMaker):
 
     def __init__(self, posterior: Posterior, corpus: Sequence[Example], unaided: float) -> None:
         super().__init__(posterior, corpus, unaided)
-        self._posterior = posterior
+        self._posterior, self._every_stage = posterior, len(corpus) <= _EVERY_STAGE_UP_TO
 
     def batch(
         self, examples: Sequence[Example], features: Tensor, total: int, rng: random.Random, field: int = 0
     ) -> InsertionBatch:
-        keywords, rows, topics, actions, weights = [], [], [], list[int](), list[float]()
-        for example, uncertainties in zip(examples, self._uncertainties(examples, features, field), strict=True):
+        keywords, rows, images, topics, actions, weights = [], [], [], [], list[int](), list[float]()
+        uncertainties = self._uncertainties(examples, features, field)
+        for image, example in enumerate(examples):
             spans, topic = self._keywords(example, rng)
             spans.sort()
             topics.append(topic)
             keywords.append([self._disguised(example.words[start:end], rng) for start, end in spans])
             given = dict(zip(chain(*(range(*span) for span in spans)), chain(*keywords[-1]), strict=True))
-            stages = self.stages(uncertainties[: len(example.words)], given, rng)
+            stages = self.stages(uncertainties[image][: len(example.words)], given, rng)
             # From the keywords or the empty caption, to the closing pair that inserts nothing.
             pairs = 1 + max(stages, default=0)
-            row, targets = _pair(example, spans, given, stages, rng.randrange(pairs))
-            rows.append(row)
-            actions += [action for action, _ in targets]
-            weights += [weight * pairs for _, weight in targets]  # one pair stands for them all
+            chosen = range(pairs) if self._every_stage else [rng.randrange(pairs)]
+            for stage in chosen:
+                row, targets = _pair(example, spans, given, stages, stage)
+                rows.append(row)
+                images.append(image)
+                actions += [action for action, _ in targets]
+                weights += [weight * pairs / len(chosen) for _, weight in targets]  # they stand for all the pairs
         return InsertionBatch(
             prompt=self._prompt(features, keywords, field),
             actions=torch.tensor(actions),
             action_weights=torch.tensor(weights),
             topics=pad_rows(topics, 0),
             total=total,
-            canvas=Canvas.of(rows, range(len(rows))),
+            canvas=Canvas.of(rows, images),
             bag=pad_rows([[word for word in example.words if word in self._content] for example in examples], 0),
         )
 

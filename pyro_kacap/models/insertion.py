@@ -17,7 +17,7 @@ from pyro_kacap.models.priors import SHUT
 
 
 class InsertionModel(CaptionModel):
-    """A caption grows in stages, and a batch holds one stage of each. Its observed sites, beside ``keywords``:
+    """A caption grows in stages, and a batch holds some of those. Its observed sites, beside ``keywords``:
 
     ===========  ==========================  ===========================================================
     ``bag``      (batch, 1, vocabulary)      which content words the caption has (Eq. 7)
