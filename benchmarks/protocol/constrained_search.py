@@ -6,6 +6,7 @@ It gets MC³'s rules of fluency, ranking and embeddings for unseen words, so tha
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,8 +39,8 @@ def constrained_captions(posterior: Posterior, encoders: Encoders, requests: Seq
         rules, finished = make_rules(wider, request), list[Draft]()
         live = [rules.start()]
         while live and not _settled(live, finished):
-            previous = torch.tensor([[words[draft.actions[-1]] if draft.actions else START for draft in live]])
-            logits = steps(previous, torch.zeros(1, len(live), 1, dtype=torch.bool))
+            previous = np.array([[words[draft.actions[-1]] if draft.actions else START for draft in live]])
+            logits = steps(previous, np.zeros((1, len(live), 1), bool))
             extended = _extend(rules, live, logits[0].log_softmax(-1)[:, words])
             finished += [draft for _, draft in extended if draft.actions[-1] == END]
             live = [draft for _, draft in extended if draft.actions[-1] != END]

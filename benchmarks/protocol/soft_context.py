@@ -12,18 +12,17 @@ from pyro_kacap.decoding.search import beam_search
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.guides import initial_pair
 from pyro_kacap.learning.examples import Example, Span, TupleMaker
-from pyro_kacap.models.mc3_network import MC3Context, MC3Network
+from pyro_kacap.models.mc3_network import Constraints, MC3Context, MC3Network
 from pyro_kacap.models.steps import Steps
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.text.tokens import join_tokens
 
 
 class SoftNetwork(MC3Network):
-    def embed(self, context: MC3Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-        return super().embed(context, previous, context.present[:, None].expand_as(pending))
-
-    def logits(self, context: MC3Context, x: Tensor, pending: Tensor) -> Tensor:
-        return super().logits(context, x, torch.zeros_like(pending))
+    def constraints(self, context: MC3Context, pending: Tensor) -> Constraints:
+        shown = super().constraints(context, context.present[:, None].expand_as(pending))
+        free = super().constraints(context, torch.zeros_like(pending))
+        return shown._replace(pop_bias=free.pop_bias, barred=free.barred)
 
 
 class SoftTuples(TupleMaker):

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import torch
 
@@ -15,6 +16,7 @@ from benchmarks.speed.clock import Rows, in_turns, operations, seconds, stage
 from pyro_kacap import settings, storage
 from pyro_kacap.decoding import Draws, Request, complete
 from pyro_kacap.encoders import Encoders
+from pyro_kacap.models import products
 from pyro_kacap.models.layers import HEADS
 from pyro_kacap.text.english import content_words
 
@@ -62,10 +64,12 @@ def measure(truth: References, peer_python: str) -> Rows:
     )
     yield ["ten keywords against one, per word written", f"{many / few:.2f}× the time"]
 
+    with patch.object(products, "_packing_works", return_value=False):  # the counter cannot see packed products
+        (unpacked := Draws(posterior)).frozen(0)
     for label, requests in (("one image", three[:1]), ("each of 32", three[:32])):
         plain, measured = partial(write, requests), partial(write, requests, measured=1)
         without, whole = in_turns(9, plain, measured)
-        yield [f"the decoder, {label}", stage(without, operations(plain), len(requests))]
+        yield [f"the decoder, {label}", stage(without, operations(partial(plain, draws=unpacked)), len(requests))]
         yield [f"uncertainty, {label}", stage(whole - without, operations(measured) - operations(plain), len(requests))]
 
 

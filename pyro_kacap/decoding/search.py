@@ -92,7 +92,7 @@ def beam_search(
 ) -> list[list[Draft]]:
     """Each image's finished drafts, best first. With ``noise`` and a width of 1 it draws each action at random."""
     running = beams = [_Beam(rule, width, length_exponent, [rule.start()]) for rule in rules]
-    device, slots = steps.context.present.device, steps.context.present.shape[1]
+    slots = steps.context.present.shape[1]
     while True:
         # Short beams are filled up with empty drafts, whose results nobody reads.
         filled = max(len(beam.live) for beam in running)
@@ -102,8 +102,7 @@ def beam_search(
         )
         pending = np.array([[d.pending + (False,) * (slots - len(d.pending)) for d in row] for row in rows])
         so_far = np.array([[[draft.log_probability] for draft in row] for row in rows])
-        logits = steps(torch.from_numpy(previous).to(device), torch.from_numpy(pending).to(device)).cpu()
-        options = _options(logits, so_far, pending, width + _SPARE_WORDS, noise)
+        options = _options(steps(previous, pending).cpu(), so_far, pending, width + _SPARE_WORDS, noise)
         parents = [beam.advance(choices) for beam, choices in zip(running, options, strict=True)]
 
         if not (unfinished := _gaps_filled([bool(found) for found in parents])):

@@ -100,7 +100,8 @@ class Lexicon(nn.Module):
         """Kept while the point estimates are not being trained, since they cost as much as writing a caption."""
         weight, frozen = self.project.weight, self._frozen
         training = torch.is_grad_enabled() and weight.requires_grad
-        state = (weight._version, self.own._version, weight.device, torch.is_autocast_enabled("cpu"))
+        edits = [part._version for part in (weight, self.own) if not part.is_inference()]  # those count none
+        state = (edits, weight.device, torch.is_autocast_enabled("cpu"))
         if not training and frozen is not None and frozen[0] == state:
             return frozen[1]
         by_meaning = self.project(self.directions)

@@ -1,6 +1,7 @@
 """The MC³ decoder (Eqs. 10 to 13)."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,15 @@ class MC3Context(Context):
     same_word: Tensor  # (batch, keywords): the word that a one-word keyword is, else <stranger>
     present: Tensor  # (batch, keywords) bool
     ordered: Tensor  # (batch,) bool
+
+
+class Constraints(NamedTuple):
+    """All that the pending keywords do to a position. Each part is (batch, positions, ...)."""
+
+    inputs: Tensor  # (width,): Eq. 11's, apart from the previous action
+    prompt_bias: Tensor  # (image tokens + keywords,): it hides the keywords that are placed
+    pop_bias: Tensor  # (keywords,)
+    barred: Tensor  # (keywords + 1,): words that cannot be written
 
 
 class MC3Network(Network):
@@ -70,44 +80,43 @@ class MC3Network(Network):
         previous = F.pad(actions[:, :-1], (1, 0), value=START)
         pops = len(context.words.bias) + torch.arange(context.present.shape[1], device=actions.device)
         pending = context.present[:, None] & ((previous[..., None] == pops).cumsum(1) == 0)
-        x, prompt_bias = self.embed(context, previous, pending)
+        constraints = self.constraints(context, pending)
+        x = self.dropout(self.embed(context, previous) + constraints.inputs)
         banks, word_bias = context.latents.banks, causal_bias(actions.shape[1], actions.device)
         for i, layer in enumerate(self.blocks):
             x = layer.attend_to_self(x, banks.get(f"layer{i}_tokens"), word_bias)
-            x = layer.attend_to_prompt(x, context.memories[i], prompt_bias)
+            x = layer.attend_to_prompt(x, context.memories[i], constraints.prompt_bias[:, None])
             x = layer.transform(x, banks.get(f"layer{i}_units"))
-        return self.logits(context, x, pending)
+        return self.logits(context, x, constraints)
 
-    def embed(self, context: MC3Context, previous: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-        """The inputs of Eq. 11, and the attention bias that shows each position only its pending keywords."""
+    def constraints(self, context: MC3Context, pending: Tensor) -> Constraints:
+        """``pending`` is (batch, positions, keywords)."""
+        first = pending & (pending.cumsum(-1) == 1)
+        counted = F.embedding(pending.sum(-1).clamp_max(MOST_COUNTED), self.pending_count)
+        # In order, the first alone may be popped: the paper's algorithm.
+        poppable = torch.where(context.ordered[:, None, None], first, pending)
+        # A pending keyword can be written only by popping it, and <end> is the last constraint of all.
+        barred = torch.where(pending, context.same_word[:, None], STRANGER)
+        return Constraints(
+            inputs=context.image[:, None] + counted + first.to(counted.dtype) @ context.upcoming,
+            prompt_bias=F.pad(torch.where(pending, 0.0, -torch.inf), (self.architecture.feature_tokens, 0)),
+            pop_bias=torch.where(poppable, context.pop_bias, NEVER),
+            barred=torch.cat([barred, torch.where(pending.any(-1, keepdim=True), END, START)], -1),
+        )
+
+    def embed(self, context: MC3Context, previous: Tensor) -> Tensor:
+        """What Eq. 11 reads of the action before each position."""
         size = len(context.words.bias)
         rows = torch.arange(len(previous), device=previous.device)[:, None]
-        x = torch.where(
+        return torch.where(
             (previous < size)[..., None],
             context.words.known(previous.clamp_max(size - 1)) * self.architecture.width**0.5,
             context.popped_inputs[rows, (previous - size).clamp_min(0)],
         )
-        x = x + context.image[:, None] + F.embedding(pending.sum(-1).clamp_max(MOST_COUNTED), self.pending_count)
-        x = x + _first_pending(pending).to(x.dtype) @ context.upcoming
-        bias = F.pad(torch.where(pending, 0.0, -torch.inf), (self.architecture.feature_tokens, 0))
-        return self.dropout(x), bias[:, None]
 
-    def logits(self, context: MC3Context, x: Tensor, pending: Tensor) -> Tensor:
+    def logits(self, context: MC3Context, x: Tensor, constraints: Constraints) -> Tensor:
         """Eq. 13, with one ``<null>`` for each keyword."""
-        x = self.output_norm(x)
-        pops = x @ context.pop_embeddings.mT + context.pop_bias
-        pops = pops.masked_fill(~poppable(pending, context.ordered), NEVER)
-        # A pending keyword can be written only by popping it, and <end> is the last constraint of all.
-        barred = torch.where(pending, context.same_word[:, None], STRANGER)
-        barred = torch.cat([barred, torch.where(pending.any(-1, keepdim=True), END, START)], -1)
+        x, barred = self.output_norm(x), constraints.barred
+        pops = constraints.pop_bias.baddbmm(x, context.pop_embeddings.mT)
         logits = torch.cat([context.words.scores(x) + context.word_bias[:, None], pops], -1)
         return logits.scatter_add_(-1, barred, logits.new_full(barred.shape, NEVER))
-
-
-def poppable(pending: Tensor, ordered: Tensor) -> Tensor:
-    """Which of (batch, positions, keywords) may be popped. In order it is the first alone: the paper's algorithm."""
-    return torch.where(ordered[:, None, None], _first_pending(pending), pending)
-
-
-def _first_pending(pending: Tensor) -> Tensor:
-    return pending & (pending.cumsum(-1) == 1)

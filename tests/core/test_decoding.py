@@ -2,6 +2,7 @@ import itertools
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import assume, given, settings
@@ -128,18 +129,19 @@ def test_posterior_samples_vary_and_keep_the_keywords(decoder):
 @pytest.mark.parametrize(
     "shape", [{}, {"expandable_units": False, "expandable_tokens": False}, {"multiplicative_residual": True}]
 )
-def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(shape):
+@pytest.mark.parametrize("slots", [2, 7])
+def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(shape, slots):
     posterior = random_posterior(WORDS, **shape)
-    context, size = read(posterior, ("hot dog", "zebu")), len(posterior.vocabulary)
+    context, size = read(posterior, ("hot dog", "zebu", *"vwxyz")[:slots]), len(posterior.vocabulary)
     beams = [[3, size + 1, 9, size, *[5, 7] * 20, END], [4, 6, size, 8, *[9, 3] * 20, END]]
     wholes = [posterior.network(context, torch.tensor([actions]))[0] for actions in beams]
     steps = Steps(posterior.network, context)
-    steps(torch.tensor([[START]]), torch.ones(1, 1, 2, dtype=torch.bool))
+    steps(np.array([[START]]), np.ones((1, 1, slots), bool))
     for t in range(1, len(beams[0])):
         steps.keep([0], [[0, 0] if t == 1 else [1, 0]])
         beams, wholes = beams[::-1], wholes[::-1]
-        pending = [[size + k not in actions[:t] for k in range(2)] for actions in beams]
-        logits = steps(torch.tensor([[actions[t - 1] for actions in beams]]), torch.tensor([pending]))
+        pending = [[size + k not in actions[:t] for k in range(slots)] for actions in beams]
+        logits = steps(np.array([[actions[t - 1] for actions in beams]]), np.array([pending]))
         torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), **FLOAT16_WEIGHTS)
 
 

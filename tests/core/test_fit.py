@@ -139,3 +139,10 @@ def test_a_damaged_or_newer_model_says_so(fitted, tmp_path, change, message):
     description.write_text(json.dumps(json.loads(description.read_text()) | change))
     with pytest.raises(KacapError, match=message):
         Captioner.load(tmp_path)
+
+
+def test_a_model_loaded_under_inference_mode_captions(fitted, tmp_path):
+    [(image, caption)] = balls(1, seed=1)
+    fitted.save(tmp_path / "model")
+    with torch.inference_mode():
+        assert Captioner.load(tmp_path / "model").caption(image).text == caption
