@@ -38,7 +38,7 @@ class LiveCaptioner(Captioner):
         words = [
             Word(text=w.text, keyword=w.keyword, uncertainty=None if quick else w.uncertainty) for w in caption.words
         ]
-        return Draft(**asdict(caption) | {"words": words})
+        return Draft.model_validate(asdict(caption) | {"words": words})
 
     def suggestions(self, features: Tensor, count: int) -> list[str]:
         return decoding.suggestions(self._draws or decoding.Draws(self._posterior), decoding.Request(features), count)
