@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,7 +14,7 @@ from pyro_kacap.decoding.sketches import Cell, Cells, Sketch, SlotRules, canvas_
 from pyro_kacap.decoding.stage_search import WIDEST_ADAPTIVE, Beam, stage_search
 from pyro_kacap.models import Prompt
 from pyro_kacap.models.batch import Canvas
-from pyro_kacap.models.insertion_network import InsertionContext, InsertionNetwork
+from pyro_kacap.models.insertion_network import InsertionNetwork
 from pyro_kacap.models.network import Context
 from pyro_kacap.models.passes import Passes
 from pyro_kacap.text.tokens import token_keys, tokenize
@@ -32,9 +33,13 @@ class InStages(Decoder):
         noise: torch.Generator | None = None,
     ) -> list[list[Written]]:
         network, vocabulary, longest = self.posterior.network, self.posterior.vocabulary, self.posterior.longest_caption
-        assert isinstance(network, InsertionNetwork) and isinstance(context, InsertionContext)
-        uncertainties = network.word_uncertainty(context).cpu().numpy()
-        precedences = F.logsigmoid(context.precedence.nan_to_num(0.0)).clamp_min(-30).tolist()
+        assert isinstance(network, InsertionNetwork)
+        # A fixed beam needs no estimator, and keywords need no ordering unless there are several.
+        uncertainties = np.zeros((len(requests), 0)) if beam else network.word_uncertainty(context).cpu().numpy()
+        precedences: list[list[list[float]]] = [[] for _ in requests]
+        if prompt.keywords.shape[1] > 1:
+            logits = network.precedence(context, prompt.keywords).nan_to_num(0.0)
+            precedences = F.logsigmoid(logits).clamp_min(-30).tolist()
         beams = []
         for row, (request, numbers) in enumerate(zip(requests, prompt.keywords.tolist(), strict=True)):
             rules = SlotRules(vocabulary, request.style, longest + 2 * len(request.keywords), room_left(request))

@@ -33,7 +33,9 @@ class Request:
 
 
 def field_of(posterior: Posterior, request: Request) -> int:
-    return int(posterior.atlas.locate(request.features[:1])[0]) if request.field is None else request.field
+    if request.field is not None:
+        return request.field
+    return int(posterior.atlas.locate(request.features[:1])[0]) if posterior.atlas.fields.any() else 0
 
 
 def make_prompt(posterior: Posterior, meanings: Meanings, requests: Sequence[Request], field: int) -> Prompt:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -60,9 +61,11 @@ class Canvas(_Tensors):
     def of(cls, rows: Sequence[Sequence[tuple[int, bool, bool]]], images: Sequence[int]) -> Self:
         """Each row lists (word, given, open)."""
         length = max(map(len, rows))
-        table = torch.tensor([[*row, *[(-1, False, False)] * (length - len(row))] for row in rows])
-        words, given, is_open = table.unbind(-1)
-        return cls(words.clamp_min(0), words >= 0, given.bool(), is_open.bool(), torch.tensor(images))
+        words, given, is_open = np.array(
+            [[*row, *[(-1, False, False)] * (length - len(row))] for row in rows], np.int64
+        ).transpose(2, 0, 1)
+        parts = np.maximum(words, 0), words >= 0, given > 0, is_open > 0, np.array(images, np.int64)
+        return cls(*map(torch.from_numpy, parts))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ arithmetic. Hence plain functions instead of modules, packed weights, and produc
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -83,6 +84,7 @@ class FrozenLayer:
 class Frozen(NamedTuple):
     layers: list[FrozenLayer]
     word_scores: Product  # a product with ``Words.embeddings``
+    product: Callable[[nn.Linear], Product]  # any other of the network's linear layers, packed at its first use
 
     @classmethod
     @torch.no_grad()
@@ -92,7 +94,8 @@ class Frozen(NamedTuple):
             FrozenLayer(layer, banks.get(f"layer{i}_tokens"), banks.get(f"layer{i}_units"))
             for i, layer in enumerate(network.blocks)
         ]
-        return cls(layers, frozen_product(lexicon(lexicon.meanings[:0], latents.words).embeddings))
+        word_scores = frozen_product(lexicon(lexicon.meanings[:0], latents.words).embeddings)
+        return cls(layers, word_scores, cache(lambda linear: frozen_product(linear.weight, linear.bias)))
 
 
 def _after(norm: nn.LayerNorm, product: Product) -> Callable[[Tensor], Tensor]:

@@ -1,7 +1,7 @@
 """The insertion transformer and the uncertainty estimator of Fei et al. (2023), with that paper's equation numbers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from pyro_kacap.models.batch import Batch, Canvas, InsertionBatch, Prompt
 from pyro_kacap.models.layers import Attention, KeysValues, Layout, slopes
-from pyro_kacap.models.lexicon import NEVER, Words
+from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.network import Architecture, Context, Latents, Network, keyword_parts
 from pyro_kacap.text.vocabulary import END, START, STRANGER
 
@@ -20,8 +20,7 @@ _LEAST_SCORE = 1e-3  # below it the estimator says only that a word is unlikely
 
 @dataclass(frozen=True)
 class InsertionContext(Context):
-    bag_logits: Tensor  # (batch, vocabulary)
-    precedence: Tensor  # (batch, keywords, keywords): the logit that one keyword comes before another
+    regions: Tensor  # (batch, image tokens, width)
 
 
 class InsertionNetwork(Network):
@@ -44,23 +43,21 @@ class InsertionNetwork(Network):
     def read(self, prompt: Prompt, latents: Latents) -> InsertionContext:
         words = self.lexicon(prompt.strangers, latents.words)
         image, tokens = self._see(prompt.features)
-        memory, word_bias = self.memory_norm(tokens), self._word_bias(words, prompt.features)
-        # Self-attention over the image's features, read at the pooled one, and then an MLP.
-        summary = image + self.regions(memory[:, :1], self.regions.remember(memory), None)[:, 0]
+        memory = self.memory_norm(tokens)
         return InsertionContext(
             latents=latents,
             words=words,
-            word_bias=word_bias,
+            word_bias=self._word_bias(words, prompt.features),
             image=image,
             memories=[layer.cross_attention.remember(memory) for layer in self.blocks],
-            bag_logits=self.topic(summary) @ words.embeddings.T + word_bias,
-            precedence=self._precedence(words, image, prompt.keywords),
+            regions=memory,
         )
 
     def keyword_logits(self, context: Context) -> Tensor:
-        """The keyword head is the estimator."""
+        """The keyword head is the estimator: self-attention over the image's features, read at the pooled one."""
         assert isinstance(context, InsertionContext)
-        return context.bag_logits
+        attended = self.regions(context.regions[:, :1], self.regions.remember(context.regions), None)
+        return super().keyword_logits(replace(context, image=context.image + attended[:, 0]))
 
     def bag_scores(self, keyword_logits: Tensor) -> Tensor:
         """Eq. 6: the chance that each word is in the caption, if that draws a few keywords from the head."""
@@ -79,14 +76,21 @@ class InsertionNetwork(Network):
         """Eq. 5: the logits of a word or of ``NONE`` for each open slot, row by row: (slots, vocabulary)."""
         layout, banks = Layout(canvas.present), context.latents.banks
         inputs = context.words.inputs(canvas.words)
-        x, bias = self.embed(context, canvas, inputs, layout), two_way_bias(canvas.present)
+        x, bias = self._embed(context, canvas, inputs, layout), two_way_bias(canvas.present)
         for i, (layer, memory) in enumerate(zip(self.blocks, context.memories, strict=True)):
             x = layer.attend_to_self(x, banks.get(f"layer{i}_tokens"), bias, layout)
             x = layer.attend_to_prompt(x, KeysValues(*(part[canvas.image] for part in memory)), None, layout)
             x = layer.transform(x, banks.get(f"layer{i}_units"))
-        return self.logits(context, canvas, layout.tokens(inputs), x, layout.tokens(canvas.open))
+        return self._logits(context, canvas, layout.tokens(inputs), x, layout.tokens(canvas.open))
 
-    def embed(self, context: Context, canvas: Canvas, inputs: Tensor, layout: Layout) -> Tensor:
+    def precedence(self, context: Context, keywords: Tensor) -> Tensor:
+        """(batch, keywords, keywords): the logit that one of ``Prompt.keywords`` comes before another."""
+        keyword = self.keyword(torch.cat(keyword_parts(context.words, keywords), -1))
+        leads, follows = self.order(keyword + context.image[:, None]).chunk(2, -1)
+        before = leads @ follows.mT * leads.shape[-1] ** -0.5
+        return before - before.mT
+
+    def _embed(self, context: Context, canvas: Canvas, inputs: Tensor, layout: Layout) -> Tensor:
         """Attention knows distances alone, so each of the (rows, length, width) inputs is also shown its neighbours."""
         padded = F.pad(inputs * canvas.present[..., None], (0, 0, 1, 1))
         beside = layout.tokens(torch.cat([padded[:, :-2], padded[:, 2:]], -1))
@@ -95,7 +99,7 @@ class InsertionNetwork(Network):
         x = layout.tokens(inputs + whole[:, None] + canvas.given[..., None] * self.marks[0])
         return self.dropout(x + self.neighbours(beside))
 
-    def logits(self, context: Context, canvas: Canvas, inputs: Tensor, x: Tensor, is_open: Tensor) -> Tensor:
+    def _logits(self, context: Context, canvas: Canvas, inputs: Tensor, x: Tensor, is_open: Tensor) -> Tensor:
         """From each token's input and output, which are (tokens, width), and whether the slot after it is open."""
         left = is_open.nonzero()[:, 0]
         x, right = self.output_norm(x), left + 1
@@ -107,12 +111,6 @@ class InsertionNetwork(Network):
         logits[:, NONE] = none.to(logits.dtype)
         logits[:, START] = logits[:, STRANGER] = NEVER
         return logits
-
-    def _precedence(self, words: Words, image: Tensor, keywords: Tensor) -> Tensor:
-        keyword = self.keyword(torch.cat(keyword_parts(words, keywords), -1))
-        leads, follows = self.order(keyword + image[:, None]).chunk(2, -1)
-        before = leads @ follows.mT * leads.shape[-1] ** -0.5
-        return before - before.mT
 
 
 def two_way_bias(present: Tensor) -> Tensor:

@@ -1,36 +1,85 @@
-"""``InsertionNetwork.forward`` for decoding. That is the readable path, and this the fast one."""
+"""``InsertionNetwork.forward`` for decoding. That is the readable path, and this the fast one.
 
+Indices are worked out in NumPy, whose calls cost a third of PyTorch's.
+"""
+
+from functools import lru_cache
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pyro_kacap.models.batch import Canvas
 from pyro_kacap.models.frozen import FoldedPrompt, Frozen
-from pyro_kacap.models.insertion_network import InsertionNetwork, two_way_bias
-from pyro_kacap.models.layers import IN_ROWS
+from pyro_kacap.models.insertion_network import NONE, InsertionNetwork, two_way_bias
+from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.network import Context
+from pyro_kacap.text.vocabulary import START, STRANGER
 
 
 class Passes:
     """Every word sees every other, so there is no cache: only the images' side is kept between stages."""
 
     def __init__(self, network: InsertionNetwork, context: Context, frozen: Frozen | None = None) -> None:
-        self._layers, word_scores = frozen or Frozen.of(network, context.latents)
-        self._network, self._context = network, context.scored_by(word_scores)
+        self._layers, self._word_scores, product = frozen or Frozen.of(network, context.latents)
+        self._neighbours, self._hidden, self._change = map(product, (network.neighbours, *network.slot[::2]))
+        self._norm, self._words, self._device = network.output_norm, context.words, context.image.device
         self._prompts = [FoldedPrompt.of(*pair) for pair in zip(network.blocks, context.memories, strict=True)]
+        self._word_bias = context.word_bias.clone()
+        self._word_bias[:, START] = self._word_bias[:, STRANGER] = NEVER
+        # For each image and length: a word on a canvas with no keyword, one beside a keyword, and a keyword's own.
+        marks = F.pad(network.marks.flip(0).cumsum(0), (0, 0, 1, 0))
+        self._extras = (context.image[:, None, None] + (network.canvas_length[:, None] + marks)).flatten(0, 2)
+        self._lengths = len(network.canvas_length)
+        self._most_tokens = max(layer.pseudo_tokens.shape[3] for layer in self._layers)
 
     def __call__(self, canvas: Canvas) -> Tensor:
-        network, context, rows = self._network, self._context, len(canvas.image)
-        canvas = canvas.to(context.image.device)
-        inputs, word_bias = context.words.inputs(canvas.words), two_way_bias(canvas.present)
-        x = network.embed(context, canvas, inputs, IN_ROWS)
+        """The canvas is on the CPU."""
+        inputs, x = self._embed(canvas)
+        (rows, length), present = canvas.present.shape, canvas.present.numpy()
+        bias = _distance_bias(length, self._most_tokens, self._device)
+        if not present.all():
+            padding = self._tensor(np.where(present, 0, -np.inf).astype(np.float32))
+            bias = bias + F.pad(padding, (self._most_tokens, 0))[:, None, None]
         for layer, prompt in zip(self._layers, self._prompts, strict=True):
             new, tokens = layer.query_key_value(x), layer.pseudo_tokens
-            keys, values = torch.cat([tokens.expand(-1, rows, -1, -1, -1), new[1:]], 3)
-            x = layer.attend(x, new[0], keys, values, F.pad(word_bias, (tokens.shape[3], 0)))
-            if len(context.image) == 1:  # its rows can share its prompt, with no copy
+            keys, values = torch.cat([tokens.expand(-1, rows, -1, -1, -1), new[1:]], 3).unbind()
+            x = layer.attend(x, new[0], keys, values, bias[..., self._most_tokens - tokens.shape[3] :])
+            if len(self._word_bias) == 1:  # one image's rows can share its prompt, with no copy
                 x = prompt.attend(x.view(1, -1, x.shape[-1])).view_as(x)
             else:
-                x = prompt.select(canvas.image).attend(x)
+                x = prompt.select(canvas.image.to(self._device)).attend(x)
             x = layer.transform(x)
-        return network.logits(context, canvas, inputs.flatten(0, 1), x.flatten(0, 1), canvas.open.flatten())
+        return self._logits(canvas, inputs.flatten(0, 1), x.flatten(0, 1))
+
+    def _embed(self, canvas: Canvas) -> tuple[Tensor, Tensor]:
+        present, given, (size, width) = canvas.present.numpy(), canvas.given.numpy(), self._words.embeddings.shape
+        ids = canvas.words.to(self._device)
+        if canvas.words.numpy().max() < size:
+            inputs = torch.embedding(self._words.embeddings, ids).mul_(width**0.5)
+        else:
+            inputs = self._words.inputs(ids)
+        padded = F.pad(inputs if present.all() else inputs * self._tensor(present[..., None]), (0, 0, 1, 1))
+        x = self._neighbours(torch.cat([padded[:, :-2], padded[:, 2:]], -1)).add_(inputs)
+        whole = 3 * (canvas.image.numpy() * self._lengths + np.minimum(present.sum(1), self._lengths - 1))
+        return inputs, x.add_(torch.embedding(self._extras, self._tensor((whole + given.any(1))[:, None] + given)))
+
+    def _logits(self, canvas: Canvas, inputs: Tensor, x: Tensor) -> Tensor:
+        left, width = np.flatnonzero(canvas.open.numpy()), x.shape[1]
+        sides = self._norm(torch.embedding(x, self._tensor(left[:, None] + (0, 1)))).flatten(1)
+        hidden = self._hidden(sides)
+        change = self._change(hidden * torch.special.ndtr(hidden))  # GELU, whose own kernel is slow to start
+        slots, images = sides[:, :width] + change[:, :width], canvas.image.numpy()[left // canvas.open.shape[1]]
+        logits = self._word_scores(slots).add_(torch.embedding(self._word_bias, self._tensor(images)))
+        none = torch.linalg.vecdot(slots, torch.embedding(inputs, self._tensor(left + 1)))
+        logits[:, NONE] = change[:, width].add(none, alpha=width**-0.5)
+        return logits
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+
+@lru_cache(maxsize=32)
+def _distance_bias(length: int, pseudo_tokens: int, device: torch.device) -> Tensor:
+    return F.pad(two_way_bias(torch.ones(1, length, dtype=torch.bool, device=device)), (pseudo_tokens, 0))

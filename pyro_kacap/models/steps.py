@@ -25,7 +25,7 @@ class Steps:
     """
 
     def __init__(self, network: MC3Network, context: MC3Context, frozen: Frozen | None = None) -> None:
-        self._layers, word_scores = frozen or Frozen.of(network, context.latents)
+        self._layers, word_scores, _ = frozen or Frozen.of(network, context.latents)
         self.network, self.context = network, replace(context.scored_by(word_scores), memories=[])
         self._inputs = StepInputs(network, self.context)
         self._prompts = [FoldedPrompt.of(*pair) for pair in zip(network.blocks, context.memories, strict=True)]

@@ -145,12 +145,13 @@ def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(s
         torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), **FLOAT16_WEIGHTS)
 
 
-@pytest.mark.parametrize("images", [[0, 0, 0], [1, 0, 1]])
+@pytest.mark.parametrize("images", [[0], [0, 0, 0], [1, 0, 1], [1, 0, 1, 0]])
 def test_a_fast_stage_equals_the_readable_one(images):
     posterior = random_posterior(WORDS, decoder="insertion")
     requests = [Request(FEATURES), Request(-FEATURES)][: max(images) + 1]
     context = posterior.network.read(make_prompt(posterior, random_meanings, requests, 0), posterior.latents(0))
-    bodies = [[], [(6, True, False), (5, True, True), (9, False, True)], [(4, False, True)]]
+    disguised = [(len(posterior.vocabulary) + 5, True, True), *[(4, False, True)] * 20]
+    bodies = [[(6, True, False), (5, True, True), (9, False, True)], [], [(4, False, True)], disguised][: len(images)]
     canvas = Canvas.of([[(START, False, True), *body, (END, False, False)] for body in bodies], images)
     fast = Passes(posterior.network, context)(canvas)
     torch.testing.assert_close(fast, posterior.network(context, canvas), **FLOAT16_WEIGHTS)
