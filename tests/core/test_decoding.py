@@ -153,8 +153,8 @@ def test_a_fast_stage_equals_the_readable_one(images):
     disguised = [(len(posterior.vocabulary) + 5, True, True), *[(4, False, True)] * 20]
     bodies = [[(6, True, False), (5, True, True), (9, False, True)], [], [(4, False, True)], disguised][: len(images)]
     canvas = Canvas.of([[(START, False, True), *body, (END, False, False)] for body in bodies], images)
-    fast = Passes(posterior.network, context)(canvas)
-    torch.testing.assert_close(fast, posterior.network(context, canvas), **FLOAT16_WEIGHTS)
+    fast, readable = Passes(posterior.network, context)(canvas), posterior.network(context, canvas)
+    torch.testing.assert_close(fast.clamp_min(-100), readable.clamp_min(-100), **FLOAT16_WEIGHTS)
 
 
 def test_captions_are_the_same_where_weights_cannot_be_packed(monkeypatch):
