@@ -104,7 +104,8 @@ def test_the_commands_work_with_it(inserting, tmp_path, monkeypatch):
     for record in scans:
         kacap("teach", record.image, "--caption", record.caption)
     kacap("update")
-    assert kacap("caption", scans[0].image).strip() == scans[0].caption
+    # So small a model leaves out words when its search is narrow.
+    assert kacap("caption", scans[0].image, "--beam", 4).strip() == scans[0].caption
     for record in balls:
         record.image.with_suffix(".txt").write_text(record.caption)
     assert Workspace("w").evaluate("balls").scores["BLEU-4"].value > 0.99
