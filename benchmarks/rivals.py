@@ -16,7 +16,7 @@ from pyro_kacap import Feedback, storage
 from pyro_kacap.decoding import Candidate, Meanings, Request, complete
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning import lessons, updating, weak_labels
-from pyro_kacap.learning.course import BATCH_SIZE, lesson_batches, open_course
+from pyro_kacap.learning.course import BATCH_SIZE, labelled, lesson_batches, open_course, with_room_for
 from pyro_kacap.learning.examples import Example
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import seeded
@@ -116,8 +116,8 @@ def maximum_likelihood(
         optimizer = torch.optim.Adam([*choose(posterior), posterior.guide.words.loc], lr=rate, fused=True)
         steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // BATCH_SIZE))
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1, 3 - 3 * step / steps))
-        label = partial(labels, posterior, encoders.meanings)
-        for batch in islice(lesson_batches(posterior, taught, label, 0, random.Random(seed)), steps):
+        choices = labelled(posterior, taught, partial(labels, posterior, encoders.meanings))
+        for batch in islice(lesson_batches(posterior, taught, choices, 0, random.Random(seed)), steps):
             logits = network.train()(network.read(batch.prompt, posterior.latents(0)), batch.actions)
             costs = F.cross_entropy(logits.flatten(0, 1), batch.actions.flatten(), reduction="none")
             optimizer.zero_grad()
@@ -125,7 +125,7 @@ def maximum_likelihood(
             optimizer.step()
             decay.step()
     network.eval()
-    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(posterior, encoders))
+    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(with_room_for(posterior, choices), encoders))
 
 
 class _ThroughLayer(frozen.FrozenLayer):

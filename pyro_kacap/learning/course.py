@@ -22,6 +22,7 @@ BATCH_SIZE = 32
 _UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
 
 Labeller = Callable[[list[Lesson]], list[list[Example]]]
+Choices = dict[Lesson, list[Example]]  # in the order of the examples' image numbers
 
 
 @dataclass(frozen=True)
@@ -56,26 +57,36 @@ def open_course(
     )
 
 
-def lesson_batches(
-    posterior: Posterior, lessons: Sequence[Lesson], label: Labeller, field: int, rng: random.Random
-) -> Iterator[Batch]:
-    """Endless batches. A lesson listed twice is seen twice as often; ``label`` completes those with no caption."""
+def labelled(posterior: Posterior, lessons: Sequence[Lesson], label: Labeller) -> Choices:
+    """The person's caption for each lesson, or what ``label`` makes of one that has none."""
     distinct = list(dict.fromkeys(lessons))
     uncaptioned = [lesson for lesson in distinct if not lesson.caption]
     weak = dict(zip(uncaptioned, label(uncaptioned) if uncaptioned else (), strict=True))
-    choices = {
+    return {
         lesson: [replace(example, image=i) for example in weak[lesson]]
         if lesson in weak
         else [Example.of(i, lesson.caption, (), posterior.vocabulary)]
         for i, lesson in enumerate(distinct)
     }
+
+
+def with_room_for(posterior: Posterior, choices: Choices) -> Posterior:
+    """A completion of keywords may be longer than any caption so far, and must later be written without them."""
+    longest = max(len(example.words) for examples in choices.values() for example in examples)
+    return replace(posterior, longest_caption=max(posterior.longest_caption, longest))
+
+
+def lesson_batches(
+    posterior: Posterior, lessons: Sequence[Lesson], choices: Choices, field: int, rng: random.Random
+) -> Iterator[Batch]:
+    """Endless batches. A lesson listed twice is seen twice as often."""
     corpus = [examples[0] for examples in choices.values()]
     maker = batch_maker(posterior, corpus, _UNAIDED_SHARE)
-    features = torch.stack([lesson.features for lesson in distinct])
+    features = torch.stack([lesson.features for lesson in choices])
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
         for chunk in shuffled_batches([rng.choice(choices[lesson]) for lesson in lessons], BATCH_SIZE, rng):
-            yield maker.batch(chunk, features[[example.image for example in chunk]], len(distinct), rng, field)
+            yield maker.batch(chunk, features[[example.image for example in chunk]], len(choices), rng, field)
 
 
 def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: Bar) -> None:

@@ -8,7 +8,15 @@ from functools import partial
 
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning import held_out
-from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, train
+from pyro_kacap.learning.course import (
+    Outcome,
+    labelled,
+    lesson_batches,
+    open_course,
+    planned_steps,
+    train,
+    with_room_for,
+)
 from pyro_kacap.learning.lessons import Lesson
 from pyro_kacap.learning.svi import Schedule, Trainer
 from pyro_kacap.learning.weak_labels import informed_labels
@@ -46,16 +54,17 @@ def grow(
     stages = _STAGES_WITH_CAPTIONS if captioned else _STAGES
     trainer = Trainer(posterior, _schedule(stages * stage), point_estimates=False, only_field=field)
 
-    def batches(fresh: list[Lesson]) -> Iterator[Batch]:
+    def taught(fresh: list[Lesson]) -> tuple[Posterior, Iterator[Batch]]:
         # However much is rehearsed, about a third of what is seen is new.
         mix = fresh * max(1, round(len(earlier) / (2 * len(fresh)))) + earlier
         # The model as it was completes the keywords: one that is half trained on the field rambles.
         label = partial(informed_labels, untrained, encoders.meanings, peers=fresh + earlier, field=field)
-        return lesson_batches(posterior, mix, label, field, rng)
+        choices = labelled(posterior, mix, label)
+        return with_room_for(posterior, choices), lesson_batches(posterior, mix, choices, field, rng)
 
     before, after = held_out.scores(old, encoders.meanings, unseen, None), []
     with Bar("Learning", trainer.schedule.steps, progress) as bar:
-        source = batches([lesson for lesson in new if lesson not in unseen])
+        posterior, source = taught([lesson for lesson in new if lesson not in unseen])
         scores, snapshots = [], []
         for _ in range(stages):
             train(trainer, source, stage, bar)
@@ -67,7 +76,8 @@ def grow(
             chosen = held_out.choose_stage(before, scores)
             posterior.guide.load_state_dict(snapshots[chosen])
             after, trainer.steps_taken = scores[chosen], (chosen + 1) * stage
-            trainer.schedule, source = _schedule(trainer.steps_taken), batches(new)
+            trainer.schedule = _schedule(trainer.steps_taken)
+            posterior, source = taught(new)
             bar.total = bar.done + trainer.schedule.steps - trainer.steps_taken
         train(trainer, source, trainer.schedule.steps - trainer.steps_taken, bar)
     if captioned:

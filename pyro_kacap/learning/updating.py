@@ -10,7 +10,15 @@ from pyro_kacap.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.learning import held_out
-from pyro_kacap.learning.course import Outcome, lesson_batches, open_course, planned_steps, train
+from pyro_kacap.learning.course import (
+    Outcome,
+    labelled,
+    lesson_batches,
+    open_course,
+    planned_steps,
+    train,
+    with_room_for,
+)
 from pyro_kacap.learning.growth import grow
 from pyro_kacap.learning.lessons import Lesson, by_field, prepare
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
@@ -54,10 +62,10 @@ def _as_in_paper(
     posterior = open_course(old, encoders, lessons, 0, Tempering(slab=old.model.tempering.slab), {}, progress)
     steps = planned_steps(len(lessons))
     trainer = Trainer(posterior, Schedule(steps=steps, learning_rate=1e-3), point_estimates=False, only_field=0)
-    batches = lesson_batches(posterior, lessons, partial(plain_labels, posterior, encoders.meanings), 0, rng)
+    choices = labelled(posterior, lessons, partial(plain_labels, posterior, encoders.meanings))
     with Bar("Learning", steps, progress) as bar:
-        train(trainer, batches, steps, bar)
-    return Outcome(posterior, steps)
+        train(trainer, lesson_batches(posterior, lessons, choices, 0, rng), steps, bar)
+    return Outcome(with_room_for(posterior, choices), steps)
 
 
 def _report(old: Posterior, method: str, lessons: list[Lesson], outcomes: list[Outcome]) -> UpdateReport:

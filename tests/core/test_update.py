@@ -56,6 +56,14 @@ def test_keywords_alone_appear_unaided_afterwards(fitted, count):
         assert caption.split()[1] in text
 
 
+@pytest.mark.parametrize("method", ["grow", "paper"])
+def test_a_completion_longer_than_any_caption_so_far_can_be_written_afterwards(fitted, method):
+    phrase = "one two three four five six seven eight nine ten"
+    assert fitted._posterior.longest_caption < len(phrase.split())
+    updated = fitted.update([Feedback(scans(1, seed=0)[0][0], phrase)], method=method)
+    assert updated._posterior.longest_caption >= len(phrase.split())
+
+
 def test_a_second_update_keeps_the_first(fitted):
     first, second = corrected(scans(24, seed=0)[::2]), corrected(scans(24, seed=0)[1::2])
     updated = fitted.update(first).update(second, learned=first)
