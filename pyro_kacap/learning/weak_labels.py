@@ -48,9 +48,12 @@ def informed_labels(
             labels[lesson] = [Example.of(0, sentence, (), vocabulary) for sentence in sentences]
             continue
         neighbours, unused = ranked[:_NEIGHBOURS], content.clone()
-        unused[[vocabulary.id(key) for key in lesson.content.union(*(peer.content for peer, _ in neighbours))]] = False
-        bias = -_UNUSED_WORD_PENALTY * unused
-        requests[lesson] = Request(lesson.features, _with_borrowed(lesson, neighbours), field=field, word_bias=bias)
+        keywords = _with_borrowed(lesson, neighbours)
+        # A phrase is written whole. Left free, its words would be the cheapest filler: "a cm lesion of 3 cm".
+        in_phrases = {key for keys in map(token_keys, keywords) if len(keys) > 1 for key in keys}
+        used = lesson.content.union(*(peer.content for peer, _ in neighbours)) - in_phrases
+        unused[[vocabulary.id(key) for key in used]] = False
+        requests[lesson] = Request(lesson.features, keywords, field=field, word_bias=-_UNUSED_WORD_PENALTY * unused)
     labels.update(zip(requests, _completions(posterior, meanings, list(requests.values()), _BEAMS_KEPT), strict=True))
     return [labels[lesson] for lesson in lessons]
 

@@ -32,13 +32,13 @@ def test_fit_caption_update_and_rollback_with_a_timm_encoder(records, tmp_path, 
     kacap("fit captions.csv --encoder ./encoder --epochs 6")
     before = kacap("caption scan.png")
     assert "ball lies on the" in before
-    words = json.loads(kacap("caption scan.png --keywords 'MRI, lesion' --json"))["words"]
-    assert {word["text"] for word in words if word["keyword"]} == {"MRI", "lesion"}
+    words = json.loads(kacap("caption scan.png --keywords 'MRI, 3.5 cm' --json"))["words"]
+    assert {word["text"] for word in words if word["keyword"]} == {"MRI", "3.5 cm"}
     (tmp_path / "scan.png").rename("moved.png")
     kacap("update")
     after = kacap("caption moved.png")
     assert "MRI" in after
-    assert "lesion" in after
+    assert "3.5 cm" in after
     kacap("rollback")
     assert kacap("caption moved.png") == before
 
