@@ -1,0 +1,59 @@
+"""What a release stored must open in every later one. The samples in ``stored`` are added to, and never rewritten."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pyro_kacap import Workspace, storage
+from pyro_kacap.workspace import database
+
+SAMPLES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
+MRI, PET = (f"Axial {kind} shows a 3.5 cm lesion." for kind in ("MRI", "PET"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda sample: sample.stem)
+def workspace(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KACAP_ENCODERS", str(tmp_path / "encoders"))
+    monkeypatch.setenv("KACAP_CACHE", str(tmp_path / "cache"))
+    return Workspace(tmp_path / "workspace")
+
+
+def test_the_current_formats_have_a_sample():
+    assert f"workspace_{database.FORMAT_VERSION}_model_{storage.FORMAT_VERSION}" in [file.stem for file in SAMPLES]
+
+
+def test_the_history_and_the_feedback_are_whole(workspace):
+    assert [(version.kind, version.parent, version.current) for version in workspace.history()] == [
+        ("starter", None, False),
+        ("fit", None, False),
+        ("fit", 1, False),
+        ("update", 1, True),
+    ]
+    assert [(item.caption, item.keywords, item.pending) for item in workspace.feedback()] == [
+        (MRI, (), False),
+        (MRI, (), False),
+        (PET, (), True),
+        (None, ("PET", "3.5 cm"), True),
+    ]
+
+
+def test_both_decoders_and_the_update_caption_as_they_did(workspace):
+    for version in (1, 2, 3):
+        model = workspace.load(version)
+        assert model.caption("images/0.png").text == "A red ball lies on the snow."
+        assert model.caption("images/1.png").text == "A green ball lies on the coal."
+    assert workspace.load().caption("images/2.png").text == MRI
+
+
+def test_pending_feedback_is_learned_from_the_stored_copies_of_its_images(workspace):
+    assert workspace.update(force=True).version.learned == 4
+    assert workspace.status().pending == 0
+
+
+def test_exported_files_are_still_recognised(workspace):
+    Path("images/0.txt").write_text("A person's own words.")
+    report = workspace.export("images", out="captions.csv")
+    assert (report.by_person, report.from_files, report.by_model) == (1, 0, 2)
