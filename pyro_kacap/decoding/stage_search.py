@@ -1,5 +1,6 @@
 """Beam search over stages of insertions, with a width that can follow the uncertainty (Fei et al., Eq. 10)."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -46,7 +47,8 @@ class Beam:
             return self.width
         size, numbers = len(self.uncertainty), [cell.number for cell in self.live[0].cells[1:-1]]
         doubts = [self.uncertainty[n] if n < size else 1.0 for n in numbers] or [self.uncertainty.min()]
-        return 1 + round((WIDEST_ADAPTIVE - 1) * fmean(doubts) ** 2)
+        # Rounded up, since one stage at a width of 1 drops every rival for good, and then does no better than greedy.
+        return 1 + math.ceil((WIDEST_ADAPTIVE - 1) * fmean(doubts) ** 2)
 
     def advance(self, slots: Iterator[Slot], stage: int, last: bool) -> None:
         width, fillings = self.current_width(), list[tuple[float, Cells, dict[int, int]]]()

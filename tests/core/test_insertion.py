@@ -137,9 +137,9 @@ def test_two_slots_of_a_stage_never_take_the_same_content_word():
 def test_the_adaptive_beam_widens_from_one_to_five_with_the_uncertainty():
     def width(*numbers):
         cells = tuple(Cell(number, "") for number in (0, *numbers, 1))
-        return Beam(None, None, torch.tensor([1, 1, 1, 0.0, 0.7, 1]).numpy(), [Sketch(cells, 0.0)]).current_width()
+        return Beam(None, None, torch.tensor([1, 1, 1, 0.0, 0.7, 1, 0.1]).numpy(), [Sketch(cells, 0.0)]).current_width()
 
-    assert [width(), width(3), width(3, 5), width(4), width(5), width(99)] == [1, 1, 2, 3, 5, 5]
+    assert [width(), width(3), width(6), width(3, 5), width(4), width(5), width(99)] == [1, 1, 2, 2, 3, 5, 5]
 
 
 @torch.no_grad()
