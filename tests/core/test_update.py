@@ -50,9 +50,11 @@ def test_an_image_is_unfamiliar_until_its_kind_is_taught(fitted, taught):
 @pytest.mark.parametrize("count", [1, 12])
 def test_keywords_alone_appear_unaided_afterwards(fitted, count):
     pairs = scans(count, seed=0)
-    updated = fitted.update([Feedback(image, f"lesion, {caption.split()[1]}") for image, caption in pairs])
+    assert not any("coal" in text for text in texts(fitted, pairs))
+    # One known word and one new. Two new ones can give "on the MRI on the snow", which so small a model cuts short.
+    updated = fitted.update([Feedback(image, f"coal, {caption.split()[1]}") for image, caption in pairs])
     for text, (_, caption) in zip(texts(updated, pairs), pairs, strict=True):
-        assert "lesion" in text.lower()
+        assert "coal" in text
         assert caption.split()[1] in text
 
 
