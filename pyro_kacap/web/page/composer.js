@@ -50,7 +50,7 @@ async function ask(quick) {
     if (stillWanted()) {
       const chosen = draft?.asked === asked && caption.value !== draft.text;
       draft = { ...answer, asked, provisional: quick };
-      if (!showingOwn && !chosen) caption.value = draft.text;
+      if (!showingOwn && !chosen) showDraft();
       render();
     }
   } catch (error) {
@@ -60,6 +60,15 @@ async function ask(quick) {
   asking = false;
   if (picture !== shown || asked !== keywords.value) await ask(true);
   else if (settled && draft?.provisional) await ask(false);
+}
+
+// An answer can come after a quick hand has tabbed to the caption and selected it, to type over it.
+function showDraft() {
+  if (caption.value === draft.text) return;
+  const { selectionStart: start, selectionEnd: end, value } = caption;
+  caption.value = draft.text;
+  if (document.activeElement !== caption) return;
+  caption.setSelectionRange(start, end - start === value.length ? draft.text.length : start);
 }
 
 function choose(text) {

@@ -152,3 +152,18 @@ def test_an_edit_made_elsewhere_is_shown_before_it_can_be_replaced(page, workspa
     expect(page.locator("#notice")).to_contain_text("The newer one.")
     assert said(workspace) == [((), "The newer one.")]
     expect(page.locator("#caption")).to_have_value("From the stale tab.")
+
+
+def test_a_caption_that_comes_late_stays_selected_for_typing_over(page):
+    keys, caption, held = page.keyboard, page.locator("#caption"), []
+    showing(page, "0.png")
+    page.route("**/caption", lambda route: held.append(route), times=1)
+    keys.type("Z")
+    keys.press("Tab")
+    keys.press("ControlOrMeta+A")
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    expect(caption).to_have_value(re.compile("Z"))
+    keys.type("Mine.")
+    assert caption.input_value() == "Mine."
