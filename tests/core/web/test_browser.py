@@ -158,7 +158,8 @@ def test_a_caption_that_comes_late_stays_selected_for_typing_over(page):
     keys, caption, held = page.keyboard, page.locator("#caption"), []
     showing(page, "0.png")
     page.route("**/caption", lambda route: held.append(route), times=1)
-    keys.type("Z")
+    with page.expect_request("**/caption"):  # fails in time, where the loop below would wait for ever
+        keys.type("Z")
     keys.press("Tab")
     keys.press("ControlOrMeta+A")
     while not held:
