@@ -4,7 +4,7 @@ import logging
 import os
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -36,6 +36,18 @@ _REQUESTS_AT_ONCE = 32
 Keywords = str | Iterable[str] | None
 
 
+@dataclass(frozen=True, eq=False)
+class EncodedImage:
+    """An image as an encoder saw it. It stands for the image with every model that has that encoder."""
+
+    _features: torch.Tensor
+    _encoder: str
+
+    @property
+    def pooled(self) -> torch.Tensor:
+        return self._features[0]
+
+
 class Captioner:
     """Get one from ``starter``, ``load`` or ``fit``. No method changes it: ``update`` returns a new one."""
 
@@ -59,7 +71,7 @@ class Captioner:
         try:
             encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), where)
             report = about["update"] and UpdateReport(
-                **{**about["update"], "new_words": tuple(about["update"]["new_words"])}
+                **{**about["update"], **{k: tuple(about["update"].get(k, ())) for k in ("new_words", "elbo_terms")}}
             )
             if encoders.precision not in (known := about["fit"]["precisions"]):
                 logger.warning(
@@ -115,6 +127,7 @@ class Captioner:
         *,
         learned: Sequence[Feedback] = (),
         method: str = "grow",
+        concentration: float | None = None,
         seed: int = 0,
         progress: bool = False,
     ) -> "Captioner":
@@ -125,7 +138,7 @@ class Captioner:
 
     def caption(
         self,
-        image: ImageLike,
+        image: ImageLike | EncodedImage,
         keywords: Keywords = None,
         *,
         keep_order: bool = False,
@@ -144,7 +157,7 @@ class Captioner:
 
     def caption_many(
         self,
-        requests: Iterable[tuple[ImageLike, Keywords]],
+        requests: Iterable[tuple[ImageLike | EncodedImage, Keywords]],
         *,
         keep_order: bool = False,
         beam: int | None = None,
@@ -169,13 +182,52 @@ class Captioner:
             yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
 
     def sample(
-        self, image: ImageLike, keywords: Keywords = None, *, count: int = 5, keep_order: bool = False, seed: int = 0
+        self,
+        image: ImageLike | EncodedImage,
+        keywords: Keywords = None,
+        *,
+        count: int = 5,
+        keep_order: bool = False,
+        seed: int = 0,
     ) -> list[str]:
         """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
         [request] = self._requests([(image, keywords)], keep_order, Style())
         if isinstance(request, KacapError):
             raise request
         return decoding.sample(self._posterior, self._encoders.meanings, request, count, seed)
+
+    def encode(self, image: ImageLike) -> EncodedImage:
+        """For an image that is captioned again and again: its file is then read once."""
+        return EncodedImage(self._encoders.features([image]).complete()[[0]][0], self._encoders.images.fingerprint)
+
+    def preview(
+        self, image: ImageLike | EncodedImage, keywords: Keywords = None, *, beam: int | None = None
+    ) -> Caption:
+        """A caption that keeps up with typing: no uncertainties or warnings, and no wait to encode unseen words."""
+        known, width = self._encoders.encoded_words, self._posterior.network.architecture.meaning_width
+
+        def meanings(words: Sequence[str]) -> torch.Tensor:
+            return torch.cat([self._encoders.meanings([w]) if known([w]) else torch.zeros(1, width) for w in words])
+
+        request = self._request(image, keywords)
+        [caption] = decoding.describe(self._posterior, meanings, [request], beam, self._draws, False, False)
+        if isinstance(caption, KacapError):
+            raise caption
+        return caption
+
+    def suggest_keywords(self, image: ImageLike | EncodedImage, count: int = 8) -> list[str]:
+        """The keywords that the model expects for the image, likeliest first."""
+        return decoding.suggestions(self._draws or decoding.Draws(self._posterior), self._request(image), count)
+
+    def active_counts(self) -> dict[str, int]:
+        """The active members of each bank."""
+        return self._posterior.guide.active_counts()
+
+    def _request(self, image: ImageLike | EncodedImage, keywords: Keywords = None) -> decoding.Request:
+        [request] = self._requests([(image, keywords)], False, Style())
+        if isinstance(request, KacapError):
+            raise request
+        return request
 
     @property
     def model(self) -> CaptionModel:
@@ -209,7 +261,7 @@ class Captioner:
         return maker.batch(examples, features, len(examples), random.Random(0), field).to(posterior.device)
 
     def _requests(
-        self, chunk: list[tuple[ImageLike, Keywords]], ordered: bool, style: Style
+        self, chunk: list[tuple[ImageLike | EncodedImage, Keywords]], ordered: bool, style: Style
     ) -> list[decoding.Request | KacapError]:
         # Keywords come first, so that too many are refused before any image is encoded.
         parsed: dict[int, tuple[str, ...]] = {}
@@ -217,10 +269,13 @@ class Captioner:
         for i, (_, keywords) in enumerate(chunk):
             try:
                 style.check(clean := parse_keywords(keywords), ordered)
-                parsed[i] = clean
+                if isinstance(image := chunk[i][0], EncodedImage):
+                    results[i] = decoding.Request(image._features, clean, ordered, style)
+                else:
+                    parsed[i] = clean
             except KacapError as error:
                 results[i] = error
-        features = self._encoders.features([chunk[i][0] for i in parsed])
+        features = self._encoders.features([chunk[i][0] for i in parsed])  # type: ignore[misc]
         for row, (i, keywords) in enumerate(parsed.items()):
             results[i] = features.failures.get(row) or decoding.Request(features[[row]][0], keywords, ordered, style)
         return [results[i] for i in range(len(chunk))]

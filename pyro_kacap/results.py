@@ -1,6 +1,6 @@
 """What captioning and learning hand back. Plain data, so that printing them needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pyro_kacap.text.tokens import join_tokens
 
@@ -51,6 +51,8 @@ class UpdateReport:
     score_before: float | None = None
     score_after: float | None = None
     clearly_worse: bool = False
+    # For each step, the terms of the negative ELBO for one example, by the last part of their sites' names.
+    elbo_terms: tuple[dict[str, float], ...] = field(default=(), repr=False, hash=False)
 
 
 @dataclass(frozen=True)

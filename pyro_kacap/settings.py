@@ -8,7 +8,7 @@ from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
-DECODERS = ("mc3", "insertion")
+DECODERS = {"mc3": "", "insertion": ""}
 
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
@@ -24,6 +24,7 @@ class FitSettings:
     priors: str = "fan-in"  # "paper": N(0, 1) weights under the mean-field guide of Eq. 14
     gaussian_kl: float | None = None  # weight of the Gaussians' KL. None: the default for these priors
     mask_kl: float = 1.0  # weight of the sticks' and masks' KL
+    concentration: float | None = None  # the IBP's α. None: that of the model that the fit starts from, or 1
     batch_size: int = 96
     learning_rate: float = 1.5e-3
 
@@ -41,7 +42,7 @@ class FitSettings:
         if self.priors not in _DEFAULT_GAUSSIAN_KL:
             raise KacapError(f"The priors are 'fan-in' or 'paper', not {self.priors!r}.")
         sizes = ("epochs", "batch_size", "width", "layers", "units", "pseudo_tokens")
-        for name in (*sizes, "gaussian_kl", "mask_kl", "learning_rate"):
+        for name in (*sizes, "gaussian_kl", "mask_kl", "concentration", "learning_rate"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise KacapError(f"The setting {name} must be a number above 0, not {value}.")

@@ -1,8 +1,21 @@
 """Tables and figures of a model's masks, and the study of Theorem 1. Each function returns its frame or figure."""
 
 from pyro_kacap.analysis.bic import BicStudy, study_bic
-from pyro_kacap.analysis.mask_figures import plot_counts, plot_grid, plot_probabilities, plot_training, plot_versions
-from pyro_kacap.analysis.masks import active_counts, counts_across_versions, counts_over_training, mask_probabilities
+from pyro_kacap.analysis.mask_figures import (
+    plot_counts,
+    plot_grid,
+    plot_probabilities,
+    plot_terms,
+    plot_training,
+    plot_versions,
+)
+from pyro_kacap.analysis.masks import (
+    active_counts,
+    counts_across_versions,
+    counts_over_training,
+    mask_probabilities,
+    terms_over_update,
+)
 
 __all__ = [
     "BicStudy",
@@ -13,7 +26,9 @@ __all__ = [
     "plot_counts",
     "plot_grid",
     "plot_probabilities",
+    "plot_terms",
     "plot_training",
     "plot_versions",
     "study_bic",
+    "terms_over_update",
 ]

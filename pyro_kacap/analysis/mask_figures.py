@@ -40,6 +40,18 @@ def plot_versions(counts: pd.DataFrame) -> Figure:
     return _lines(counts, "version")
 
 
+def plot_terms(terms: pd.DataFrame) -> Figure:
+    """Lines of ``terms_over_update``: the likelihood's terms, and the KL terms."""
+    figure, [row] = panels(1, 2)
+    for number, name in enumerate(terms.columns.drop("step")):
+        axes = row[int(name in ("sticks", "mask", "weights", "offsets"))]
+        axes.plot(terms.step, terms[name], label=name, markevery=0.1, **series(number))
+    for axes, label in zip(row, ("Negative log-likelihood", "Weighted KL"), strict=True):
+        axes.set(xlabel="Step", ylabel=f"{label}, nats an example")
+    legend_below(figure)
+    return figure
+
+
 def _lines(counts: pd.DataFrame, along: str) -> Figure:
     kinds = _by_kind(counts)
     figure, [row] = panels(1, len(kinds))

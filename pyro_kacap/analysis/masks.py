@@ -9,12 +9,14 @@ import torch
 from pyro_kacap.errors import KacapError
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.models import CaptionModel
+from pyro_kacap.results import UpdateReport
 
 
 class Trained(Protocol):
     """What the analyses read of a ``Captioner``."""
 
     training: dict[str, Any]
+    report: UpdateReport | None
 
     @property
     def model(self) -> CaptionModel: ...
@@ -67,6 +69,12 @@ def counts_over_training(trained: Trained) -> pd.DataFrame:
         for name, count in epoch["active"].items()
     ]
     return pd.DataFrame(rows, columns=["epoch", "layer", "kind", "active"])
+
+
+def terms_over_update(trained: Trained) -> pd.DataFrame:
+    """The terms of the negative ELBO for one example, at each step of the update that made the model, if one did."""
+    terms = pd.DataFrame(list(trained.report.elbo_terms) if trained.report else [])
+    return terms.set_axis(terms.index + 1).reset_index(names="step")
 
 
 def counts_across_versions(versions: Versions) -> pd.DataFrame:

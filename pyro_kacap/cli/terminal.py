@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import click
 from tqdm import tqdm
 
-from pyro_kacap.team import Team
+from pyro_kacap.learning.distributed import ProcessGroup
 
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -72,7 +72,7 @@ class _NoteHandler(logging.Handler):
 
 
 def _write(line: str, *, err: bool = False) -> None:
-    if not Team.launched().leads:  # under torchrun one process speaks for all; errors do not pass through here
+    if not ProcessGroup.launched().leads:  # under torchrun one process speaks for all; errors do not pass through here
         return
     try:
         with tqdm.external_write_mode(nolock=True):  # lifts any progress bar out of the way

@@ -11,8 +11,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.learning.svi import Trainer
-from pyro_kacap.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -55,12 +55,12 @@ class FitState:
             os.fsync(file.fileno())
         partial.replace(folder / _FILE)
 
-    def follow_leader(self, team: Team) -> None:
+    def follow_leader(self, group: ProcessGroup) -> None:
         """Only the leader has the checkpoint, and other machines may have rounded the starting weights otherwise."""
         trainer = self.trainer
         own = (self.parameters(), self.best, trainer.optimizer.state_dict(), self.epochs, trainer.steps_taken)
-        now, self.best, moments, self.epochs, trainer.steps_taken = team.from_leader(own)
-        if not team.leads:
+        now, self.best, moments, self.epochs, trainer.steps_taken = group.from_leader(own)
+        if not group.leads:
             self.restore(now)
             trainer.optimizer.load_state_dict(moments)
 

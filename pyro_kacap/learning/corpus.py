@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pyro_kacap.data import Record
 from pyro_kacap.encoders import Encoders, FeatureRows
 from pyro_kacap.errors import DataError, KeywordError
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.learning.shared_features import share_features
-from pyro_kacap.team import ALONE, Team
 from pyro_kacap.text import MAX_CAPTION_TOKENS, Vocabulary, parse_keywords
 from pyro_kacap.text.tokens import token_key, tokenize
 
@@ -36,12 +36,12 @@ class Corpus:
 
     @classmethod
     def of(
-        cls, records: Sequence[Record], encoders: Encoders, seed: int, progress: bool, team: Team = ALONE
+        cls, records: Sequence[Record], encoders: Encoders, seed: int, progress: bool, group: ProcessGroup = ALONE
     ) -> "Corpus":
         training, validation = _split([record for record in records if (record.caption or "").strip()], seed)
         images = {path: i for i, path in enumerate(dict.fromkeys(record.image for record in training + validation))}
-        if team.size > 1:
-            share_features(encoders, list(images), team, progress)
+        if group.size > 1:
+            share_features(encoders, list(images), group, progress)
         features = encoders.features(list(images), progress)
         for error in features.failures.values():
             logger.warning("Left out: %s", error)

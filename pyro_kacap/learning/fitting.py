@@ -21,6 +21,7 @@ from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.checkpoints import FitState
 from pyro_kacap.learning.corpus import Corpus, Sentence
 from pyro_kacap.learning.distilling import teacher_examples
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
 from pyro_kacap.learning.makers import batch_maker
 from pyro_kacap.learning.starting import before_fit
@@ -28,7 +29,6 @@ from pyro_kacap.learning.svi import Schedule, Trainer, caption_loss, seeded
 from pyro_kacap.models import Batch
 from pyro_kacap.posterior import Posterior
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.team import ALONE, Team
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ def fit(
     """The posterior of the epoch with the lowest validation loss, and a record of the run."""
     if settings.distil and start is None:
         raise KacapError("Distilling needs a model to learn from; start the fit from the current one.")
-    team = Team.launched()
-    progress, checkpoint = progress and team.leads, checkpoint if team.leads else None
-    corpus = Corpus.of(records, encoders, settings.seed, progress, team)
+    group = ProcessGroup.launched()
+    progress, checkpoint = progress and group.leads, checkpoint if group.leads else None
+    corpus = Corpus.of(records, encoders, settings.seed, progress, group)
     with seeded(settings.seed):
         posterior = before_fit(corpus, encoders, settings, start, progress)
     taught = []
@@ -57,7 +57,7 @@ def fit(
         taught = teacher_examples(start, encoders.meanings, corpus, posterior.vocabulary, progress)
     maker = partial(batch_maker, unaided=UNAIDED_SHARE_BESIDE_TEACHER if taught else UNAIDED_SHARE)
     warm = start is not None and start.network.architecture.decoder == posterior.network.architecture.decoder
-    return posterior, train(posterior, corpus, settings, maker, taught, warm, checkpoint, progress, team)
+    return posterior, train(posterior, corpus, settings, maker, taught, warm, checkpoint, progress, group)
 
 
 def train(
@@ -69,7 +69,7 @@ def train(
     warm: bool = False,
     checkpoint: Path | None = None,
     progress: bool = False,
-    team: Team = ALONE,
+    group: ProcessGroup = ALONE,
 ) -> dict[str, Any]:
     """Train ``posterior`` in place, on ``taught`` beside the corpus. A ``warm`` one has been trained at this task."""
 
@@ -92,13 +92,13 @@ def train(
     steps_per_epoch = -(-len(training) // size)
     epochs = settings.epochs or _default_epochs(steps_per_epoch, warm)
     rate = settings.learning_rate / (3 if warm else 1)
-    team.agree((settings, len(training), posterior.vocabulary.words), "settings, captions and starting model")
+    group.agree((settings, len(training), posterior.vocabulary.words), "settings, captions and starting model")
     schedule = Schedule(steps=epochs * steps_per_epoch, learning_rate=rate)
-    trainer = Trainer(posterior, schedule, point_estimates=True, team=team)
+    trainer = Trainer(posterior, schedule, point_estimates=True, group=group)
     state = FitState(trainer, _signature(posterior, settings, training, validation))
     if checkpoint is not None:
         state.resume(checkpoint)
-    state.follow_leader(team)
+    state.follow_leader(group)
     logger.info(
         "Fitting on %d captions, with %d words, for %d epochs.", len(training), len(posterior.vocabulary.words), epochs
     )
@@ -109,12 +109,12 @@ def train(
             # Each epoch has its own seed, so a resumed fit ends where an unbroken one would.
             rng = random.Random(f"{settings.seed}/{epoch}")
             sums: Counter[str] = Counter()
-            with seeded(rng.getrandbits(63) + team.rank):
+            with seeded(rng.getrandbits(63) + group.rank):
                 for chunk in shuffled_batches(training, size, rng):
-                    part, weight = team.part_of_batch(chunk)
+                    part, weight = group.part_of_batch(chunk)
                     sums.update(trainer.step(batch(part, rng), weight))
                     bar.update()
-            terms = {name: fmean(team.gather(value)) / steps_per_epoch for name, value in sums.items()}
+            terms = {name: fmean(group.gather(value)) / steps_per_epoch for name, value in sums.items()}
             _close_epoch(state, terms, validation_loss())
             if checkpoint is not None:
                 state.save(checkpoint)

@@ -11,7 +11,7 @@ from pyro_kacap.learning.corpus import Corpus, Sentence
 from pyro_kacap.models import Architecture, Network, Tempering, new_network
 from pyro_kacap.models.atlas import Atlas
 from pyro_kacap.posterior import Posterior
-from pyro_kacap.settings import DECODERS, FitSettings
+from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES, STRANGER
 
@@ -76,7 +76,7 @@ def _untrained_network(settings: FitSettings, features: Tensor, meanings: Tensor
     words = len(SPECIAL_NAMES) + len(meanings)
     network = new_network(
         Architecture(
-            decoder=settings.decoder or DECODERS[0],
+            decoder=settings.decoder or "mc3",
             feature_tokens=features.shape[1],
             feature_width=features.shape[2],
             meaning_width=meanings.shape[1],

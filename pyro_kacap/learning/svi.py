@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from pyro_kacap.devices import fast_precision
 from pyro_kacap.errors import KacapError
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.learning.elbo import elbo_terms
 from pyro_kacap.models import Batch
 from pyro_kacap.posterior import Posterior
-from pyro_kacap.team import ALONE, Team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,12 +54,12 @@ class Trainer:
         *,
         point_estimates: bool,
         only_field: int | None = None,
-        team: Team = ALONE,
+        group: ProcessGroup = ALONE,
     ) -> None:
         self.posterior, self.schedule, self.steps_taken = posterior, schedule, 0
         model, guide, rate = posterior.model, posterior.guide, schedule.learning_rate
         network = list(model.network.requires_grad_(point_estimates).parameters()) * point_estimates
-        self._objective = team.averaging(Objective(posterior))
+        self._objective = group.averaging(Objective(posterior))
         banks = guide.banks
         self._held: list[tuple[nn.Module, Tensor]] = []
         if only_field is not None:
@@ -85,7 +85,7 @@ class Trainer:
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-12, weight_decay=0.0, fused=True)
 
     def step(self, batch: Batch, data_weight: float = 1.0) -> dict[str, float]:
-        """Returns the loss's terms, per caption of the data set. ``data_weight`` evens out a team's unequal parts."""
+        """Returns the loss's terms, per caption of the data set. ``data_weight`` evens out a group's unequal parts."""
         model = self.posterior.model
         self._follow_schedule()
         model.train()

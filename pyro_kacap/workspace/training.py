@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError
+from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.team import Team
 from pyro_kacap.workspace import store as storage
 from pyro_kacap.workspace import teaching
 from pyro_kacap.workspace.entries import UpdateOutcome, Version
@@ -46,11 +46,11 @@ def fit(
     device: str,
     progress: bool,
 ) -> Version:
-    team, version = Team.launched(), None
+    group, version = ProcessGroup.launched(), None
     # Under torchrun the first process alone writes to the workspace.
-    with store.model_lock() if team.leads else nullcontext():
+    with store.model_lock() if group.leads else nullcontext():
         parent = store.usable() if from_current else None
-        if team.leads:
+        if group.leads:
             store.checkpoint.mkdir(exist_ok=True)
         captioner = storage.captioner_class().fit(
             records,
@@ -61,11 +61,11 @@ def fit(
             device=device,
             progress=progress,
         )
-        if team.leads:
+        if group.leads:
             details = {"data": str(source.absolute()), "captions": len(records), "settings": asdict(settings)}
             version = store.add_version(captioner, "fit", parent, details)
             shutil.rmtree(store.checkpoint, ignore_errors=True)
-    return team.from_leader(version)
+    return group.from_leader(version)
 
 
 def import_model(store: Store, folder: Path) -> Version:

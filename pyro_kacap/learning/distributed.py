@@ -17,12 +17,12 @@ _PATIENCE = timedelta(hours=6)  # one process may wait for a download or a lock 
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def launched(cls) -> "Team":
+    def launched(cls) -> "ProcessGroup":
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
         return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
@@ -35,7 +35,7 @@ class Team:
         return list(items[self.rank :: self.size])
 
     def part_of_batch(self, batch: Sequence[Item]) -> tuple[list[Item], float]:
-        """With the weight that makes the team's average the whole batch's. A spare process works with weight 0."""
+        """With the weight that makes the group's average the whole batch's. A spare process works with weight 0."""
         part = self.part(batch)
         return part or [batch[0]], len(part) * self.size / len(batch)
 
@@ -56,7 +56,7 @@ class Team:
             raise KacapError(f"The processes do not have the same {what}; make it the same on every machine.")
 
     def averaging(self, objective: "Module") -> "Module":
-        """``objective``, with its gradients averaged over the team."""
+        """``objective``, with its gradients averaged over the group."""
         if self.size == 1:
             return objective
         from torch.nn.parallel import DistributedDataParallel
@@ -66,7 +66,7 @@ class Team:
         return DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
 
 
-ALONE = Team()
+ALONE = ProcessGroup()
 
 
 def _connected() -> Any:

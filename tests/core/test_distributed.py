@@ -6,25 +6,25 @@ import sys
 from pathlib import Path
 
 import pytest
-import team_member
 import torch
+import torchrun_process
 
 from pyro_kacap import Workspace
-from pyro_kacap.team import ALONE, Team
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
 
 
 @pytest.fixture(scope="module")
 def run(records, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("group")
     with (folder / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("image", "caption"), *((r.image, r.caption) for r in records[:40])])
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     done = subprocess.run(
-        [*torchrun, f"--master-port={port}", team_member.__file__, "fit", "captions.csv", "--epochs=2"],
+        [*torchrun, f"--master-port={port}", torchrun_process.__file__, "fit", "captions.csv", "--epochs=2"],
         cwd=folder,
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[2])},
         capture_output=True,
@@ -36,7 +36,7 @@ def run(records, tmp_path_factory):
 
 
 def test_two_processes_get_the_gradient_of_one_with_the_kl_counted_once(run):
-    alone = team_member.gradients(ALONE)
+    alone = torchrun_process.gradients(ALONE)
     assert alone["layers.layer0_units.log_stick_a"].any()  # only the KL reaches it
     for rank in range(2):
         torch.testing.assert_close(torch.load(run[0] / f"gradients{rank}.pt"), alone, rtol=1e-4, atol=1e-6)
@@ -53,4 +53,8 @@ def test_they_share_out_the_images_and_the_first_alone_speaks_and_stores(run):
 
 
 def test_a_spare_process_takes_part_with_no_weight():
-    assert [Team(rank, 3).part_of_batch("ab") for rank in range(3)] == [(["a"], 1.5), (["b"], 1.5), (["a"], 0.0)]
+    assert [ProcessGroup(rank, 3).part_of_batch("ab") for rank in range(3)] == [
+        (["a"], 1.5),
+        (["b"], 1.5),
+        (["a"], 0.0),
+    ]
