@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pyro_kacap.cache_place import clear_cache
+from pyro_kacap.cache import clear_cache
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.results import Caption, Evaluation, UpdateReport, Word

@@ -40,9 +40,9 @@ def bic(data: Path | None, out: Path, images: Path | None, caption_column: str |
     small captioner.
     """
     from pyro_kacap import analysis
-    from pyro_kacap.workspace.training import read_captioned
+    from pyro_kacap.workspace.importing import read_training_data
 
-    records = read_captioned(data, images, caption_column) if data else ()
+    records = read_training_data(data, images=images, caption_column=caption_column) if data else ()
     out.mkdir(parents=True, exist_ok=True)  # a bad folder fails now, and not after minutes
     study = analysis.study_bic(records, seed=seed, progress=wants_progress())
     for line in study.verdict().splitlines():

@@ -28,10 +28,8 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
     A person's caption wins over the model's. Images with neither are captioned now. With no PATH, every image that
     was taught, or captioned in a batch, is exported.
     """
-    from pyro_kacap.workspace.wording import describe_export  # not needed for --help
-
     report = options.open_workspace().export(paths or None, progress=wants_progress(), **choices)
-    written, *notes = describe_export(report)
+    written, *notes = report.messages
     result(written)
     for line in notes:
         note(line)

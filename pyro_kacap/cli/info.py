@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pyro_kacap import cache_place
+from pyro_kacap import cache
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, result
 
@@ -34,7 +34,7 @@ def clear_cache() -> None:
 
     They are computed again when needed. Models and feedback are not touched.
     """
-    result(f"Freed {_size(cache_place.clear_cache())} in {cache_place.cache_folder()}.")
+    result(f"Freed {_size(cache.clear_cache())} in {cache.cache_folder()}.")
 
 
 def _size(size: int) -> str:

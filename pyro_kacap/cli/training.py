@@ -78,8 +78,6 @@ def update(table: Path | None, images: Path | None, caption_column: str | None, 
 
     TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
     """
-    from pyro_kacap.workspace.wording import REFUSED  # not needed for --help
-
     if table is None and (images or caption_column):
         raise click.UsageError("--images and --caption-column describe a TABLE; give one.")
     outcome = options.open_workspace().update(
@@ -88,9 +86,9 @@ def update(table: Path | None, images: Path | None, caption_column: str | None, 
     if outcome.report:
         _print_report(outcome.report)
     if outcome.refused:
-        raise click.ClickException(REFUSED)
+        raise click.ClickException(outcome.message)
     if outcome.version:
-        result(f"Version {outcome.version.number} is now current.")
+        result(outcome.message)
     else:
         note("Nothing new to learn. Give feedback with `kacap teach` or `kacap caption --keywords`.")
 

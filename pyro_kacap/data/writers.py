@@ -1,9 +1,11 @@
-"""The tabular formats that captions leave in. `read_captions` reads each back unchanged."""
+"""Writing captions to files. `read_captions` reads each format back unchanged."""
 
 import csv
 import json
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -57,3 +59,21 @@ TABLE_FORMATS = {
     "hf": TableFormat("metadata.jsonl", "utf-8", write_hugging_face),
     "coco": TableFormat("captions.json", "utf-8", write_coco),
 }
+
+
+@contextmanager
+def replacing(
+    path: Path, encoding: str = "utf-8", before_rename: Callable[[Path], object] = lambda finished: None
+) -> Iterator[TextIO]:
+    """A file that takes the place of ``path`` once it is whole, so that a kill or a full disk loses nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".kacap-{os.getpid()}-{id(path)}.partial")  # hidden, so no reader takes it for data
+    try:
+        with unfinished.open("w", encoding=encoding, errors="replace", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        before_rename(unfinished)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

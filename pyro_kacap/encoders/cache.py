@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from pyro_kacap.cache_place import table_folder
+from pyro_kacap.cache import table_folder
 from pyro_kacap.errors import KacapError
 
 

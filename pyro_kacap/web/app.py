@@ -16,12 +16,12 @@ from pyro_kacap.web import schemas
 from pyro_kacap.web.collection import Entry, Unknown
 from pyro_kacap.web.desk import Desk
 from pyro_kacap.web.guard import Guard
-from pyro_kacap.web.tasks import Conflict
+from pyro_kacap.workspace.feedback import ConflictError
 
 _PAGE = Path(__file__).with_name("page")
 # Not from `mimetypes`, which on Windows reads a registry that often calls scripts plain text.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_STATUSES: dict[type, int] = {Unknown: 404, Conflict: 409, DataError: 422, ImageError: 422, KeywordError: 422}
+_STATUSES: dict[type, int] = {Unknown: 404, ConflictError: 409, DataError: 422, ImageError: 422, KeywordError: 422}
 
 
 async def _desk(request: Request) -> Desk:

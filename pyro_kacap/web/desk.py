@@ -7,7 +7,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pyro_kacap.data import store_image
 from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.text.english import content_words
@@ -16,11 +15,11 @@ from pyro_kacap.web.collection import Collection, Entry
 from pyro_kacap.web.indexer import Indexer
 from pyro_kacap.web.live import LiveCaptioner
 from pyro_kacap.web.models import Models
-from pyro_kacap.web.tasks import Conflict, Tasks
-from pyro_kacap.workspace import Workspace, feedback_table, teaching
-from pyro_kacap.workspace.entries import FeedbackItem
+from pyro_kacap.web.tasks import Tasks
+from pyro_kacap.workspace import Workspace, feedback
+from pyro_kacap.workspace.feedback import ConflictError
+from pyro_kacap.workspace.results import plural
 from pyro_kacap.workspace.store import Store
-from pyro_kacap.workspace.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ class Desk:
     def __init__(self, workspace: Workspace, folder: Path, device: str) -> None:
         self.collection = Collection(folder)
         if self.collection.outside:
-            log.warning("Left out %s to files outside the folder.", count(self.collection.outside, "link"))
+            log.warning("Left out %s to files outside the folder.", plural(self.collection.outside, "link"))
         self._workspace, self._store = workspace, Store(workspace.folder)
         self._models = Models(self._store, device)
         self._tasks = Tasks(self._models.spare_threads)
@@ -96,30 +95,13 @@ class Desk:
         return [word for word, _ in counts.most_common(_MOST_WORDS)]
 
     def teach(self, entry: Entry, given: schemas.Teaching) -> schemas.Picture:
-        copy = store_image(entry.path)
-        with self._store.writing() as db:
-            old = _unchanged(feedback_table.find(db, copy.original_digest), given.stamp)
-            label = teaching.make_label(
-                old.keywords if old and given.keywords is None else given.keywords,
-                old.caption if old and given.caption is None else given.caption,
-            )
-            if not label:
-                raise DataError("There is nothing to teach; give a caption, keywords or both.")
-            if old:
-                feedback_table.revise(db, old, label)
-            else:
-                feedback_table.record(db, copy.original_digest, copy.data, str(entry.path), label)
-            # Read here, or the stamp that goes back could be that of another tab's later edit.
-            item = feedback_table.find(db, copy.original_digest)
+        item = feedback.edit_if_unchanged(self._store, entry.path, given.stamp, given.keywords, given.caption)
         self._indexer.read([entry])
         entry.version = None  # its automatic caption follows its keywords
         return gallery.picture(entry, item)
 
     def forget(self, entry: Entry, stamp: str | None) -> schemas.Picture:
-        digest = self.collection.digest(entry)
-        with self._store.writing() as db:
-            if old := _unchanged(feedback_table.find(db, digest), stamp):
-                feedback_table.delete(db, old.id)
+        feedback.delete_if_unchanged(self._store, self.collection.digest(entry), stamp)
         self._indexer.read([entry])
         entry.version = None
         return gallery.picture(entry, None)
@@ -143,7 +125,7 @@ class Desk:
     def rollback(self, seen: int) -> None:
         self._tasks.require_idle()
         if (current := self._store.usable()).number != seen:
-            raise Conflict(f"Version {current.number} has become current since; look at its changes first.")
+            raise ConflictError(f"Version {current.number} has become current since; look at its changes first.")
         self._workspace.rollback(current.previous)
 
     def changes(self) -> schemas.Changes:
@@ -168,11 +150,4 @@ class Desk:
         return model.features(entry.path, self.collection.digest(entry))
 
     def _feedback(self) -> gallery.Feedback:
-        with self._store.reading() as db:
-            return feedback_table.by_digest(db)
-
-
-def _unchanged(item: FeedbackItem | None, stamp: str | None) -> FeedbackItem | None:
-    if (item.stamp if item else None) != stamp:
-        raise Conflict("This image's feedback was changed elsewhere since you opened it.")
-    return item
+        return feedback.by_digest(self._store)

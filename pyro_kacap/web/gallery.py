@@ -5,7 +5,7 @@ import torch
 from pyro_kacap.learning.ordering import most_worth_teaching
 from pyro_kacap.web.collection import Collection, Entry
 from pyro_kacap.web.schemas import Order, Picture, Status, Taught
-from pyro_kacap.workspace.entries import FeedbackItem
+from pyro_kacap.workspace.results import FeedbackItem
 
 DOUBTFUL_ABOVE = 0.3  # the mean uncertainty of a caption's words
 

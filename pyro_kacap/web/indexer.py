@@ -9,9 +9,9 @@ from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.ordering import POOL, doubt
 from pyro_kacap.web.collection import Collection, Entry
 from pyro_kacap.web.models import Models, use_threads
-from pyro_kacap.workspace import descriptions, feedback_table
-from pyro_kacap.workspace.batches import BatchCaptioner, chunks
-from pyro_kacap.workspace.descriptions import Description, SidecarNames
+from pyro_kacap.workspace import feedback, provenance
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, chunks
+from pyro_kacap.workspace.provenance import Provenance, SidecarNames
 from pyro_kacap.workspace.store import Store
 
 _QUIET_SECONDS = 0.4  # after a keystroke
@@ -37,7 +37,7 @@ class Indexer:
         self._stopping.set()
         self._thread.join(30)
 
-    def read(self, entries: Sequence[Entry]) -> dict[Entry, Description]:
+    def read(self, entries: Sequence[Entry]) -> dict[Entry, Provenance]:
         """Bring what the files and the workspace say of these images up to date. It needs no model."""
         places, found = {}, {}
         for entry in entries:
@@ -47,7 +47,7 @@ class Indexer:
                 entry.problem, entry.digest = str(error), None
         with self._store.reading() as db:
             for entry, place in places.items():
-                found[entry] = descriptions.describe(db, *place)
+                found[entry] = provenance.look_up(db, *place)
         for entry, description in found.items():
             sidecar = description.sidecar
             entry.beside = sidecar.text if not sidecar.ours and self._collection.is_inside(sidecar.path) else None
@@ -76,29 +76,26 @@ class Indexer:
     def _caption(self, entries: list[Entry]) -> None:
         """Returns early when another version becomes current."""
         version, model = self._models.current()
-        with self._store.reading() as db:
-            taught = feedback_table.by_digest(db)
+        taught = feedback.by_digest(self._store)
         pool = {*self._collection.shuffled[:POOL], *(entry for entry in entries if entry.digest in taught)}
         waiting = [entry for entry in entries if _is_behind(entry, version.number)]
         waiting.sort(key=lambda entry: entry.digest not in taught)
         for entry in waiting:
             entry.automatic = None  # another version's caption would look as if nothing had been learned
-        captioner = BatchCaptioner(
-            self._store, self._models.device, keep=True, uncertainty=True, loaded=(version, model)
-        )
+        captioner = BatchCaptioner(self._store, version, self._models.device, uncertainty=True, captioner=model)
         queue, size = iter(waiting), 1
         while self._wait_for_quiet() and self._models.current()[0].number == version.number:
             upcoming = (entry for entry in chain(self._collection.on_view, queue) if _is_behind(entry, version.number))
             if not (chunk := list(dict.fromkeys(islice(upcoming, size)))):
                 return
             began, found = time.monotonic(), self.read(chunk)
-            results = captioner.caption([(description.job, description.digest) for description in found.values()])
+            results = captioner.caption([description.job for description in found.values()])
             for (entry, description), result in zip(found.items(), results, strict=True):
                 if isinstance(result, KacapError):
                     entry.problem = str(result)
                     continue
                 entry.automatic, entry.doubt, entry.unfamiliar = result.text, doubt(result), result.unfamiliar
-                entry.pooled = model.features(entry.path, description.digest)[0].clone() if entry in pool else None
+                entry.pooled = model.features(entry.path, description.job.digest)[0].clone() if entry in pool else None
                 entry.version = version.number
             size = max(1, min(64, 2 * size, int(size * _CHUNK_SECONDS / (time.monotonic() - began + 1e-3))))
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from pyro_kacap.web.live import LiveCaptioner
-from pyro_kacap.workspace.entries import Version
+from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store
 
 Result = TypeVar("Result")

@@ -8,12 +8,8 @@ import threading
 from contextlib import suppress
 from typing import Any, Literal
 
-from pyro_kacap.errors import KacapError
 from pyro_kacap.web.schemas import Task
-
-
-class Conflict(KacapError):
-    """Something changed since the caller last looked, or is changing now."""
+from pyro_kacap.workspace.feedback import ConflictError
 
 
 class Tasks:
@@ -27,7 +23,7 @@ class Tasks:
 
     def require_idle(self) -> None:
         if self.running():
-            raise Conflict("kacap is still learning or exporting; wait for that to finish.")
+            raise ConflictError("kacap is still learning or exporting; wait for that to finish.")
 
     def start(self, kind: Literal["learn", "export"], **arguments: Any) -> Task:
         with self._lock:

@@ -9,20 +9,19 @@ from typing import Any
 from pyro_kacap import progress
 from pyro_kacap.errors import KacapError
 from pyro_kacap.workspace import Workspace
-from pyro_kacap.workspace.wording import REFUSED, describe_export
 
 
 def learn(workspace: Workspace, device: str) -> str:
     outcome = workspace.update(device=device)
     if outcome.refused:
-        raise KacapError(REFUSED)
-    return f"Version {outcome.version.number} is now current." if outcome.version else "There was nothing new to learn."
+        raise KacapError(outcome.message)
+    return outcome.message
 
 
 def export(workspace: Workspace, device: str, paths: list[str], out: str | None, format: str, reviewed: bool) -> str:
     report = workspace.export(map(Path, paths), format=format, out=out, reviewed=reviewed, device=device)
     failures = [f"{len(report.failures):,} failed, such as this: {report.failures[0]}"] if report.failures else []
-    return " ".join([*describe_export(report), *failures])
+    return " ".join([*report.messages, *failures])
 
 
 def report(**changes: Any) -> None:

@@ -8,29 +8,24 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from pyro_kacap.data import find_images, image_digest, read_captions, sidecars
+from pyro_kacap.data.tags import as_keywords, could_be_tags
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.workspace import teaching
-from pyro_kacap.workspace.batches import BatchCaptioner, chunks
-from pyro_kacap.workspace.caption_tables import Job, Options
-from pyro_kacap.workspace.entries import CaptionedFile
+from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace.feedback import Keywords, Label
+from pyro_kacap.workspace.importing import warn_of_problems
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Options, chunks
+from pyro_kacap.workspace.results import CaptionedFile, plural
 from pyro_kacap.workspace.store import Store
-from pyro_kacap.workspace.wording import count, warn_of_problems
 
 log = logging.getLogger(__name__)
 
-KeywordSource = Callable[[Path], teaching.Keywords]  # None where it has nothing to say of an image
-
-
-def is_one_file(paths: Sequence[Path]) -> bool:
-    """A folder or a wildcard is a batch however few images it gives, so that scripts see one behaviour."""
-    return len(paths) == 1 and paths[0].is_file()
+KeywordSource = Callable[[Path], Keywords]  # None where it has nothing to say of an image
 
 
 def require_images(paths: Sequence[Path]) -> None:
-    from pyro_kacap.data import find_images
-
     first = list(islice(find_images(paths), 2))
     if not first:
         raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
@@ -40,23 +35,19 @@ def require_images(paths: Sequence[Path]) -> None:
 
 def image_bar(paths: Sequence[Path], progress: bool) -> tqdm:
     """The folders are walked once more for the total, so that their contents are never all in memory."""
-    from pyro_kacap.data import find_images
-
     total = sum(1 for _ in find_images(paths)) if progress else None
     return tqdm(find_images(paths), total=total, unit="image", leave=False, disable=not progress, delay=1, smoothing=0)
 
 
-def keyword_source(keywords: teaching.Keywords, table: Path | None, tags: bool, options: Options) -> KeywordSource:
+def keyword_source(keywords: Keywords, table: str | Path | None, tags: bool, options: Options) -> KeywordSource:
     """Refuses what it can before a model is loaded."""
-    from pyro_kacap.data import read_captions
-
     shared = parse_keywords(keywords)
     if bool(shared) + bool(table) + tags > 1:
         raise ValueError("Give only one of keywords, keywords_file and tags.")
     options.style.check(shared, options.keep_order)
     if table is None:
         return _tags_beside if tags else lambda _: shared
-    dataset = read_captions(table)
+    dataset = read_captions(table := Path(table))
     warn_of_problems(dataset.problems, table)
     by_image = {row.image.resolve(): row.keywords for row in dataset.records if row.keywords}
     if not by_image:
@@ -65,10 +56,8 @@ def keyword_source(keywords: teaching.Keywords, table: Path | None, tags: bool, 
 
 
 def _tags_beside(image: Path) -> str | None:
-    from pyro_kacap.data import sidecars, tags
-
     text = sidecars.read_sidecar(sidecar) if (sidecar := sidecars.find_sidecar(image)) else ""
-    return tags.as_keywords(text) if text and tags.could_be_tags(text) else None
+    return as_keywords(text) if text and could_be_tags(text) else None
 
 
 def caption_files(
@@ -76,28 +65,24 @@ def caption_files(
     paths: Sequence[Path],
     keywords_of: KeywordSource,
     options: Options,
-    *,
     uncertainty: bool,
-    record: bool,
+    record: bool | None,
     device: str,
     progress: bool,
 ) -> Iterator[CaptionedFile]:
-    from pyro_kacap.data import image_digest
-
-    batch = not is_one_file(paths)
-    captioner, tally = (
-        BatchCaptioner(store, device, keep=batch, remember=batch, uncertainty=uncertainty),
-        Counter[str](),
-    )
+    # A folder or a wildcard is a batch however few images it gives, so that scripts see one behaviour.
+    batch = len(paths) > 1 or not paths[0].is_file()
+    record, tally = not batch if record is None else record, Counter[str]()
+    captioner = BatchCaptioner(store, store.usable(), device, keep=batch, remember=batch, uncertainty=uncertainty)
     with image_bar(paths, progress) as files:
         for chunk in chunks(files):
-            jobs: dict[int, tuple[Job, str]] = {}
+            jobs: dict[int, Job] = {}
             results: dict[int, Caption | KacapError] = {}
             for i, file in enumerate(chunk):
                 try:
                     keywords = keywords_of(file)
                     tally["unlisted"] += keywords is None
-                    jobs[i] = Job(file, parse_keywords(keywords), options), image_digest(file)
+                    jobs[i] = Job(file, keywords=parse_keywords(keywords), options=options, digest=image_digest(file))
                 except KacapError as error:
                     results[i] = error
             results.update(zip(jobs, captioner.caption(list(jobs.values())), strict=True))
@@ -106,29 +91,22 @@ def caption_files(
                 if isinstance(result := results[i], Caption):
                     tally["unfamiliar"] += result.unfamiliar
                     # Only the keywords are the person's. The caption is the model's, and is no feedback.
-                    if record and (label := teaching.make_label(result.keywords, None)):
-                        teaching.record(store, file, label)
+                    if record and (label := Label.of(result.keywords, None)):
+                        feedback.teach(store, file, label)
                         tally["recorded"] += 1
                 yield CaptionedFile(file, result)
     _summarise(tally, captioner.reused if batch else 0)
 
 
 def _summarise(tally: Counter[str], reused: int) -> None:
-    if tally["unlisted"]:
-        log.warning(
-            "There were no keywords for %s, which got a caption without any.", count(tally["unlisted"], "image")
-        )
+    if unlisted := tally["unlisted"]:
+        log.warning("There were no keywords for %s, which got a caption without any.", plural(unlisted, "image"))
     if reused:
-        log.info("Reused %s that this version had already written.", count(reused, "caption"))
+        log.info("Reused %s that this version had already written.", plural(reused, "caption"))
     if tally["recorded"]:
-        log.info("Recorded the keywords of %s as feedback for `kacap update`.", count(tally["recorded"], "image"))
+        log.info("Recorded the keywords of %s as feedback for `kacap update`.", plural(tally["recorded"], "image"))
     if unfamiliar := tally["unfamiliar"]:
         subject = "This image" if tally["images"] == 1 else f"{unfamiliar:,} of {tally['images']:,} images"
         verb, captions = ("is", "its caption is") if unfamiliar == 1 else ("are", "their captions are")
-        log.warning(
-            "%s %s unlike anything the model has learned, so %s probably wrong; "
-            "correct a few captions with `kacap teach` and run `kacap update`.",
-            subject,
-            verb,
-            captions,
-        )
+        advice = "correct a few captions with `kacap teach` and run `kacap update`"
+        log.warning(f"{subject} {verb} unlike anything the model has learned, so {captions} probably wrong; {advice}.")

@@ -1,4 +1,4 @@
-"""Scoring a version, or a file of results, on captioned images."""
+"""Measuring versions: their scores on captioned images, and the tables and figures of their masks."""
 
 import logging
 import random
@@ -13,10 +13,9 @@ from pyro_kacap.evaluation import report, simulated_keywords
 from pyro_kacap.evaluation.coco_results import read_results
 from pyro_kacap.evaluation.report import Item
 from pyro_kacap.results import Evaluation
-from pyro_kacap.workspace import feedback_table
-from pyro_kacap.workspace.entries import Version
+from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace.results import Version, plural
 from pyro_kacap.workspace.store import Store
-from pyro_kacap.workspace.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ def score_results(records: Sequence[Record], results: Path) -> Evaluation:
     items = report.items_of(records)
     captions = read_results(results, items)
     if len(captions) < len(items):
-        log.info("%s covers %s of the %s; those are scored.", results, len(captions), count(len(items), "image"))
+        log.info("%s covers %s of the %s; those are scored.", results, len(captions), plural(len(items), "image"))
     numbers = sorted(captions)
     return report.evaluate([items[i] for i in numbers], [captions[i] for i in numbers], None, taught=0)
 
@@ -35,7 +34,6 @@ def score_versions(
     versions: Sequence[Version],
     source: Path,
     records: Sequence[Record],
-    *,
     split: str,
     keywords: int,
     seed: int,
@@ -56,10 +54,32 @@ def score_versions(
     items = [items[i] for i in readable]
     if taught := _count_taught(store, versions, source, chosen, items):
         log.warning(
-            "The model has learned from %s of these %s, so the scores flatter it.", taught, count(len(items), "image")
+            "The model has learned from %s of these %s, so the scores flatter it.", taught, plural(len(items), "image")
         )
     ours, *rival = ([captions[i] for i in readable] for captions in written)
     return report.evaluate(items, ours, rival[0] if rival else None, taught)
+
+
+def write_mask_analysis(store: Store, version: Version, out: Path) -> list[Path]:
+    from pyro_kacap import analysis  # loads torch, which scoring a file of results does not need
+    from pyro_kacap.analysis.files import write_results
+
+    captioner, stored = store.load(version, "cpu"), [other for other in store.versions() if not other.pruned]
+    counts, training = analysis.active_counts(captioner), analysis.counts_over_training(captioner)
+    masks = analysis.mask_probabilities(captioner)
+    versions = analysis.counts_across_versions((other.number, store.load(other, "cpu")) for other in stored)
+    # If the parent was pruned, the grid starts from the fit, which pruning keeps.
+    earlier = [other for other in stored if other.number in (version.parent, version.fitted) and other != version]
+    before, after = (store.load(earlier[-1], "cpu"), captioner) if earlier else (captioner, None)
+    tables = {"counts": counts, "training": training, "versions": versions, "probabilities": masks}
+    figures = {
+        "counts": analysis.plot_counts(counts),
+        "training": analysis.plot_training(training),
+        "versions": analysis.plot_versions(versions),
+        "probabilities": analysis.plot_probabilities(masks),
+        "grid": analysis.plot_grid(before, after),
+    }
+    return write_results(out, tables) + write_results(out, figures)
 
 
 def _in_split(records: Sequence[Record], split: str, source: Path) -> Sequence[Record]:
@@ -92,7 +112,7 @@ def _count_taught(
 ) -> int:
     """Images that were learned as feedback, or that a version was fitted on from this same file."""
     with store.reading() as db:
-        digests = {digest for version in versions for digest in feedback_table.learned_digests(db, version.number)}
+        digests = {digest for version in versions for digest in feedback.learned_digests(db, version.number)}
     fits = [version for version in store.versions() if version.number in {scored.fitted for scored in versions}]
     fitted: set[Path] = set()
     if any(Path(fit.details["data"]).resolve() == source.resolve() for fit in fits if "data" in fit.details):

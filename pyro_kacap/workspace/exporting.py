@@ -8,18 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pyro_kacap import atomic
 from pyro_kacap.data import image_digest
 from pyro_kacap.data.images import image_size
-from pyro_kacap.data.writers import TABLE_FORMATS, Exported
+from pyro_kacap.data.writers import TABLE_FORMATS, Exported, replacing
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import caption_tables, captioning, descriptions, feedback_table
-from pyro_kacap.workspace.batches import BatchCaptioner, chunks
-from pyro_kacap.workspace.descriptions import Description, SidecarNames
-from pyro_kacap.workspace.entries import ExportReport
+from pyro_kacap.workspace import captioning, feedback, kept_captions, provenance
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, absolute, chunks, note_written
+from pyro_kacap.workspace.provenance import Provenance, SidecarNames
+from pyro_kacap.workspace.results import ExportReport, plural
 from pyro_kacap.workspace.store import Store
-from pyro_kacap.workspace.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +26,14 @@ _BY_SUFFIX = {".csv": "csv", ".jsonl": "hf", ".json": "coco"}
 
 def known_images(store: Store) -> list[Path]:
     """Every file that was captioned in a batch or taught, and that is still there."""
-    with store.reading() as db:
-        taught = (Path(os.path.normpath(item.image)) for item in feedback_table.items(db) if item.image)
-        files = sorted({*caption_tables.known_files(db), *taught})
+    taught = (Path(os.path.normpath(item.image)) for item in feedback.by_digest(store).values() if item.image)
+    files = sorted({*kept_captions.known_files(store), *taught})
     present = [file for file in files if file.is_file()]
     if not present:
         raise DataError("This workspace knows of no image that is still in its place; name the folder to export.")
-    if gone := len(files) - len(present):
-        log.warning(
-            "Left out %s since moved or deleted; name a folder to export it as it is now.", count(gone, "image")
-        )
+    if len(present) < len(files):
+        gone = plural(len(files) - len(present), "image")
+        log.warning("Left out %s since moved or deleted; name a folder to export it as it is now.", gone)
     return present
 
 
@@ -71,14 +67,14 @@ class Export:
 
     def _write_sidecars(self, out: Path | None) -> None:
         names, root = SidecarNames(), self._root() if out else None
-        for chunk in self._described():
+        for chunk in self._captioned():
             targets = []
             with self.store.writing() as db:  # noted first, so that a kill never leaves a file of ours unrecognised
                 for found in chunk:
-                    image, target = _absolute(found.job.path), found.sidecar
+                    image, digest, target = absolute(found.job.path), found.job.digest, found.sidecar
                     if out and root:
                         place = names.of(image, out / image.parent.relative_to(root))
-                        target = descriptions.read_sidecar(db, found.digest, place)
+                        target = provenance.read_sidecar(db, digest, place)
                     assert found.caption
                     if not target.ours and not self.overwrite:
                         self._tally["kept"] += 1
@@ -86,26 +82,24 @@ class Export:
                     by_model = found.source == "model"
                     # A person's own file must not come to look like ours by being copied.
                     if found.sidecar.ours or found.caption != found.sidecar.text:
-                        caption_tables.note_written(
-                            db, found.digest, found.caption, by_model=by_model, as_txt=True, beside=not out
-                        )
+                        note_written(db, digest, found.caption, by_model=by_model, as_txt=True, beside=not out)
                     targets.append((found, target))
             for found, target in targets:
                 try:
                     if target.text != found.caption:
-                        with atomic.replacing(target.path) as file:
+                        with replacing(target.path) as file:
                             file.write(f"{found.caption}\n")
                     self._tally[found.source] += 1
                 except PermissionError:
                     self._fail(f"{target.path} may not be written; check its folder's permissions, or use --out.")
 
     def _write_table(self, kind: str, out: Path) -> None:
-        folder, table = _absolute(out).parent, TABLE_FORMATS[kind]
+        folder, table = absolute(out).parent, TABLE_FORMATS[kind]
         if kind == "hf" and not self._root().is_relative_to(folder):
             raise DataError(f"Hugging Face looks for the images below {out.name}; write it in {self._root()} or above.")
         if out.exists() and not self.overwrite and not self._is_our_table(out):
             raise DataError(f"{out} was not written by kacap, or was edited since; use another --out, or --overwrite.")
-        with atomic.replacing(out, table.encoding, self._note_table) as file:
+        with replacing(out, table.encoding, self._note_table) as file:
             table.write(file, self._rows(folder))
             if not self._tally.total():
                 raise DataError(
@@ -113,36 +107,35 @@ class Export:
                 )
 
     def _rows(self, folder: Path) -> Iterator[Exported]:
-        for chunk in self._described():
+        for chunk in self._captioned():
             for found in chunk:
-                image = _absolute(found.job.path)
+                image = absolute(found.job.path)
                 name = Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix()
-                if name != name.encode("utf-8", "replace").decode():
+                if name != feedback.valid_utf8(name):
                     self._fail(f"{image} has a name that is not text, so no table can hold it; rename it.")
                     continue
                 self._tally[found.source] += 1
                 yield Exported(image, name, found.caption or "", ", ".join(found.job.keywords), found.source)
 
-    def _described(self) -> Iterator[list[Description]]:
-        captioner, names = BatchCaptioner(self.store, self.device, keep=True), SidecarNames()
+    def _captioned(self) -> Iterator[list[Provenance]]:
+        captioner, names = BatchCaptioner(self.store, self.store.usable(), self.device), SidecarNames()
         with captioning.image_bar(self.paths, self.progress) as files:
             for chunk in chunks(files):
                 places = [(file, digest, names.of(file)) for file, digest in self._digests(chunk)]
                 with self.store.reading() as db:
-                    found = [descriptions.describe(db, *place, trust_files=not self.overwrite) for place in places]
+                    found = [provenance.look_up(db, *place, trust_files=not self.overwrite) for place in places]
                 found = [each for each in found if each.source == "person" or not self.reviewed]
-                written = iter(captioner.caption([(self._styled(d), d.digest) for d in found if d.caption is None]))
+                written = iter(captioner.caption([self._styled(each.job) for each in found if each.caption is None]))
                 results = [(each, each.caption or next(written)) for each in found]
                 for each, result in results:
                     if isinstance(result, KacapError):
                         self._fail(str(result), each.job.path)
                 yield [replace(each, caption=str(r)) for each, r in results if not isinstance(r, KacapError)]
 
-    def _styled(self, found: Description) -> caption_tables.Job:
-        options, given = found.job.options, self.style
-        last = options.style
+    def _styled(self, job: Job) -> Job:
+        given, last = self.style, job.options.style
         style = Style(given.exclude or last.exclude, given.prefix or last.prefix, given.max_words or last.max_words)
-        return replace(found.job, options=replace(options, style=style))
+        return replace(job, options=replace(job.options, style=style))
 
     def _digests(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         for file in files:
@@ -158,7 +151,7 @@ class Export:
 
     def _root(self) -> Path:
         """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
-        folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(_absolute, self.paths)}
+        folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(absolute, self.paths)}
         try:
             return Path(os.path.commonpath(folders))
         except ValueError:
@@ -172,10 +165,6 @@ class Export:
         digest = _digest(table)
         with self.store.writing() as db:
             db.execute("INSERT OR IGNORE INTO tables VALUES (?)", (digest,))
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would put the caption beside a link's target
 
 
 def _digest(path: Path) -> str:

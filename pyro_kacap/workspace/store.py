@@ -1,10 +1,12 @@
-"""Keeps the database and the version folders in step, under crashes and between processes."""
+"""The workspace's folder. Keeps the database and the models' folders in step, under crashes and between processes."""
 
 import json
 import logging
+import os
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,31 +15,23 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from pyro_kacap import settings
-from pyro_kacap.errors import WorkspaceError
-from pyro_kacap.workspace import caption_tables, database
-from pyro_kacap.workspace.entries import FeedbackItem, Version, VersionKind
-from pyro_kacap.workspace.version_folders import VersionFolders
+from pyro_kacap.errors import ModelError, WorkspaceError
+from pyro_kacap.workspace import database
+from pyro_kacap.workspace.results import FeedbackItem, Version, VersionKind
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
 
 log = logging.getLogger(__name__)
 
-
-def captioner_class() -> "type[Captioner]":
-    """Imported on demand: torch takes seconds to load, and most commands need no model."""
-    from pyro_kacap.captioner import Captioner
-
-    return Captioner
+_DEFAULT_NAME, _UNFINISHED = ".kacap", ".unfinished-"
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.checkpoint = folder / "fit-checkpoint"
-        self._file = folder / "kacap.sqlite"
-        self._folders = VersionFolders(folder / "versions")
-        if any(self._folders.numbers()) and not self._file_has_data():
+    def __init__(self, folder: str | Path | None) -> None:
+        self.folder = _locate(folder)
+        self._file, self._models = self.folder / "kacap.sqlite", self.folder / "versions"
+        if any(self._numbers()) and not (self._file.exists() and self._file.stat().st_size):
             raise database.damaged(self._file, "it is missing or empty")
         self.versions()  # an unreadable file fails now, and not after slow work
 
@@ -51,8 +45,8 @@ class Store:
             self.folder.mkdir(parents=True, exist_ok=True)
             with database.writing(self._file) as db:
                 if _current_number(db) is None and _starter_exists():
-                    if not self._folders.path(0).exists():  # a killed first write may have got this far
-                        self._folders.write(0, _copy_starter)
+                    if not (self._models / "0").exists():  # a killed first write may have got this far
+                        self._write_folder(0, _copy_starter)
                     _insert_current(db, Version(0, "starter"))
                 yield db
 
@@ -69,7 +63,8 @@ class Store:
                 log.info("Another command is changing this workspace's versions; waiting for it to finish.")
                 lock.acquire()
             try:
-                self._folders.sweep()
+                for folder in self._models.glob(_UNFINISHED + "*"):  # what killed processes left half done
+                    shutil.rmtree(folder, ignore_errors=True)
                 yield
             except SafetensorError as error:  # how safetensors reports a full disk
                 raise WorkspaceError(
@@ -87,7 +82,7 @@ class Store:
             ).fetchall()
         if not rows:
             return [Version(0, "starter", current=True)] if _starter_exists() else []
-        present = self._folders.numbers()
+        present = self._numbers()
         return [
             Version(
                 **{**dict(row), "details": json.loads(row["details"])},
@@ -116,10 +111,26 @@ class Store:
         return found
 
     def model_folder(self, version: Version) -> Path:
-        return self._folders.path(version.number) if version.created else settings.STARTER_FOLDER
+        return self._models / str(version.number) if version.created else settings.STARTER_FOLDER
+
+    def read_metadata(self, version: Version) -> tuple[str, int]:
+        """The name of a model's image encoder and the size of its vocabulary, without loading it."""
+        folder = self.model_folder(version)
+        try:
+            metadata = json.loads((folder / "model.json").read_text("utf-8"))
+            return metadata["about"]["image_encoder"]["name"], len(metadata.get("words") or ())
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"The model in {folder} is damaged; restore it from a copy, or roll back.") from error
+
+    @staticmethod
+    def captioner_class() -> "type[Captioner]":
+        """Imported on demand: torch takes seconds to load, and most commands need no model."""
+        from pyro_kacap.captioner import Captioner
+
+        return Captioner
 
     def load(self, version: Version, device: str) -> "Captioner":
-        return captioner_class().load(self.model_folder(version), device=device)
+        return self.captioner_class().load(self.model_folder(version), device=device)
 
     def add_version(
         self,
@@ -131,9 +142,9 @@ class Store:
     ) -> Version:
         """Store a model and make it current. The caller holds the model lock."""
         # A folder with no row was left by a kill: its number is skipped.
-        number = max([0, *self._folders.numbers(), *(version.number for version in self.versions())]) + 1
+        number = max([0, *self._numbers(), *(version.number for version in self.versions())]) + 1
         updated = parent if kind != "fit" else None  # a fit starts a new line, which has learned no feedback
-        self._folders.write(number, captioner.save)
+        self._write_folder(number, captioner.save)
         with self.writing() as db:
             version = Version(
                 number,
@@ -158,12 +169,40 @@ class Store:
         return self.usable(version.number)
 
     def remove_weights(self, version: Version) -> None:
-        self._folders.remove(version.number)
+        shutil.rmtree(self.model_folder(version).rename(self._unfinished()))
         with self.writing() as db:
-            caption_tables.drop_captions(db, version.number)
+            db.execute("DELETE FROM captions WHERE version = ?", (version.number,))
 
-    def _file_has_data(self) -> bool:
-        return self._file.exists() and self._file.stat().st_size > 0
+    def _numbers(self) -> set[int]:
+        return {int(folder.name) for folder in self._models.glob("[0-9]*") if folder.name.isdecimal()}
+
+    def _write_folder(self, number: int, save: Callable[[Path], object]) -> None:
+        """``save`` creates and fills the folder that it is given, which then appears whole, by a rename."""
+        self._models.mkdir(exist_ok=True)
+        unfinished = self._unfinished()
+        try:
+            save(unfinished)
+            for path in (*unfinished.rglob("*"), unfinished):
+                _flush(path)
+            unfinished.rename(self._models / str(number))
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        _flush(self._models)
+
+    def _unfinished(self) -> Path:
+        return self._models / f"{_UNFINISHED}{uuid.uuid4().hex}"
+
+
+def _locate(folder: str | Path | None) -> Path:
+    if named := folder or os.environ.get("KACAP_WORKSPACE"):
+        found = Path(named).expanduser().resolve()
+    else:
+        here = Path.cwd()
+        candidates = (parent / _DEFAULT_NAME for parent in (here, *here.parents))
+        found = next((candidate for candidate in candidates if candidate.is_dir()), here / _DEFAULT_NAME)
+    if found.exists() and not found.is_dir():
+        raise WorkspaceError(f"{found} is a file and cannot be a workspace; name a folder with --workspace.")
+    return found
 
 
 def _current_number(db: sqlite3.Connection) -> int | None:
@@ -190,3 +229,13 @@ def _copy_starter(folder: Path) -> None:
     for file in settings.STARTER_FOLDER.iterdir():
         if file.is_file():
             shutil.copyfile(file, folder / file.name)
+
+
+def _flush(path: Path) -> None:
+    if path.is_dir() and os.name == "nt":  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

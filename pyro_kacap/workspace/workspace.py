@@ -1,21 +1,29 @@
 """The object that a user holds. Each ``kacap`` command is one call on it."""
 
 import logging
+import pkgutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pyro_kacap.errors import DataError, WorkspaceError
+from pyro_kacap import cache
 from pyro_kacap.results import Evaluation
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import about, captioning, feedback_table, teaching, training
-from pyro_kacap.workspace.caption_tables import Options
-from pyro_kacap.workspace.entries import CaptionedFile, ExportReport, FeedbackItem, Info, Status, UpdateOutcome, Version
-from pyro_kacap.workspace.location import find_workspace
+from pyro_kacap.workspace import feedback, versions
+from pyro_kacap.workspace.feedback import Keywords, Label
+from pyro_kacap.workspace.kept_captions import Options
+from pyro_kacap.workspace.results import (
+    CaptionedFile,
+    ExportReport,
+    FeedbackItem,
+    Info,
+    Status,
+    UpdateOutcome,
+    Version,
+    plural,
+)
 from pyro_kacap.workspace.store import Store
-from pyro_kacap.workspace.teaching import Keywords
-from pyro_kacap.workspace.wording import count
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
@@ -32,19 +40,33 @@ class Workspace:
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
-        self.folder = find_workspace(folder)
-        self._store = Store(self.folder)
+        self._store = Store(folder)
+        self.folder = self._store.folder
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.folder)!r})"
 
     def status(self) -> Status:
-        version = self._store.current()
-        with self._store.reading() as db:
-            return Status(version, feedback_table.count_pending(db), feedback_table.count_outdated(db))
+        _, pending, outdated = feedback.counts(self._store)
+        return Status(self._store.current(), pending, outdated)
 
     def info(self) -> Info:
-        return about.info(self._store)
+        version, (total, pending, _) = self._store.current(), feedback.counts(self._store)
+        encoder, words = self._store.read_metadata(version) if version else (None, 0)
+        return Info(
+            workspace=self.folder,
+            exists=self.folder.exists(),
+            workspace_bytes=cache.folder_bytes(self.folder),
+            version=version.number if version else None,
+            kind=version.kind if version else None,
+            model=self._store.model_folder(version) if version else None,
+            encoder=encoder,
+            words=words,
+            feedback=total,
+            pending=pending,
+            cache=cache.cache_folder(),
+            cache_bytes=cache.cache_bytes(),
+        )
 
     def load(self, version: int | None = None, *, device: str = "cpu") -> "Captioner":
         """The model of a version, by default the current one."""
@@ -72,21 +94,12 @@ class Workspace:
         With ``tags``, each image's keywords are the tags in the ``.txt`` beside it. Keywords become feedback if
         ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
         """
+        from pyro_kacap.workspace import captioning
+
         named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
-        keywords_of = captioning.keyword_source(keywords, _path(keywords_file), tags, options)
+        keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
         captioning.require_images(named)
-        if record is None:
-            record = captioning.is_one_file(named)
-        return captioning.caption_files(
-            self._store,
-            named,
-            keywords_of,
-            options,
-            uncertainty=uncertainty,
-            record=record,
-            device=device,
-            progress=progress,
-        )
+        return captioning.caption_files(self._store, named, keywords_of, options, uncertainty, record, device, progress)
 
     def export(
         self,
@@ -110,9 +123,8 @@ class Workspace:
 
         style = Style.of(exclude, prefix, max_words)
         named = exporting.known_images(self._store) if paths is None else _paths(paths)
-        return exporting.Export(self._store, named, style, reviewed, overwrite, device, progress).run(
-            format, _path(out)
-        )
+        export = exporting.Export(self._store, named, style, reviewed, overwrite, device, progress)
+        return export.run(format, None if out is None else Path(out))
 
     def serve(
         self,
@@ -125,14 +137,13 @@ class Workspace:
         device: str = "cpu",
     ) -> None:
         """Serve the annotation page until interrupted. Any address but loopback needs a token, by default random."""
-        from pyro_kacap.web.server import serve
-
-        serve(self, Path(folder), host, port, token, open_browser, device)
+        # The one call upwards. It is bound late, since the page is built on this class and may not be imported by it.
+        pkgutil.resolve_name("pyro_kacap.web.server:serve")(self, Path(folder), host, port, token, open_browser, device)
 
     def import_model(self, folder: str | Path) -> Version:
         """Copy in a model's folder, from another workspace or from ``Captioner.save``, and make it current."""
-        version = training.import_model(self._store, Path(folder))
-        self._say_what_is_left()
+        version = versions.import_model(self._store, Path(folder))
+        self._log_status()
         return version
 
     def fit(
@@ -148,17 +159,12 @@ class Workspace:
         progress: bool = False,
     ) -> Version:
         """Train on a caption file or folder, and make the result current. The same call resumes an interrupted one."""
-        version = training.fit(
-            self._store,
-            Path(data),
-            training.read_captioned(Path(data), _path(images), caption_column, self._store),
-            encoder=encoder,
-            settings=settings or FitSettings(),
-            from_current=from_current,
-            device=device,
-            progress=progress,
-        )
-        self._say_what_is_left()
+        from pyro_kacap.workspace import importing
+
+        records = importing.read_captioned(self._store, Path(data), images, caption_column)
+        options = {"encoder": encoder, "settings": settings or FitSettings(), "device": device, "progress": progress}
+        version = versions.fit(self._store, Path(data), records, from_current, **options)
+        self._log_status()
         return version
 
     def update(
@@ -180,15 +186,13 @@ class Workspace:
         unless ``force`` is true.
         """
         if table is not None:
-            teaching.import_table(self._store, Path(table), _path(images), caption_column)
-        before = self.status()
-        outcome = UpdateOutcome(None, None)
-        if before.pending or (rebuild and before.version and before.version.learned):
-            outcome = training.update(
-                self._store, rebuild=rebuild, method=method, force=force, seed=seed, device=device, progress=progress
-            )
+            from pyro_kacap.workspace import importing
+
+            importing.import_table(self._store, Path(table), images, caption_column)
+        options = {"method": method, "seed": seed, "progress": progress}
+        outcome = versions.update(self._store, rebuild, force, device, **options)
         if not outcome.refused:
-            self._say_what_is_left()
+            self._log_status()
         return outcome
 
     def evaluate(
@@ -211,70 +215,44 @@ class Workspace:
         ``against`` adds a paired test against another version. With ``results``, the captions of that COCO results
         file are scored instead, whatever their split.
         """
-        from pyro_kacap.workspace import evaluating
+        from pyro_kacap.workspace import evaluating, importing
 
         if keywords < 0 or (results and (keywords or version is not None or against is not None)):
             raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
-        records = training.read_captioned(
-            Path(data), _path(images), caption_column, self._store, need_images=not results
-        )
+        store, source = self._store, Path(data)
+        records = importing.read_captioned(store, source, images, caption_column, need_images=not results)
         if results:
             return evaluating.score_results(records, Path(results))
-        versions = [self._store.usable(version), *([] if against is None else [self._store.usable(against)])]
-        return evaluating.score_versions(
-            self._store,
-            versions,
-            Path(data),
-            records,
-            split=split,
-            keywords=keywords,
-            seed=seed,
-            device=device,
-            progress=progress,
-        )
+        scored = [store.usable(version), *([] if against is None else [store.usable(against)])]
+        return evaluating.score_versions(store, scored, source, records, split, keywords, seed, device, progress)
 
     def analyze_masks(self, out: str | Path, version: int | None = None) -> list[Path]:
         """Write the tables and figures of ``pyro_kacap.analysis`` for a version under ``out``. Returns the files."""
-        from pyro_kacap.workspace import analysing
+        from pyro_kacap.workspace import evaluating
 
-        return analysing.write_mask_analysis(self._store, self._store.usable(version), Path(out))
+        return evaluating.write_mask_analysis(self._store, self._store.usable(version), Path(out))
 
     def teach(self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None) -> FeedbackItem:
         """Record a person's caption, keywords or both. Keywords alone leave an earlier caption in place."""
-        label = teaching.make_label(keywords, caption)
-        if not label:
-            raise DataError("There is nothing to teach; give a caption, keywords or both.")
-        item = teaching.record(self._store, image, label)
-        self._say_what_is_left()
+        item = feedback.teach(self._store, image, Label.of(keywords, caption))
+        self._log_status()
         return item
 
     def feedback(self) -> list[FeedbackItem]:
         """All feedback, oldest first."""
-        with self._store.reading() as db:
-            return feedback_table.items(db)
+        return list(feedback.by_digest(self._store).values())
 
     def correct_feedback(self, item_id: int, *, caption: str | None = None, keywords: Keywords = None) -> FeedbackItem:
         """Change an item's caption or keywords. ``None`` keeps one as it is, and an empty string removes it."""
-        self._require_feedback([item_id])
-        with self._store.writing() as db:
-            item = feedback_table.get(db, item_id)
-            label = teaching.make_label(
-                item.keywords if keywords is None else keywords, item.caption if caption is None else caption
-            )
-            if not label:
-                raise DataError(f"That would leave feedback {item_id} empty; remove it with `kacap feedback delete`.")
-            item = feedback_table.revise(db, item, label)
-        self._say_what_is_left()
+        item = feedback.correct(self._store, item_id, keywords, caption)
+        self._log_status()
         return item
 
     def delete_feedback(self, item_ids: Iterable[int]) -> None:
         """Delete items with their image copies. If any id is unknown, none is deleted."""
         if item_ids := list(item_ids):
-            self._require_feedback(item_ids)
-            with self._store.writing() as db:
-                for item_id in item_ids:
-                    feedback_table.delete(db, item_id)
-            self._say_what_is_left()
+            feedback.delete(self._store, item_ids)
+            self._log_status()
 
     def history(self) -> list[Version]:
         """Every version, oldest first, pruned ones included."""
@@ -282,11 +260,8 @@ class Workspace:
 
     def rollback(self, version: int | None = None) -> Version:
         """Make another version current: by default, the one that the current version replaced."""
-        target = self._rollback_target(version)  # a mistake fails here, before the lock creates a workspace
-        if not target.current:
-            with self._store.model_lock():
-                target = self._store.make_current(self._store.usable(target.number))
-        self._say_what_is_left()
+        target = versions.rollback(self._store, version)
+        self._log_status()
         return target
 
     def prune(self, keep: int = 3) -> list[int]:
@@ -294,45 +269,17 @@ class Workspace:
 
         The current version stays, and so does every fitted version that a kept one would rebuild from.
         """
-        if keep < 0:
-            raise ValueError("keep must not be negative.")
-        if not any(version.created for version in self.history()):
-            return []
-        with self._store.model_lock():
-            newest_first = [version for version in reversed(self.history()) if not version.pruned]
-            kept = [version for rank, version in enumerate(newest_first) if rank < keep or version.current]
-            needed = {number for version in kept for number in (version.number, version.fitted)}
-            removed = [version for version in reversed(newest_first) if version.number not in needed]
-            for version in removed:
-                self._store.remove_weights(version)
-        return [version.number for version in removed]
+        return versions.prune(self._store, keep)
 
-    def _rollback_target(self, number: int | None) -> Version:
-        if number is None and (current := self._store.current()):
-            if current.previous is None:
-                raise WorkspaceError(f"Version {current.number} is the first, so there is nothing to go back to.")
-            number = current.previous
-        return self._store.usable(number)
-
-    def _require_feedback(self, item_ids: list[int]) -> None:
-        """Checked on a read, since a write would create the workspace only to fail."""
-        with self._store.reading() as db:
-            for item_id in item_ids:
-                feedback_table.get(db, item_id)
-
-    def _say_what_is_left(self) -> None:
+    def _log_status(self) -> None:
         status = self.status()
         if status.pending:
-            log.info("%s pending for `kacap update`.", count(status.pending, "feedback item"))
+            log.info("%s pending for `kacap update`.", plural(status.pending, "feedback item"))
         if status.outdated:
             log.warning(
                 "The current version learned %s since deleted or replaced; `kacap update --rebuild` removes that.",
-                count(status.outdated, "feedback item"),
+                plural(status.outdated, "feedback item"),
             )
-
-
-def _path(path: str | Path | None) -> Path | None:
-    return None if path is None else Path(path)
 
 
 def _paths(paths: str | Path | Iterable[str | Path]) -> list[Path]:

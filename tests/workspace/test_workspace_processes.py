@@ -19,7 +19,7 @@ from pathlib import Path
 sys.path.insert(0, sys.argv[1])
 import pytest
 from workspace_fakes import FakeCaptioner, install
-from pyro_kacap.workspace import Workspace, store, version_folders
+from pyro_kacap.workspace import Workspace, store
 install(Path(sys.argv[2]), pytest.MonkeyPatch())
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 
@@ -94,7 +94,7 @@ def test_two_writers_can_create_the_workspace_at_once(workspace, start):
 
 MOMENTS = {
     "before the rename": "FakeCaptioner, 'save'",
-    "after the rename": "version_folders.VersionFolders, 'write'",
+    "after the rename": "store.Store, '_write_folder'",
     "inside the transaction": "store, '_insert_current'",
 }
 
@@ -129,13 +129,13 @@ AT_A_LINE = """
 lines = 0
 def trace(frame, event, argument):
     global lines
-    if not any(part in frame.f_code.co_filename for part in ("pyro_kacap/workspace", "atomic", "writers")):
+    if not any(part in frame.f_code.co_filename for part in ("pyro_kacap/workspace", "writers")):
         return None
     lines += event == "line"
     if lines == {line}:
         pause()
     return trace
-import pyro_kacap.workspace.exporting
+import pyro_kacap.workspace.exporting  # so that no line of an import is counted
 logging.disable()
 sys.settrace(trace)
 workspace.{call}

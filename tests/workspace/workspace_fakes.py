@@ -11,7 +11,7 @@ from pyro_kacap.data import load_image
 from pyro_kacap.errors import KacapError
 from pyro_kacap.results import Caption, UpdateReport, Word
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.workspace import store
+from pyro_kacap.workspace.store import Store
 
 UNFAMILIAR = (0, 0, 255)
 
@@ -67,7 +67,7 @@ def install(starter: Path, patch: pytest.MonkeyPatch) -> None:
     if not starter.exists():
         FakeCaptioner(["starter"]).save(starter)
     patch.setattr(settings, "STARTER_FOLDER", starter)
-    patch.setattr(store, "captioner_class", lambda: FakeCaptioner)
+    patch.setattr(Store, "captioner_class", staticmethod(lambda: FakeCaptioner))
 
 
 def draw(path, colour) -> Path:

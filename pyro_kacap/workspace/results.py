@@ -1,4 +1,4 @@
-"""What a workspace hands back."""
+"""What a workspace hands back, and how it is put into words."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +59,15 @@ class UpdateOutcome:
         """The updated model was clearly worse, and so was not kept."""
         return self.version is None and self.report is not None
 
+    @property
+    def message(self) -> str:
+        if self.refused:
+            return (
+                "The updated model is clearly worse than before, so it was not kept and the feedback is still pending; "
+                "look for mistakes with `kacap feedback list`, or keep the model with `kacap update --force`."
+            )
+        return f"Version {self.version.number} is now current." if self.version else "There was nothing new to learn."
+
 
 @dataclass(frozen=True)
 class CaptionedFile:
@@ -75,6 +84,17 @@ class ExportReport:
     kept: int  # .txt files that were left as they are, because kacap did not write them
     failures: tuple[str, ...]
 
+    @property
+    def messages(self) -> tuple[str, ...]:
+        """A sentence on what was written, and another on what was left alone, if anything."""
+        where = f"to {self.out}" if self.out else "beside the images"
+        written = (
+            f"Exported {plural(self.by_person + self.from_files + self.by_model, 'caption')} {where} (a person's: "
+            f"{self.by_person:,}, from .txt files: {self.from_files:,}, the model's: {self.by_model:,})."
+        )
+        kept = f"Existing .txt files that kacap did not write were kept ({self.kept:,}); --overwrite replaces them."
+        return (written, kept) if self.kept else (written,)
+
 
 @dataclass(frozen=True)
 class Info:
@@ -90,3 +110,7 @@ class Info:
     pending: int
     cache: Path
     cache_bytes: int
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -12,11 +12,9 @@ from pyro_kacap.data import sidecars
 from pyro_kacap.data.discovery import entries, is_image_file
 from pyro_kacap.data.tags import is_tag_list
 from pyro_kacap.errors import DataError
-from pyro_kacap.workspace import caption_tables, feedback_table
-from pyro_kacap.workspace.caption_tables import Job, fingerprint
-from pyro_kacap.workspace.entries import FeedbackItem
-
-Source = Literal["person", "file", "model"]
+from pyro_kacap.workspace import feedback, kept_captions
+from pyro_kacap.workspace.kept_captions import Job, fingerprint
+from pyro_kacap.workspace.results import FeedbackItem
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,10 @@ class Sidecar:
 
 
 @dataclass(frozen=True)
-class Description:
-    digest: str
+class Provenance:
     job: Job  # how the model would be asked
     caption: str | None  # None until the model is asked
-    source: Source
+    source: Literal["person", "file", "model"]
     feedback: FeedbackItem | None
     sidecar: Sidecar
 
@@ -57,18 +54,17 @@ def _image_stems(folder: Path) -> Counter[str]:
     )
 
 
-def describe(
-    db: sqlite3.Connection, image: Path, digest: str, sidecar_path: Path, trust_files: bool = True
-) -> Description:
-    job, asked = caption_tables.last_job(db, image, digest)
-    feedback, sidecar = feedback_table.find(db, digest), read_sidecar(db, digest, sidecar_path)
-    if feedback and feedback.keywords and (feedback.changed >= asked or not job.keywords):
-        job = replace(job, keywords=feedback.keywords)
-    found = Description(digest, job, None, "model", feedback, sidecar)
+def look_up(db: sqlite3.Connection, image: Path, digest: str, txt: Path, trust_files: bool = True) -> Provenance:
+    job, asked = kept_captions.last_job(db, image, digest)
+    item, sidecar = feedback.find(db, digest), read_sidecar(db, digest, txt)
+    if item and item.keywords and (item.changed >= asked or not job.keywords):
+        job = replace(job, keywords=item.keywords)
     in_file = trust_files and not sidecar.ours and _holds_a_caption(sidecar)
-    if feedback and feedback.caption and not (in_file and sidecar.edited and _changed(sidecar.path) > feedback.changed):
-        return replace(found, caption=feedback.caption, source="person")
-    return replace(found, caption=sidecar.text, source="person" if sidecar.edited else "file") if in_file else found
+    if item and item.caption and not (in_file and sidecar.edited and _changed(txt) > item.changed):
+        return Provenance(job, item.caption, "person", item, sidecar)
+    if in_file:
+        return Provenance(job, sidecar.text, "person" if sidecar.edited else "file", item, sidecar)
+    return Provenance(job, None, "model", item, sidecar)
 
 
 def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
@@ -76,7 +72,7 @@ def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
         text = sidecars.read_sidecar(path) if path.exists() else ""
     except DataError:
         return Sidecar(path, None, ours=False, edited=False)
-    written = caption_tables.written(db, digest)
+    written = kept_captions.written(db, digest)
     exported = {key for key, row in written.items() if row["as_txt"]}
     ours = not text or fingerprint(text) in exported
     return Sidecar(path, text, ours, edited=not ours and any(row["beside"] for row in written.values()))

@@ -1,0 +1,200 @@
+"""Stored feedback, and the rules by which newer feedback replaces older."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pyro_kacap.errors import DataError, WorkspaceError
+from pyro_kacap.feedback import Feedback
+from pyro_kacap.text import MAX_CAPTION_CHARACTERS, parse_keywords
+from pyro_kacap.workspace.database import now
+from pyro_kacap.workspace.results import FeedbackItem
+from pyro_kacap.workspace.store import Store
+
+if TYPE_CHECKING:
+    from pyro_kacap.data import ImageLike, StoredImage
+
+Keywords = str | Iterable[str] | None
+
+_ITEMS = """
+    SELECT *, NOT EXISTS (
+        SELECT 1 FROM learned, state
+        WHERE version = current_version AND learned.feedback = feedback.id AND learned.revision = feedback.revision
+    ) AS pending FROM feedback
+"""
+_LARGEST_ID = 2**63 - 1
+_NOTHING = "There is nothing to teach; give a caption, keywords or both."
+
+
+class ConflictError(WorkspaceError):
+    """Something changed since the caller last looked, or is changing now."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a person says about an image."""
+
+    keywords: tuple[str, ...]
+    caption: str | None
+
+    @classmethod
+    def of(cls, keywords: Keywords, caption: str | None, edited: FeedbackItem | None = None) -> "Label":
+        """Clean what a person typed. In an edit, ``None`` keeps a part as it is and an empty text removes it."""
+        parsed = parse_keywords(edited.keywords if edited and keywords is None else keywords)
+        caption = valid_utf8((edited.caption if edited and caption is None else caption) or "").strip()
+        if len(caption) > MAX_CAPTION_CHARACTERS:
+            raise DataError(f"The caption has {len(caption):,} characters; shorten it to {MAX_CAPTION_CHARACTERS:,}.")
+        return cls(parsed, caption or None)
+
+    def __bool__(self) -> bool:
+        return bool(self.keywords or self.caption)
+
+    def replacing(self, older: "Label | FeedbackItem | None") -> "Label":
+        """Newer feedback wins, except that keywords alone never displace a caption."""
+        return Label(self.keywords, self.caption or (older.caption if older else None))
+
+
+def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
+    from pyro_kacap.data import store_image
+
+    if not label:
+        raise DataError(_NOTHING)
+    copy = store_image(image)  # first, so that an unreadable image creates no workspace
+    path = valid_utf8(str(Path(image).absolute())) if isinstance(image, str | Path) else ""
+    with store.writing() as db:
+        if older := find(db, copy.original_digest):
+            db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
+            return _revise(db, older, label.replacing(older))
+        return _insert(db, copy, path, label)
+
+
+def correct(store: Store, item_id: int, keywords: Keywords, caption: str | None) -> FeedbackItem:
+    _require(store, [item_id])
+    with store.writing() as db:
+        item = _get(db, item_id)
+        if not (label := Label.of(keywords, caption, item)):
+            raise DataError(f"That would leave feedback {item_id} empty; remove it with `kacap feedback delete`.")
+        return _revise(db, item, label)
+
+
+def delete(store: Store, item_ids: Sequence[int]) -> None:
+    _require(store, item_ids)
+    with store.writing() as db:
+        for item_id in item_ids:
+            _delete(db, item_id)
+
+
+def edit_if_unchanged(
+    store: Store, image: Path, stamp: str | None, keywords: Keywords, caption: str | None
+) -> FeedbackItem:
+    from pyro_kacap.data import store_image
+
+    copy = store_image(image)
+    with store.writing() as db:
+        older = _unchanged(db, copy.original_digest, stamp)
+        if not (label := Label.of(keywords, caption, older)):
+            raise DataError(_NOTHING)
+        return _revise(db, older, label) if older else _insert(db, copy, valid_utf8(str(image)), label)
+
+
+def delete_if_unchanged(store: Store, digest: str, stamp: str | None) -> None:
+    with store.writing() as db:
+        if older := _unchanged(db, digest, stamp):
+            _delete(db, older.id)
+
+
+def by_digest(store: Store) -> dict[str, FeedbackItem]:
+    """All feedback, oldest first."""
+    with store.reading() as db:
+        return {row["digest"]: _item(row) for row in db.execute(_ITEMS + "ORDER BY id")}
+
+
+def snapshot(store: Store) -> dict[FeedbackItem, Feedback]:
+    """All feedback as it is at this moment, oldest first, each item with the form that a model learns from."""
+    from pyro_kacap.data import StoredImage
+
+    with store.reading() as db:
+        rows = db.execute(_ITEMS + "JOIN images USING (digest) ORDER BY id")
+        found = [(_item(row), StoredImage(row["data"], row["digest"])) for row in rows]
+    return {item: Feedback(copy, item.keywords, item.caption) for item, copy in found}
+
+
+def find(db: sqlite3.Connection, digest: str) -> FeedbackItem | None:
+    row = db.execute(_ITEMS + "WHERE digest = ?", (digest,)).fetchone()
+    return _item(row) if row else None
+
+
+def learned_digests(db: sqlite3.Connection, version: int) -> list[str]:
+    rows = db.execute("SELECT digest FROM feedback JOIN learned ON feedback = id WHERE version = ?", (version,))
+    return [digest for (digest,) in rows]
+
+
+def counts(store: Store) -> tuple[int, int, int]:
+    """All items, the pending ones, and those that the current version learned and that have changed or gone since."""
+    with store.reading() as db:
+        total, pending = db.execute(f"SELECT count(*), total(pending) FROM ({_ITEMS})").fetchone()
+        (outdated,) = db.execute(
+            """SELECT count(DISTINCT learned.feedback) FROM learned, state
+               WHERE version = current_version AND NOT EXISTS (
+                   SELECT 1 FROM feedback WHERE feedback.id = learned.feedback AND feedback.revision = learned.revision
+               )"""
+        ).fetchone()
+    return total, int(pending), outdated
+
+
+def valid_utf8(text: str) -> str:
+    """File names and arguments can hold bytes that are not UTF-8, which SQLite and JSON refuse."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def _require(store: Store, item_ids: Sequence[int]) -> None:
+    """Checked on a read, since a write would create the workspace only to fail."""
+    with store.reading() as db:
+        for item_id in item_ids:
+            _get(db, item_id)
+
+
+def _unchanged(db: sqlite3.Connection, digest: str, stamp: str | None) -> FeedbackItem | None:
+    item = find(db, digest)
+    if (item.stamp if item else None) != stamp:
+        raise ConflictError("This image's feedback was changed elsewhere since you opened it.")
+    return item
+
+
+def _get(db: sqlite3.Connection, item_id: int) -> FeedbackItem:
+    row = db.execute(_ITEMS + "WHERE id = ?", (item_id,)).fetchone() if abs(item_id) <= _LARGEST_ID else None
+    if row is None:
+        raise WorkspaceError(f"There is no feedback {item_id}; `kacap feedback list` shows the ids.")
+    return _item(row)
+
+
+def _insert(db: sqlite3.Connection, copy: "StoredImage", path: str, label: Label) -> FeedbackItem:
+    db.execute("INSERT INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
+    inserted = db.execute(
+        "INSERT INTO feedback (digest, revision, path, keywords, caption, changed) VALUES (?, 1, ?, ?, ?, ?)",
+        (copy.original_digest, path, json.dumps(label.keywords), label.caption, now()),
+    )
+    assert inserted.lastrowid is not None
+    return _get(db, inserted.lastrowid)
+
+
+def _revise(db: sqlite3.Connection, item: FeedbackItem, label: Label) -> FeedbackItem:
+    if label != Label(item.keywords, item.caption):  # saying the same again leaves nothing new to learn
+        db.execute(
+            "UPDATE feedback SET revision = revision + 1, keywords = ?, caption = ?, changed = ? WHERE id = ?",
+            (json.dumps(label.keywords), label.caption, now(), item.id),
+        )
+    return _get(db, item.id)
+
+
+def _delete(db: sqlite3.Connection, item_id: int) -> None:
+    db.execute("DELETE FROM images WHERE digest = (SELECT digest FROM feedback WHERE id = ?)", (item_id,))
+    db.execute("DELETE FROM feedback WHERE id = ?", (item_id,))
+
+
+def _item(row: sqlite3.Row) -> FeedbackItem:
+    keywords, pending = tuple(json.loads(row["keywords"])), bool(row["pending"])
+    return FeedbackItem(row["id"], row["revision"], row["path"], keywords, row["caption"], row["changed"], pending)

@@ -1,0 +1,105 @@
+"""Reading a user's caption files: as data to fit or to score on, or as feedback."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyro_kacap.data import Dataset, Record, image_digest
+from pyro_kacap.data.captions import read_source
+from pyro_kacap.data.records import Reading
+from pyro_kacap.errors import DataError, ImageError, KeywordError
+from pyro_kacap.workspace import feedback, kept_captions
+from pyro_kacap.workspace.feedback import Label
+from pyro_kacap.workspace.kept_captions import fingerprint
+from pyro_kacap.workspace.results import plural
+from pyro_kacap.workspace.store import Store
+
+log = logging.getLogger(__name__)
+
+_PROBLEMS_SHOWN = 20
+
+
+def read_training_data(
+    source: str | Path, *, images: str | Path | None = None, caption_column: str | None = None
+) -> list[Record]:
+    """The records of ``read_captions`` that have a caption. The other rows are logged, and at least one must remain."""
+    return read_captioned(None, Path(source), images, caption_column)
+
+
+def read_captioned(
+    store: Store | None, source: Path, images: str | Path | None, caption_column: str | None, need_images: bool = True
+) -> list[Record]:
+    dataset = _read(store, source, images, caption_column, need_images)
+    warn_of_problems(dataset.problems, source)
+    records = [record for record in dataset.records if record.caption]
+    if not records:
+        raise DataError(f"{source} has no captioned images; to learn from keywords alone, use `kacap update`.")
+    if uncaptioned := len(dataset.records) - len(records):
+        log.warning("Skipped %s with no caption.", plural(uncaptioned, "row"))
+    return records
+
+
+def import_table(store: Store, table: Path, images: str | Path | None, caption_column: str | None) -> None:
+    dataset = _read(store, table, images, caption_column)
+    problems = list(dataset.problems)
+
+    # Rows are merged before any is stored, so that importing a table again changes nothing.
+    merged: dict[str, tuple[Path, Label]] = {}
+    replaced = automatic = 0
+    for row in dataset.records:
+        try:
+            digest = image_digest(row.image)
+            the_models = _is_the_models(store, row, digest)
+            automatic += the_models
+            if label := Label.of(row.keywords, None if the_models else row.caption):
+                older = merged[digest][1] if digest in merged else None
+                replaced += bool(older and older.caption and label.caption)
+                merged[digest] = row.image, label.replacing(older)
+        except ImageError as error:
+            problems.append(str(error))
+        except (DataError, KeywordError) as error:
+            problems.append(f"{row.image}: {error}")
+
+    imported = 0
+    for image, label in merged.values():  # a transaction each, so that other writers get their turn
+        try:
+            feedback.teach(store, image, label)
+            imported += 1
+        except ImageError as error:
+            problems.append(str(error))
+
+    warn_of_problems(problems, table)
+    if automatic:
+        log.info("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
+    if not imported and not automatic:
+        raise DataError(f"{table} has no usable row; each needs a readable image, and keywords or a caption.")
+    if replaced:
+        log.warning("An image keeps only its last caption, which replaced %s.", plural(replaced, "earlier caption"))
+    log.info("Imported feedback on %s.", plural(imported, "image"))
+
+
+def warn_of_problems(problems: Sequence[str], source: object) -> None:
+    """Report the rows of a table that could not be used."""
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("%s", problem)
+    if problems:
+        shown = f" (the first {_PROBLEMS_SHOWN} are shown)" if len(problems) > _PROBLEMS_SHOWN else ""
+        log.warning("%s in %s%s; the other rows are used.", plural(len(problems), "problem"), source, shown)
+
+
+def _read(
+    store: Store | None, source: Path, images: str | Path | None, caption_column: str | None, need_images: bool = True
+) -> Dataset:
+    """As ``read_captions``, but a `.txt` that this workspace exported is never taken for a list of tags."""
+    exported = kept_captions.exported_texts(store) if store and source.is_dir() else set()
+    folder = None if images is None else Path(images)
+    return read_source(source, Reading(folder, caption_column, need_images, lambda text: fingerprint(text) in exported))
+
+
+def _is_the_models(store: Store, row: Record, digest: str) -> bool:
+    """A row that an export marked as the model's is a person's only if this workspace knows that it was changed."""
+    if row.source == "person" or not row.caption:
+        return False
+    with store.reading() as db:
+        by_model = {text for text, found in kept_captions.written(db, digest).items() if found["by_model"]}
+    return fingerprint(row.caption) in by_model or (row.source == "model" and not by_model)

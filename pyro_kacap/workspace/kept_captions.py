@@ -1,0 +1,161 @@
+"""Captioning in batches, and the record of what was asked for and written, so that nothing is written twice."""
+
+import hashlib
+import json
+import logging
+import math
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, astuple, dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pyro_kacap.errors import KacapError, WorkspaceError
+from pyro_kacap.results import Caption, Word
+from pyro_kacap.text.style import Style
+from pyro_kacap.workspace.database import now
+from pyro_kacap.workspace.results import Version
+from pyro_kacap.workspace.store import Store
+
+if TYPE_CHECKING:
+    from pyro_kacap.captioner import Captioner
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+CHUNK = 32
+SEARCH_REVISION = 1  # raise it when the same model and options would give another result, so that none is stale
+
+
+@dataclass(frozen=True)
+class Options:
+    keep_order: bool = False
+    beam: int | None = None
+    style: Style = field(default_factory=Style)
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    digest: str
+    keywords: tuple[str, ...] = ()
+    options: Options = field(default_factory=Options)
+
+    def request(self) -> str:
+        return json.dumps([self.keywords, *astuple(self.options)])
+
+    def key(self) -> str:
+        return fingerprint(f"{SEARCH_REVISION} {os.environ.get('KACAP_PRECISION', '')} {self.request()}")
+
+
+@dataclass
+class BatchCaptioner:
+    """One version's captions, taken from the workspace where it has them."""
+
+    store: Store
+    version: Version
+    device: str
+    keep: bool = True
+    remember: bool = False  # how each file was asked for, so that an export asks in the same way
+    uncertainty: bool = False
+    captioner: "Captioner | None" = None  # loaded only if a caption is missing
+    reused: int = 0
+
+    def caption(self, jobs: list[Job]) -> list[Caption | KacapError]:
+        with self.store.reading() as db:
+            kept = {job: caption for job in jobs if (caption := self._kept(db, job))}
+        self.reused += sum(job in kept for job in jobs)
+        missing = [job for job in jobs if job not in kept]
+        results: dict[Job, Caption | KacapError] = {**kept}
+        for options in dict.fromkeys(job.options for job in missing):
+            self.captioner = self.captioner or self.store.load(self.version, self.device)
+            group = [job for job in missing if job.options == options]
+            captions = self.captioner.caption_many(
+                [(job.path, job.keywords) for job in group],
+                keep_order=options.keep_order,
+                beam=options.beam,
+                uncertainty=self.uncertainty,
+                **asdict(options.style),
+            )
+            results.update(zip(group, captions, strict=True))
+        new = {job: result for job in missing if isinstance(result := results[job], Caption)}
+        asked = [job for job in jobs if self.remember and isinstance(results[job], Caption)]
+        if self.keep and (new or asked):
+            self._save(new, asked)
+        return [results[job] for job in jobs]
+
+    def _kept(self, db: sqlite3.Connection, job: Job) -> Caption | None:
+        query = "SELECT result FROM captions WHERE version = ? AND digest = ? AND options = ?"
+        if (row := db.execute(query, (self.version.number, job.digest, job.key())).fetchone()) is None:
+            return None
+        found: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[0]).items()}
+        words = found["words"] = tuple(Word(*word) for word in found["words"])
+        return None if self.uncertainty and any(math.isnan(word.uncertainty) for word in words) else Caption(**found)
+
+    def _save(self, new: dict[Job, Caption], asked: list[Job]) -> None:
+        try:
+            with self.store.writing() as db:
+                for job, caption in new.items():
+                    result = json.dumps({**asdict(caption), "words": [astuple(word) for word in caption.words]})
+                    row = self.version.number, job.digest, job.key(), result
+                    db.execute("INSERT OR REPLACE INTO captions VALUES (?, ?, ?, ?)", row)
+                    note_written(db, job.digest, caption.text, by_model=True)
+                rows = [(os.fsencode(absolute(job.path)), job.digest, job.request(), now()) for job in asked]
+                db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
+        except (WorkspaceError, OSError) as error:
+            log.warning("Captions are not being kept, so a rerun will write them again: %s", error)
+            self.keep = False
+
+
+def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, CHUNK)):
+        yield chunk
+
+
+def fingerprint(text: str) -> str:
+    """Texts are remembered by this alone, so that deleted feedback leaves the file."""
+    return hashlib.sha256(" ".join(text.split()).encode("utf-8", "replace")).hexdigest()[:32]
+
+
+def last_job(db: sqlite3.Connection, path: Path, digest: str) -> tuple[Job, str]:
+    """How a batch last asked for this image, here or else under another name, and when."""
+    query = "SELECT request, changed FROM files WHERE digest = ? ORDER BY path = ? DESC, changed DESC"
+    if (row := db.execute(query, (digest, os.fsencode(absolute(path)))).fetchone()) is None:
+        return Job(path, digest), ""
+    keywords, keep_order, beam, (exclude, prefix, max_words) = json.loads(row["request"])
+    options = Options(keep_order, beam, Style(tuple(exclude), prefix, max_words))
+    return Job(path, digest, tuple(keywords), options), row["changed"]
+
+
+def known_files(store: Store) -> list[Path]:
+    with store.reading() as db:
+        return [Path(os.fsdecode(path)) for (path,) in db.execute("SELECT path FROM files")]
+
+
+def note_written(
+    db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False, beside: bool = False
+) -> None:
+    """``beside``: the `.txt` lies beside the image, and not in a folder of its own."""
+    db.execute(
+        """INSERT INTO written VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest, text) DO UPDATE SET
+           by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt,
+           beside = beside OR excluded.beside""",
+        (digest, fingerprint(text), by_model, as_txt, beside),
+    )
+
+
+def written(db: sqlite3.Connection, digest: str) -> dict[str, sqlite3.Row]:
+    """What kacap has written for an image, by the text's fingerprint."""
+    return {row["text"]: row for row in db.execute("SELECT * FROM written WHERE digest = ?", (digest,))}
+
+
+def exported_texts(store: Store) -> set[str]:
+    with store.reading() as db:
+        return {text for (text,) in db.execute("SELECT text FROM written WHERE as_txt")}
+
+
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would replace a link with its target
