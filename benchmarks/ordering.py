@@ -12,7 +12,7 @@ from benchmarks.rivals import METHODS
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Caption, Feedback
 from pyro_kacap.decoding import Request, describe
-from pyro_kacap.learning.ordering import POOL, doubt, most_worth_teaching
+from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 
 COUNTS = (25, 50, 100)
 

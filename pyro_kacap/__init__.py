@@ -3,34 +3,63 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pyro_kacap.cache import clear_cache
-from pyro_kacap.errors import KacapError
+from pyro_kacap.cache import cache_folder, clear_cache
+from pyro_kacap.errors import DataError, ImageError, KacapError, KeywordError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.progress import on_progress
 from pyro_kacap.results import Caption, Evaluation, UpdateReport, Word
+from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
 
 if TYPE_CHECKING:
-    from pyro_kacap.captioner import Captioner
+    from pyro_kacap.captioner import Captioner, EncodedImage
     from pyro_kacap.data import Record, read_captions
     from pyro_kacap.workspace import Workspace
+    from pyro_kacap.workspace.feedback import ConflictError
+    from pyro_kacap.workspace.gallery import Gallery
+    from pyro_kacap.workspace.importing import read_training_data
+    from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, Version
+
+DECODER_NAMES = tuple(_DECODERS)
 
 __all__ = [
+    "DECODER_NAMES",
     "Caption",
     "Captioner",
+    "ConflictError",
+    "DataError",
+    "EncodedImage",
     "Evaluation",
     "Feedback",
+    "FeedbackItem",
     "FitSettings",
+    "Gallery",
+    "GalleryImage",
+    "ImageError",
     "KacapError",
+    "KeywordError",
     "Record",
     "UpdateReport",
+    "Version",
     "Word",
     "Workspace",
+    "cache_folder",
     "clear_cache",
+    "on_progress",
     "read_captions",
+    "read_training_data",
 ]
 
 # Imported on first use, so that `kacap --help` does not wait for torch.
-_LAZY = {"Captioner": "captioner", "Record": "data", "read_captions": "data", "Workspace": "workspace"}
+_LAZY = {
+    **dict.fromkeys(("Captioner", "EncodedImage"), "captioner"),
+    **dict.fromkeys(("Record", "read_captions"), "data"),
+    **dict.fromkeys(("FeedbackItem", "GalleryImage", "Version"), "workspace.results"),
+    "ConflictError": "workspace.feedback",
+    "Gallery": "workspace.gallery",
+    "Workspace": "workspace",
+    "read_training_data": "workspace.importing",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,23 @@
 """Progress bars on a terminal, which a program can also listen to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tqdm import tqdm
 
-# Called with a bar's description, the work done and the total, whether or not the bar is shown.
-listener: ContextVar[Callable[[str, int, int], object] | None] = ContextVar("listener", default=None)
+Listener = Callable[[str, int, int], object]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def on_progress(listener: Listener) -> Iterator[None]:
+    """Within this block, call ``listener`` with each bar's description, work done and total, even if none is shown."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 class Bar(tqdm):
@@ -17,5 +28,5 @@ class Bar(tqdm):
     def update(self, n: int = 1) -> None:
         super().update(n)
         self.done += n
-        if listen := listener.get():
+        if listen := _listener.get():
             listen(self._description, self.done, self.total)

@@ -10,7 +10,7 @@ from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result
 
 if TYPE_CHECKING:
-    from pyro_kacap.workspace import FeedbackItem
+    from pyro_kacap import FeedbackItem
 
 _caption_option = click.option("--caption", metavar="TEXT", help="The caption that the image should have.")
 

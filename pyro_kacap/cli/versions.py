@@ -11,7 +11,7 @@ from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, result
 
 if TYPE_CHECKING:
-    from pyro_kacap.workspace import Version
+    from pyro_kacap import Version
 
 
 @click.command()

@@ -1,1 +1,1 @@
-"""The annotation page, and the JSON API behind it. ``Workspace.serve`` runs it."""
+"""The annotation page, and the JSON API behind it. ``server.serve`` runs it."""

@@ -1,37 +1,35 @@
 """The bodies of the JSON API."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 Status = Literal["taught", "file", "automatic", "doubtful", "waiting", "unreadable"]
-Order = Literal["suggested", "random", "files"]
-Stamp = Annotated[str | None, Field(description="The feedback's `stamp` as last seen; null if there was none.")]
 
 
-class Taught(BaseModel):
+class FeedbackItem(BaseModel):
     keywords: list[str]
     caption: str | None
     pending: bool
     stamp: str = Field(description="Changes whenever the feedback does.")
 
 
-class Picture(BaseModel):
+class GalleryImage(BaseModel):
     id: str
     name: str = Field(description="The path below the folder.")
     status: Status
     caption: str | None = Field(description="A person's, else the one beside the image, else the model's.")
     beside: str | None = Field(description="The text of a .txt beside the image that kacap did not write.")
-    feedback: Taught | None
+    feedback: FeedbackItem | None
     problem: str | None
 
 
 class Page(BaseModel):
     total: int
-    images: list[Picture]
+    images: list[GalleryImage]
 
 
-class Ask(BaseModel):
+class CaptionRequest(BaseModel):
     keywords: str = ""
     quick: bool = Field(False, description="Leave out uncertainties, warnings and the meanings of words never seen.")
 
@@ -42,7 +40,7 @@ class Word(BaseModel):
     uncertainty: float | None = Field(description="From 0 to 1; null in a quick answer.")
 
 
-class Draft(BaseModel):
+class Caption(BaseModel):
     text: str
     words: list[Word]
     alternatives: list[str]
@@ -51,23 +49,23 @@ class Draft(BaseModel):
     unfamiliar: bool
 
 
-class Teaching(BaseModel):
+class FeedbackRequest(BaseModel):
     keywords: str | list[str] | None = Field(None, description="Null keeps them; empty removes them.")
     caption: str | None = Field(None, description="Null keeps it; empty removes it.")
-    stamp: Stamp
+    stamp: str | None = Field(description="The feedback's `stamp` as last seen; null if there was none.")
 
 
-class Choose(BaseModel):
-    order: Order = "suggested"
+class NextRequest(BaseModel):
+    order: Literal["suggested", "random", "files"] = "suggested"
     skipped: list[str] = []
 
 
-class Exporting(BaseModel):
+class ExportRequest(BaseModel):
     format: Literal["txt", "csv", "hf", "coco"] = "txt"
     reviewed: bool = False
 
 
-class Rolling(BaseModel):
+class RollbackRequest(BaseModel):
     version: int = Field(description="The current version as last seen.")
 
 

@@ -12,24 +12,23 @@ from pathlib import Path
 
 import uvicorn
 
-from pyro_kacap.errors import KacapError
+from pyro_kacap import KacapError, Workspace
 from pyro_kacap.web.app import create_app
-from pyro_kacap.web.desk import Desk
-from pyro_kacap.workspace import Workspace
+from pyro_kacap.web.backend import Backend
 
 log = logging.getLogger(__name__)
 
 
 def serve(
-    workspace: Workspace, folder: Path, host: str, port: int, token: str | None, browse: bool, device: str
+    workspace: Workspace, folder: Path, host: str, port: int, token: str | None, open_browser: bool, device: str
 ) -> None:
     token = choose_token(host, token)
     with _listening(host, port) as listener:
-        app = create_app(Desk(workspace, folder, device), host, token)
+        app = create_app(Backend(workspace, folder, device), host, token)
         name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         address = f"http://{name}:{listener.getsockname()[1]}/{f'?token={token}' if token else ''}"
         log.info("Open %s", address)
-        if browse:  # in a thread, since a text-mode browser would not return
+        if open_browser:  # in a thread, since a text-mode browser would not return
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         config = uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none", timeout_graceful_shutdown=5)
         with suppress(KeyboardInterrupt):

@@ -1,4 +1,7 @@
-"""Updates and exports, one at a time, each in a process of its own: Pyro's handlers are global to a process."""
+"""Updates and exports, one at a time, each in a process of its own: Pyro's handlers are global to a process.
+
+That process runs this module. It reads its order as JSON, and reports changes to the task as lines of JSON.
+"""
 
 import json
 import os
@@ -6,16 +9,17 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal
 
+from pyro_kacap import ConflictError, KacapError, Workspace, on_progress
 from pyro_kacap.web.schemas import Task
-from pyro_kacap.workspace.feedback import ConflictError
 
 
 class Tasks:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, workspace: Path, device: str, threads: int) -> None:
         self.last: Task | None = None
-        self._threads, self._lock = threads, threading.Lock()
+        self._workspace, self._device, self._threads, self._lock = workspace, device, threads, threading.Lock()
         self._process: subprocess.Popen[str] | None = None
 
     def running(self) -> bool:
@@ -30,7 +34,7 @@ class Tasks:
             self.require_idle()
             self._process = subprocess.Popen(
                 # -P: the working folder may be the user's data, and nothing in it is to be imported.
-                [sys.executable, "-P", "-m", "pyro_kacap.web.worker"],
+                [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 encoding="ascii",
@@ -38,7 +42,7 @@ class Tasks:
                 env={**os.environ, "OMP_NUM_THREADS": str(self._threads)},
             )
             task = self.last = Task(number=self.last.number + 1 if self.last else 1, kind=kind)
-            order = json.dumps({"kind": kind, **arguments})
+            order = json.dumps([kind, str(self._workspace), {"device": self._device, **arguments}])
             threading.Thread(target=self._follow, args=(self._process, order, task), daemon=True).start()
             return task
 
@@ -62,3 +66,29 @@ class Tasks:
             message = "It stopped unexpectedly, and no feedback is lost; see the terminal, and try again."
             task = task.model_copy(update={"state": "failed", "message": message})
         self.last = task
+
+
+def _run(kind: str, folder: str, arguments: dict[str, Any]) -> str:
+    if kind == "learn":
+        if (outcome := Workspace(folder).update(**arguments)).refused:
+            raise KacapError(outcome.message)
+        return outcome.message
+    report = Workspace(folder).export(**arguments)
+    failures = [f"{len(report.failures):,} failed, such as this: {report.failures[0]}"] if report.failures else []
+    return " ".join([*report.messages, *failures])
+
+
+def _report(**changes: Any) -> None:
+    print(json.dumps(changes), flush=True)
+
+
+if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(5)  # typing comes first
+    try:
+        with on_progress(lambda stage, done, total: _report(stage=stage, done=done, total=total)):
+            _report(state="done", message=_run(*json.load(sys.stdin)))
+    except (KacapError, OSError) as error:
+        _report(state="failed", message=str(error))
+    except KeyboardInterrupt:
+        sys.exit(1)

@@ -3,7 +3,6 @@
 Importing this loads no torch, NumPy or Pillow: what needs a model or `pyro_kacap.data` is imported on demand.
 """
 
-from pyro_kacap.workspace.results import CaptionedFile, ExportReport, FeedbackItem, Info, Status, UpdateOutcome, Version
 from pyro_kacap.workspace.workspace import Workspace
 
-__all__ = ["CaptionedFile", "ExportReport", "FeedbackItem", "Info", "Status", "UpdateOutcome", "Version", "Workspace"]
+__all__ = ["Workspace"]

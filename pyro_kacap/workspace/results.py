@@ -76,6 +76,26 @@ class CaptionedFile:
 
 
 @dataclass(frozen=True)
+class GalleryImage:
+    id: str
+    name: str  # the path below the folder
+    path: Path
+    status: str  # taught, file, automatic, doubtful, waiting or unreadable
+    caption: str | None  # a person's, else the one beside the image, else the model's
+    beside: str | None  # the text of a .txt beside the image that kacap did not write
+    feedback: FeedbackItem | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class GalleryStatus:
+    version: Version
+    images: int
+    read: int  # images whose files have been looked at
+    captioned: int  # images that the version has been through
+
+
+@dataclass(frozen=True)
 class ExportReport:
     out: Path | None  # None: a .txt beside each image
     by_person: int

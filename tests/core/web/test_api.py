@@ -1,15 +1,16 @@
 import io
 import time
+from itertools import islice
 
 import pytest
 import torch
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from pyro_kacap import KacapError
-from pyro_kacap.learning.ordering import most_worth_teaching
+from pyro_kacap import Gallery, KacapError
+from pyro_kacap.fields.ordering import most_worth_teaching
 from pyro_kacap.web.app import create_app
-from pyro_kacap.web.desk import Desk
+from pyro_kacap.web.backend import Backend
 from pyro_kacap.web.server import choose_token
 
 TOKEN = "a-token-of-enough-length"
@@ -19,7 +20,7 @@ TOKEN = "a-token-of-enough-length"
 def connect(workspace, folder):
     """The application is called directly, so no socket is opened."""
     return lambda token=None: TestClient(
-        create_app(Desk(workspace, folder, "cpu"), token=token), base_url="http://localhost:8765"
+        create_app(Backend(workspace, folder, "cpu"), token=token), base_url="http://localhost:8765"
     )
 
 
@@ -86,17 +87,15 @@ def test_the_gallery_searches_and_shows_what_lies_beside_the_images(connect, wor
         assert list(images(client, status="doubtful", offset=4)) == ["6.png", "7.png"]
 
 
-def test_a_new_version_captions_the_gallerys_page_first_and_shows_no_old_caption(workspace, folder, monkeypatch):
-    desk = Desk(workspace, folder, "cpu")
-    for entry in desk.collection.entries:
-        entry.version, entry.automatic = 0, "An old caption."
-    desk.page(desk.collection.shuffled[-1].name, None, 0, 48)
-    turns = iter([True, False])
-    monkeypatch.setattr(desk._indexer, "_wait_for_quiet", lambda: next(turns))
-    desk._indexer._caption(desk.collection.shuffled)
-    captions = {found.name: found.caption for found in desk.page("", None, 0, 48).images if found.caption}
-    assert list(captions) == [desk.collection.shuffled[-1].name]
-    assert "An old caption." not in captions.values()
+def test_a_new_version_captions_the_gallerys_page_first_and_shows_no_old_caption(workspace, folder):
+    gallery = Gallery(workspace, folder)
+    list(gallery.index())
+    assert all(image.caption for image in gallery.search()[1])
+    workspace.import_model(workspace.info().model)
+    last = gallery._shuffled[-1].name
+    gallery.search(last)
+    list(islice(gallery.index(), 2))  # one step
+    assert [image.name for image in gallery.search()[1] if image.caption] == [last]
 
 
 @pytest.mark.parametrize("order", ["suggested", "random", "files"])

@@ -1,0 +1,275 @@
+"""A folder of images as a person works through it: each image's status, a search, and which one to teach next."""
+
+import hashlib
+import io
+import logging
+import os
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+
+import torch
+
+from pyro_kacap.captioner import Captioner, EncodedImage
+from pyro_kacap.data import find_images, image_digest, load_image
+from pyro_kacap.errors import ImageError, KacapError
+from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
+from pyro_kacap.text.english import content_words
+from pyro_kacap.workspace import feedback, provenance
+from pyro_kacap.workspace.feedback import Keywords, valid_utf8
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, chunks
+from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, GalleryStatus, Version, plural
+from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_DOUBTFUL_ABOVE = 0.3  # the mean uncertainty of a caption's words
+_STEP_SECONDS = 0.5  # what one step of `index` should take
+_ENCODED_KEPT = 64
+
+
+@dataclass(slots=True, eq=False)
+class _File:
+    id: str
+    name: str
+    path: Path
+    signature: tuple[int, int] | None = None  # the file's size and time when the digest was taken
+    digest: str = ""
+    problem: str | None = None
+    beside: str | None = None
+    beside_wins: bool = False  # it is a caption, and no newer feedback has one
+    version: int | None = None  # that gave the four below
+    automatic: str | None = None
+    doubt: float = 0.0
+    unfamiliar: bool = False
+    pooled: torch.Tensor | None = None
+
+    def current_digest(self) -> str:
+        """Hashed again only if the file has changed."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            raise ImageError(f"{self.name} is no longer in the folder; put it back, or skip it.") from None
+        signature = status.st_size, status.st_mtime_ns
+        if not self.digest or self.signature != signature:
+            self.digest, self.signature = image_digest(self.path), signature
+            self.problem = self.version = self.automatic = self.pooled = None
+        return self.digest
+
+    def is_behind(self, version: Version) -> bool:
+        return self.version != version.number and not self.problem
+
+    def status(self, item: FeedbackItem | None) -> str:
+        if self.problem:
+            return "unreadable"
+        if item or self.beside_wins:
+            return "taught" if item else "file"
+        if self.automatic is None:
+            return "waiting"
+        return "doubtful" if self.unfamiliar or self.doubt > _DOUBTFUL_ABOVE else "automatic"
+
+    def caption(self, item: FeedbackItem | None) -> str | None:
+        return self.beside if self.beside_wins else (item and item.caption) or self.automatic
+
+    def searched_text(self, item: FeedbackItem | None) -> str:
+        return " ".join([self.name, self.caption(item) or "", self.beside or "", *(item.keywords if item else ())])
+
+    def image(self, item: FeedbackItem | None) -> GalleryImage:
+        status, caption, problem = self.status(item), self.caption(item), self.problem and valid_utf8(self.problem)
+        return GalleryImage(self.id, self.name, self.path, status, caption, self.beside, item, problem)
+
+
+class Gallery:
+    """The images that ``folder`` holds now, named by id. No file outside it is ever shown. Threads can share it."""
+
+    def __init__(self, workspace: Workspace, folder: str | Path, *, device: str = "cpu") -> None:
+        if not Path(folder).is_dir():
+            raise ImageError(f"{folder} is not a folder; name the folder that holds the images.")
+        self.folder = Path(folder).resolve()
+        found = [self._new_file(path) for path in find_images([self.folder])]
+        self._files = [file for file in found if self._is_inside(file.path)]
+        if not self._files:
+            links = ", only links to images elsewhere" if found else ""
+            raise ImageError(f"There are no images in {folder}{links}; name the folder that holds them.")
+        if outside := len(found) - len(self._files):
+            log.warning("Left out %s to files outside the folder.", plural(outside, "link"))
+        self._by_id = {file.id: file for file in self._files}
+        self._shuffled = random.Random(0).sample(self._files, len(self._files))
+        self._on_view: list[_File] = []  # the last search's page, which is captioned before the rest
+        self._store, self._device, self._names = Store(workspace.folder), device, provenance.SidecarNames()
+        self._read_count, self._loading = 0, threading.Lock()
+        self._loaded: tuple[Version, Captioner, Callable[[Path, str], EncodedImage]] | None = None
+        self._model()
+
+    def __contains__(self, image_id: str) -> bool:
+        return image_id in self._by_id and self._is_inside(self._by_id[image_id].path)  # it may have become a link
+
+    def __getitem__(self, image_id: str) -> GalleryImage:
+        return self._images([self._file(image_id)])[0]
+
+    def paths(self) -> list[Path]:
+        return [file.path for file in self._files if self._is_inside(file.path)]
+
+    def status(self) -> GalleryStatus:
+        version = self._store.usable()
+        captioned = sum(not file.is_behind(version) for file in self._files)
+        return GalleryStatus(version, len(self._files), self._read_count, captioned)
+
+    def search(
+        self, query: str = "", *, status: str | None = None, offset: int = 0, limit: int = 48
+    ) -> tuple[int, list[GalleryImage]]:
+        """How many images have every word of the query in their name, caption, keywords or .txt, and a page of them."""
+        taught, found = feedback.by_digest(self._store), self._files
+        if status:
+            found = [file for file in found if file.status(taught.get(file.digest)) == status]
+        for word in set(query.casefold().split()):
+            found = [file for file in found if word in file.searched_text(taught.get(file.digest)).casefold()]
+        shown = self._on_view = found[offset : offset + limit]
+        return len(found), self._images(shown)
+
+    def next_to_teach(self, order: str = "suggested", skipped: Collection[str] = ()) -> GalleryImage | None:
+        """The next image that is neither taught nor skipped, in the order "suggested", "random" or "files"."""
+        if order not in ("suggested", "random", "files"):
+            raise ValueError(f"The order is 'suggested', 'random' or 'files', not {order!r}.")
+        taught, passed = feedback.by_digest(self._store), set(skipped)
+        while file := self._choose(order, lambda f: f.digest not in taught and f.id not in passed and not f.problem):
+            [image] = self._images([file])  # only now may it turn out to be taught, or unreadable
+            if not image.feedback and not image.problem:
+                return image
+            passed.add(file.id)
+        return None
+
+    def teach(
+        self, image_id: str, stamp: str | None, *, caption: str | None = None, keywords: Keywords = None
+    ) -> GalleryImage:
+        """Set the feedback, if ``stamp`` is still its own. ``None`` keeps a part, and an empty text removes it."""
+        file = self._file(image_id)
+        return self._changed(file, feedback.edit_if_unchanged(self._store, file.path, stamp, keywords, caption))
+
+    def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
+        file = self._file(image_id)
+        feedback.delete_if_unchanged(self._store, file.current_digest(), stamp)
+        return self._changed(file, None)
+
+    def taught_words(self) -> list[str]:
+        """Whole keywords and the content words of captions, commonest first."""
+        items = feedback.by_digest(self._store).values()
+        counts = Counter(word for item in items for word in {*item.keywords, *content_words(item.caption or "")})
+        return [word for word, _ in counts.most_common()]
+
+    def jpeg(self, image_id: str, size: int) -> bytes:
+        """The image as the model is given it, with no metadata and no side longer than ``size``."""
+        shown, buffer = load_image(self._file(image_id).path), io.BytesIO()
+        shown.thumbnail((size, size))
+        shown.info.clear()
+        shown.save(buffer, "JPEG", quality=95, subsampling=0)
+        return buffer.getvalue()
+
+    def current(self) -> tuple[Version, Captioner]:
+        """Follows the workspace, so that an update or a rollback by another process shows too."""
+        return self._model()[:2]
+
+    def encode(self, image_id: str) -> tuple[Captioner, EncodedImage]:
+        """The current model, and the image as it reads it. The latest are kept, so that a keystroke reads no file."""
+        file, (_, captioner, encode) = self._file(image_id), self._model()
+        return captioner, encode(file.path, file.current_digest())
+
+    def index(self) -> Iterator[None]:
+        """Read and caption what is not up to date. It yields before each short step, so that the caller can pause."""
+        if unread := self._files[self._read_count :]:
+            yield from self._caption(self._shuffled[:8])  # the first suggestions should not wait for a huge folder
+        for chunk in chunks(unread):
+            yield
+            self._read(chunk)
+            self._read_count += len(chunk)
+        yield from self._caption(self._shuffled)
+
+    def _caption(self, files: list[_File]) -> Iterator[None]:
+        """Ends early when another version becomes current."""
+        (version, captioner, encode), taught = self._model(), feedback.by_digest(self._store)
+        pool = {*self._shuffled[:POOL], *(file for file in files if file.digest in taught)}
+        waiting = sorted((file for file in files if file.is_behind(version)), key=lambda f: f.digest not in taught)
+        for file in waiting:
+            file.automatic = None  # another version's caption would look as if nothing had been learned
+        batch = BatchCaptioner(self._store, version, self._device, uncertainty=True, captioner=captioner)
+        queue, size = iter(waiting), 1
+        while True:
+            yield
+            upcoming = (file for file in chain(self._on_view, queue) if file.is_behind(version))
+            if not (chunk := list(dict.fromkeys(islice(upcoming, size)))) or self.current()[1] is not captioner:
+                return
+            began, jobs = time.monotonic(), {file: found.job for file, found in self._read(chunk).items()}
+            for file, result in zip(jobs, batch.caption(list(jobs.values())), strict=True):
+                if isinstance(result, KacapError):
+                    file.problem = str(result)
+                    continue
+                file.automatic, file.doubt, file.unfamiliar = result.text, doubt(result), result.unfamiliar
+                file.pooled = encode(file.path, jobs[file].digest).pooled.clone() if file in pool else None
+                file.version = version.number
+            size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))
+
+    def _read(self, files: Sequence[_File]) -> dict[_File, provenance.Provenance]:
+        """Bring what the files and the workspace say of these images up to date. It needs no model."""
+        places = {}
+        for file in files:
+            try:
+                places[file] = file.path, file.current_digest(), self._names.of(file.path)
+            except KacapError as error:
+                file.problem, file.digest = str(error), ""
+        with self._store.reading() as db:
+            read = {file: provenance.look_up(db, *place) for file, place in places.items()}
+        for file, found in read.items():
+            sidecar = found.sidecar
+            file.beside = sidecar.text if not sidecar.ours and self._is_inside(sidecar.path) else None
+            file.beside_wins = file.beside is not None and found.caption == file.beside
+        return read
+
+    def _images(self, files: Sequence[_File]) -> list[GalleryImage]:
+        read = self._read(files)
+        return [file.image(read[file].feedback if file in read else None) for file in files]
+
+    def _changed(self, file: _File, item: FeedbackItem | None) -> GalleryImage:
+        """With ``item`` as it was written, or the stamp that goes back could be that of somebody's later edit."""
+        self._read([file])
+        file.version = None  # its automatic caption follows its keywords
+        return file.image(item)
+
+    def _choose(self, order: str, is_open: Callable[[_File], bool]) -> _File | None:
+        if order == "suggested":
+            version = self._store.usable().number
+            pool = {file: pooled for file in self._files if (pooled := file.pooled) is not None}
+            # While a new version is worked through, its features may be another encoder's.
+            widths = [len(pool[file]) for file in pool if file.version == version] or [*map(len, pool.values())]
+            files = [file for file in pool if len(pool[file]) == widths[0]]
+            if any(candidates := [is_open(file) for file in files]):
+                # A skipped image counts as taught, or its twin would come next.
+                doubts, allowed = torch.tensor([file.doubt for file in files]), torch.tensor(candidates)
+                return files[most_worth_teaching(torch.stack([pool[f] for f in files]), doubts, ~allowed, allowed)]
+        return next(filter(is_open, self._files if order == "files" else self._shuffled), None)
+
+    def _model(self) -> tuple[Version, Captioner, Callable[[Path, str], EncodedImage]]:
+        with self._loading:
+            version = self._store.usable()
+            if self._loaded is None or self._loaded[0].number != version.number:
+                captioner = self._store.load(version, self._device)
+                self._loaded = version, captioner, lru_cache(_ENCODED_KEPT)(lambda path, _: captioner.encode(path))
+            return self._loaded
+
+    def _file(self, image_id: str) -> _File:
+        if image_id not in self:
+            raise ImageError("The folder has no such image.")
+        return self._by_id[image_id]
+
+    def _new_file(self, path: Path) -> _File:
+        name = os.fsencode(str(path).removeprefix(str(self.folder)).lstrip(os.sep).replace(os.sep, "/"))
+        return _File(hashlib.sha256(name).hexdigest()[:16], name.decode("utf-8", "replace"), path)
+
+    def _is_inside(self, path: Path) -> bool:
+        return os.path.realpath(path).startswith(os.path.join(self.folder, ""))  # noqa: PTH118 - adds the separator
