@@ -4,18 +4,14 @@ from typing import Any
 
 import click
 
-from pyro_kacap.cli.analyze import analyze
-from pyro_kacap.cli.caption import caption
-from pyro_kacap.cli.evaluate import evaluate
-from pyro_kacap.cli.export import export
-from pyro_kacap.cli.feedback import feedback, teach
-from pyro_kacap.cli.info import clear_cache, info
-from pyro_kacap.cli.options import workspace_option
-from pyro_kacap.cli.serve import serve
+from pyro_kacap import KacapError
+from pyro_kacap.cli.captions import caption, export
+from pyro_kacap.cli.evaluation import analyze, evaluate
+from pyro_kacap.cli.feedback import feedback, serve, teach
+from pyro_kacap.cli.maintenance import clear, history, import_model, info, prune, rollback
+from pyro_kacap.cli.options import accept_workspace
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
 from pyro_kacap.cli.training import fit, update
-from pyro_kacap.cli.versions import history, import_model, prune, rollback
-from pyro_kacap.errors import KacapError
 
 
 class _Kacap(click.Group):
@@ -40,16 +36,16 @@ class _Kacap(click.Group):
             raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from error
 
 
+@accept_workspace
 @click.group(
     cls=_Kacap,
     commands=[
         *(caption, teach, update, serve, fit, export, evaluate, analyze),
-        *(feedback, history, rollback, import_model, prune, info, clear_cache),
+        *(feedback, history, rollback, import_model, prune, info, clear),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="pyro-kacap", prog_name="kacap")
-@workspace_option
 def main() -> None:
     """Caption images with the keywords that you type, and teach the model your field.
 

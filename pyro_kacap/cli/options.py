@@ -9,7 +9,7 @@ import click
 from pyro_kacap.cli.terminal import note
 
 if TYPE_CHECKING:
-    from pyro_kacap.workspace import Workspace
+    from pyro_kacap import Workspace
 
 # The API checks that paths exist, so that a missing file is a failure (exit 1) and not wrong usage (exit 2).
 PATH = click.Path(path_type=Path, readable=False)
@@ -26,7 +26,7 @@ def _join_keywords(_ctx: click.Context, _option: click.Parameter, given: tuple[s
     return ", ".join(given) if given else None
 
 
-workspace_option = click.option(
+_workspace_option = click.option(
     "--workspace",
     type=PATH,
     metavar="DIR",
@@ -45,6 +45,13 @@ version_option = click.option("--version", type=int, metavar="N", help="A model 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
+def accept_workspace(command: click.Command) -> click.Command:
+    """Give ``--workspace`` to a command and to all below it."""
+    for child in getattr(command, "commands", {}).values():
+        accept_workspace(child)
+    return _workspace_option(command)
+
+
 def style_options(command: Callable) -> Callable:
     for option in (
         click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The longest caption allowed."),
@@ -57,7 +64,7 @@ def style_options(command: Callable) -> Callable:
 
 def open_workspace() -> "Workspace":
     """The running command's workspace, announced on standard error."""
-    from pyro_kacap.workspace import Workspace  # not needed for --help
+    from pyro_kacap import Workspace  # not needed for --help
 
     workspace = Workspace(click.get_current_context().meta.get(_WORKSPACE_KEY))
     version = workspace.status().version

@@ -13,8 +13,6 @@ from contextlib import contextmanager
 import click
 from tqdm import tqdm
 
-from pyro_kacap.learning.distributed import ProcessGroup
-
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -72,8 +70,8 @@ class _NoteHandler(logging.Handler):
 
 
 def _write(line: str, *, err: bool = False) -> None:
-    if not ProcessGroup.launched().leads:  # under torchrun one process speaks for all; errors do not pass through here
-        return
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+        return  # under torchrun one process speaks for all; errors do not pass through here
     try:
         with tqdm.external_write_mode(nolock=True):  # lifts any progress bar out of the way
             click.echo(line, err=err)

@@ -5,11 +5,9 @@ from typing import Any
 
 import click
 
+from pyro_kacap import DECODER_NAMES, FitSettings, KacapError, UpdateReport
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import note, result, wants_progress
-from pyro_kacap.errors import KacapError
-from pyro_kacap.results import UpdateReport
-from pyro_kacap.settings import DECODERS, FitSettings
 
 NEW_WORDS_SHOWN = 30
 
@@ -19,7 +17,7 @@ NEW_WORDS_SHOWN = 30
 @options.images_option
 @options.caption_column_option
 @click.option("--encoder", metavar="NAME", help="The frozen image encoder: a timm model, or SigLIP by default.")
-@click.option("--decoder", type=click.Choice(DECODERS), help="[default: mc3, or with --from current that model's]")
+@click.option("--decoder", type=click.Choice(DECODER_NAMES), help="[default: mc3, or with --from current that model's]")
 @click.option("--distil", is_flag=True, help="With --from current: also learn that model's captions of the images.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
 @options.seed_option
@@ -30,36 +28,20 @@ NEW_WORDS_SHOWN = 30
 @click.option("--expandable-units/--no-expandable-units", default=True, help="Bayesian, masked feed-forward units.")
 @click.option("--expandable-tokens/--no-expandable-tokens", default=True, help="Bayesian, masked pseudo-tokens.")
 @options.device_option
-@options.workspace_option
-def fit(
-    data: Path,
-    images: Path | None,
-    caption_column: str | None,
-    encoder: str | None,
-    start: str,
-    device: str,
-    **choices: Any,
-) -> None:
+def fit(data: Path, start: str, **choices: Any) -> None:
     """Train a new version on captioned images.
 
     DATA is a caption file or a folder. If the run is interrupted, the same command resumes it.
     """
     if choices["distil"] and start != "current":
         raise click.UsageError("--distil learns from the current model; add --from current.")
+    others = {name: choices.pop(name) for name in ("images", "caption_column", "encoder", "device")}
     try:
         settings = FitSettings(**choices)
     except KacapError as error:
         raise click.UsageError(str(error)) from error
-    version = options.open_workspace().fit(
-        data,
-        images=images,
-        caption_column=caption_column,
-        encoder=encoder,
-        settings=settings,
-        from_current=start == "current",
-        device=device,
-        progress=wants_progress(),
-    )
+    workspace, from_current = options.open_workspace(), start == "current"
+    version = workspace.fit(data, settings=settings, from_current=from_current, progress=wants_progress(), **others)
     result(f"Version {version.number} is now current.")
 
 
@@ -72,17 +54,14 @@ def fit(
 @click.option("--force", is_flag=True, help="Keep the new model even if it is clearly worse.")
 @options.seed_option
 @options.device_option
-@options.workspace_option
-def update(table: Path | None, images: Path | None, caption_column: str | None, **choices: Any) -> None:
+def update(table: Path | None, **choices: Any) -> None:
     """Learn from pending feedback.
 
     TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
     """
-    if table is None and (images or caption_column):
+    if table is None and (choices["images"] or choices["caption_column"]):
         raise click.UsageError("--images and --caption-column describe a TABLE; give one.")
-    outcome = options.open_workspace().update(
-        table, images=images, caption_column=caption_column, progress=wants_progress(), **choices
-    )
+    outcome = options.open_workspace().update(table, progress=wants_progress(), **choices)
     if outcome.report:
         _print_report(outcome.report)
     if outcome.refused:

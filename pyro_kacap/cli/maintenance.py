@@ -1,4 +1,4 @@
-"""``kacap history``, ``kacap rollback``, ``kacap import`` and ``kacap prune``."""
+"""Looking after a workspace: ``history``, ``rollback``, ``import``, ``prune``, ``info`` and ``clear-cache``."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pyro_kacap import cache_folder, clear_cache
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, result
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.json_option
-@options.workspace_option
 def history(as_json: bool) -> None:
     """Show what each version learned from.
 
@@ -33,7 +33,6 @@ def history(as_json: bool) -> None:
 
 @click.command()
 @click.argument("version", type=int, required=False)
-@options.workspace_option
 def rollback(version: int | None) -> None:
     """Make an earlier version current.
 
@@ -45,7 +44,6 @@ def rollback(version: int | None) -> None:
 
 @click.command("import")
 @click.argument("folder", type=options.PATH)
-@options.workspace_option
 def import_model(folder: Path) -> None:
     """Copy in a model's folder as a new version.
 
@@ -56,7 +54,6 @@ def import_model(folder: Path) -> None:
 
 @click.command()
 @click.option("--keep", type=click.IntRange(min=0), default=3, metavar="N", help="How many of the newest to keep.")
-@options.workspace_option
 def prune(keep: int) -> None:
     """Remove the weights of old versions.
 
@@ -65,6 +62,36 @@ def prune(keep: int) -> None:
     """
     removed = options.open_workspace().prune(keep)
     result(f"Pruned versions: {', '.join(map(str, removed))}." if removed else "Nothing to prune.")
+
+
+@click.command()
+@options.json_option
+def info(as_json: bool) -> None:
+    """Show the workspace, its current model, its feedback and the cache."""
+    found = options.open_workspace().info()
+    if as_json:
+        json_result({name: str(value) if isinstance(value, Path) else value for name, value in asdict(found).items()})
+        return
+    result(f"Workspace:  {found.workspace} ({_size(found.workspace_bytes) if found.exists else 'not created yet'})")
+    if found.version is not None:
+        words = f" {found.words:,} words," if found.words else ""
+        result(f"Model:      version {found.version} ({found.kind}),{words} in {found.model}")
+        result(f"Encoder:    {found.encoder}")
+    result(f"Feedback:   {found.feedback:,}, of which {found.pending:,} pending")
+    result(f"Cache:      {found.cache} ({_size(found.cache_bytes)})")
+
+
+@click.command("clear-cache")
+def clear() -> None:
+    """Delete the cached image features, which all workspaces share.
+
+    They are computed again when needed. Models and feedback are not touched.
+    """
+    result(f"Freed {_size(clear_cache())} in {cache_folder()}.")
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
 
 
 def _origin(version: "Version") -> str:

@@ -1,15 +1,14 @@
-"""``kacap caption``."""
+"""``kacap caption`` and ``kacap export``."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pyro_kacap import Caption, KacapError
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
-from pyro_kacap.errors import KacapError
-from pyro_kacap.results import Caption
 
 
 @click.command()
@@ -34,7 +33,6 @@ from pyro_kacap.results import Caption
 @options.style_options
 @options.json_option
 @options.device_option
-@options.workspace_option
 def caption(
     paths: tuple[Path, ...], beam: int | None, stages: bool, alternatives: int | None, as_json: bool, **choices: Any
 ) -> None:
@@ -61,7 +59,7 @@ def caption(
         for warning in file.result.warnings:
             note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
         if as_json:
-            fields = _as_json(file.path, replace(file.result, alternatives=file.result.alternatives[:alternatives]))
+            fields = _as_json(file.path, file.result, alternatives)
             json_result(fields | ({"stages": file.result.stages} if stages else {}))
             continue
         growing = file.result.stages[:-1] if stages else ()
@@ -71,13 +69,40 @@ def caption(
         click.get_current_context().exit(1)
 
 
-def _as_json(path: Path, written: Caption) -> dict[str, object]:
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.PATH)
+@click.option(
+    "--format",
+    type=click.Choice(["txt", "csv", "hf", "coco"]),
+    help="A .txt for each image, CSV, Hugging Face metadata.jsonl or COCO JSON.  [default: by --out, else txt]",
+)
+@click.option("--out", type=options.PATH, help="The file or folder to write.  [default: beside the images]")
+@click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
+@click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
+@options.style_options
+@options.device_option
+def export(paths: tuple[Path, ...], **choices: Any) -> None:
+    """Write out the captions of files or folders.
+
+    A person's caption wins over the model's. Images with neither are captioned now. With no PATH, every image that
+    was taught, or captioned in a batch, is exported.
+    """
+    report = options.open_workspace().export(paths or None, progress=wants_progress(), **choices)
+    written, *notes = report.messages
+    result(written)
+    for line in notes:
+        note(line)
+    if report.failures:
+        click.get_current_context().exit(1)
+
+
+def _as_json(path: Path, written: Caption, alternatives: int | None) -> dict[str, object]:
     return {
         "image": str(path),
         "caption": written.text,
         "keywords": written.keywords,
         "words": [asdict(word) for word in written.words],
-        "alternatives": written.alternatives,
+        "alternatives": written.alternatives[:alternatives],
         "unfamiliar": written.unfamiliar,
         "warnings": written.warnings,
     }

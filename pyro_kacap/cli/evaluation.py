@@ -1,4 +1,4 @@
-"""``kacap evaluate``."""
+"""``kacap evaluate`` and ``kacap analyze``."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,9 +7,11 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from pyro_kacap import Evaluation
 from pyro_kacap.cli import options
-from pyro_kacap.cli.terminal import json_result, result, wants_progress
-from pyro_kacap.results import Difference, Evaluation, Score
+from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
+
+_out_option = click.option("--out", type=options.PATH, default="analysis", metavar="DIR", help="Where to write.")
 
 
 @click.command()
@@ -24,7 +26,6 @@ from pyro_kacap.results import Difference, Evaluation, Score
 @options.json_option
 @options.seed_option
 @options.device_option
-@options.workspace_option
 def evaluate(data: Path, as_json: bool, **choices: Any) -> None:
     """Score captions against the references in DATA, a caption file or a folder."""
     source = click.get_current_context().get_parameter_source
@@ -36,6 +37,42 @@ def evaluate(data: Path, as_json: bool, **choices: Any) -> None:
         json_result(asdict(evaluation))
     else:
         _print(evaluation, choices["against"])
+
+
+@click.group()
+def analyze() -> None:
+    """Write tables and figures about the model and the method."""
+
+
+@analyze.command()
+@_out_option
+@options.version_option
+def masks(out: Path, version: int | None) -> None:
+    """Active units by layer, over training and across versions, and the masks against their prior."""
+    for file in options.open_workspace().analyze_masks(out, version):
+        result(file)
+
+
+@analyze.command()
+@click.argument("data", type=options.PATH, required=False)
+@_out_option
+@options.images_option
+@options.caption_column_option
+@options.seed_option
+def bic(data: Path | None, out: Path, images: Path | None, caption_column: str | None, seed: int) -> None:
+    """Test the paper's Theorem 1, that the ELBO acts as a BIC.
+
+    The test runs on a layer whose evidence is known exactly. With DATA, a caption file or a folder, it also runs on a
+    small captioner.
+    """
+    from pyro_kacap import analysis, read_training_data
+
+    records = read_training_data(data, images=images, caption_column=caption_column) if data else ()
+    out.mkdir(parents=True, exist_ok=True)  # a bad folder fails now, and not after minutes
+    study = analysis.study_bic(records, seed=seed, progress=wants_progress())
+    for line in study.verdict().splitlines():
+        result(line)
+    note(f"Wrote {', '.join(file.name for file in study.save(out))} in {out}.")
 
 
 def _print(evaluation: Evaluation, against: int | None) -> None:
@@ -57,8 +94,8 @@ def _print(evaluation: Evaluation, against: int | None) -> None:
         _table(["group", "images", *names], rows)
 
 
-def _cell(score: Score | Difference | None) -> str:
-    if isinstance(score, Difference):
+def _cell(score: Any) -> str:
+    if hasattr(score, "p_value"):  # a difference
         return f"{score.value:+.3f} ({score.low:+.3f} to {score.high:+.3f}), p = {score.p_value:.2g}"
     return f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f})" if score else ""
 
