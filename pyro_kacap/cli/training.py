@@ -11,6 +11,13 @@ from pyro_kacap.cli.terminal import note, result, wants_progress
 
 NEW_WORDS_SHOWN = 30
 
+_concentration_option = click.option(
+    "--concentration",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="ALPHA",
+    help="The IBP's concentration: how many units the prior expects open.  [default: the starting model's, else 1]",
+)
+
 
 @click.command()
 @click.argument("data", type=options.PATH)
@@ -25,6 +32,7 @@ NEW_WORDS_SHOWN = 30
 @click.option("--priors", type=click.Choice(["fan-in", "paper"]), default="fan-in", help="The weights' priors.")
 @click.option("--gaussian-kl", type=float, metavar="W", help="The weight of the Gaussians' KL.")
 @click.option("--mask-kl", type=float, default=1.0, metavar="W", help="The weight of the masks' KL.")
+@_concentration_option
 @click.option("--expandable-units/--no-expandable-units", default=True, help="Bayesian, masked feed-forward units.")
 @click.option("--expandable-tokens/--no-expandable-tokens", default=True, help="Bayesian, masked pseudo-tokens.")
 @options.device_option
@@ -51,6 +59,7 @@ def fit(data: Path, start: str, **choices: Any) -> None:
 @options.caption_column_option
 @click.option("--rebuild", is_flag=True, help="Learn all feedback again, from the last fitted version.")
 @click.option("--method", type=click.Choice(["grow", "paper"]), default="grow", help="paper is the literal Eq. 20.")
+@_concentration_option
 @click.option("--force", is_flag=True, help="Keep the new model even if it is clearly worse.")
 @options.seed_option
 @options.device_option

@@ -79,6 +79,8 @@ def write_mask_analysis(store: Store, version: Version, out: Path) -> list[Path]
         "probabilities": analysis.plot_probabilities(masks),
         "grid": analysis.plot_grid(before, after),
     }
+    if not (terms := analysis.terms_over_update(captioner)).empty:
+        tables["terms"], figures["terms"] = terms, analysis.plot_terms(terms)
     return write_results(out, tables) + write_results(out, figures)
 
 

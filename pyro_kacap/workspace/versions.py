@@ -61,7 +61,8 @@ def update(store: Store, rebuild: bool, force: bool, device: str, **options: Any
         assert report is not None
         if report.clearly_worse and not force:
             return UpdateOutcome(None, report)
-        details = {"seed": options["seed"], "report": asdict(report)}
+        # The terms of each step are long, and the model's folder has them.
+        details = {"seed": options["seed"], "report": {k: v for k, v in asdict(report).items() if k != "elbo_terms"}}
         version = store.add_version(captioner, "rebuild" if rebuild else "update", parent, details, list(new))
         return UpdateOutcome(version, report)
 

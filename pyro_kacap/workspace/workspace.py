@@ -175,6 +175,7 @@ class Workspace:
         caption_column: str | None = None,
         rebuild: bool = False,
         method: str = "grow",
+        concentration: float | None = None,
         force: bool = False,
         seed: int = 0,
         device: str = "cpu",
@@ -183,13 +184,13 @@ class Workspace:
         """Import ``table`` if given, then learn the pending feedback and make the result current.
 
         ``rebuild`` learns all feedback again, from the last fitted version. A clearly worse model is dropped
-        unless ``force`` is true.
+        unless ``force`` is true. ``concentration`` is the IBP's, and by default stays the model's.
         """
         if table is not None:
             from pyro_kacap.workspace import importing
 
             importing.import_table(self._store, Path(table), images, caption_column)
-        options = {"method": method, "seed": seed, "progress": progress}
+        options = {"method": method, "concentration": concentration, "seed": seed, "progress": progress}
         outcome = versions.update(self._store, rebuild, force, device, **options)
         if not outcome.refused:
             self._log_status()

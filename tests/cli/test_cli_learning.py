@@ -55,19 +55,41 @@ def test_fit_passes_its_flags_on(kacap, monkeypatch):
     monkeypatch.setattr(FakeCaptioner, "fit", lambda records, **given: seen.update(given) or FakeCaptioner([]))
     kacap(
         "fit captions.csv --encoder timm/x --epochs 2 --seed 7 --from current --priors paper --gaussian-kl 0.5 "
-        "--mask-kl 2 --no-expandable-tokens --device cuda"
+        "--mask-kl 2 --concentration 3 --no-expandable-tokens --device cuda"
     )
     assert seen["settings"] == FitSettings(
-        epochs=2, seed=7, priors="paper", gaussian_kl=0.5, mask_kl=2, expandable_tokens=False
+        epochs=2, seed=7, priors="paper", gaussian_kl=0.5, mask_kl=2, concentration=3, expandable_tokens=False
     )
     assert (seen["encoder"], seen["device"], seen["start"].knows) == ("timm/x", "cuda", ["starter"])
     kacap("fit captions.csv")
     assert (seen["settings"], seen["start"]) == (FitSettings(), None)
 
 
+def test_update_passes_the_concentration_on_and_leaves_its_terms_out_of_the_history(kacap, monkeypatch):
+    seen, update = [], FakeCaptioner.update
+
+    def watched(self, feedback, **given):
+        seen.append(given["concentration"])
+        return update(self, feedback, **given)
+
+    monkeypatch.setattr(FakeCaptioner, "update", watched)
+    kacap("teach a.png --keywords red")
+    kacap("update --concentration 2.5")
+    kacap("update --rebuild")
+    assert seen == [2.5, None]
+    assert "elbo_terms" not in lines(kacap("history --json"))[-1]["details"]["report"]
+
+
 @pytest.mark.parametrize(
     "line",
-    ["teach a.png", "feedback correct 1", "update --images .", "fit captions.csv --mask-kl nan", "prune --keep -1"],
+    [
+        "teach a.png",
+        "feedback correct 1",
+        "update --images .",
+        "fit captions.csv --mask-kl nan",
+        "prune --keep -1",
+        "update --concentration 0",
+    ],
 )
 def test_wrong_usage_exits_2(kacap, line):
     kacap(line, exit_code=2)

@@ -36,7 +36,7 @@ class FakeCaptioner:
     def fit(cls, records, *, encoder=None, settings=None, start=None, checkpoint=None, device="cpu", progress=False):
         return cls([*(start.knows if start else []), *(record.caption for record in records)])
 
-    def update(self, feedback, *, learned=(), method="grow", seed=0, progress=False):
+    def update(self, feedback, *, learned=(), method="grow", concentration=None, seed=0, progress=False):
         lessons = [_lesson(item) for item in feedback]
         captioned = sum(item.caption is not None for item in feedback)
         worse = "nonsense" in lessons
