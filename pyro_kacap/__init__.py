@@ -20,10 +20,7 @@ if TYPE_CHECKING:
     from pyro_kacap.workspace.importing import read_training_data
     from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, Version
 
-DECODER_NAMES = tuple(_DECODERS)
-
 __all__ = [
-    "DECODER_NAMES",
     "Caption",
     "Captioner",
     "ConflictError",
@@ -45,6 +42,7 @@ __all__ = [
     "Workspace",
     "cache_folder",
     "clear_cache",
+    "decoder_names",
     "on_progress",
     "read_captions",
     "read_training_data",
@@ -60,6 +58,11 @@ _LAZY = {
     "Workspace": "workspace",
     "read_training_data": "workspace.importing",
 }
+
+
+def decoder_names() -> tuple[str, ...]:
+    """What ``FitSettings.decoder`` can be."""
+    return tuple(_DECODERS)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pyro_kacap import DECODER_NAMES, FitSettings, KacapError, UpdateReport
+from pyro_kacap import FitSettings, KacapError, UpdateReport, decoder_names
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import note, result, wants_progress
 
@@ -24,7 +24,9 @@ _concentration_option = click.option(
 @options.images_option
 @options.caption_column_option
 @click.option("--encoder", metavar="NAME", help="The frozen image encoder: a timm model, or SigLIP by default.")
-@click.option("--decoder", type=click.Choice(DECODER_NAMES), help="[default: mc3, or with --from current that model's]")
+@click.option(
+    "--decoder", type=click.Choice(decoder_names()), help="[default: mc3, or with --from current that model's]"
+)
 @click.option("--distil", is_flag=True, help="With --from current: also learn that model's captions of the images.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
 @options.seed_option

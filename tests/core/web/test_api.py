@@ -186,3 +186,11 @@ def test_any_address_but_loopback_gets_a_token():
 def test_too_many_keywords_are_refused_with_the_limit(client):
     response = client.post(route(client, "0.png", "caption"), json={"keywords": "x" * 5_000})
     assert (response.status_code, "4,000 characters" in response.json()["detail"]) == (422, True)
+
+
+def test_the_workspace_serves_the_page(workspace, folder, monkeypatch):
+    served = []
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: served.append(server.config.app))
+    workspace.serve(folder, port=0, token=TOKEN)
+    client = TestClient(served[0], headers={"Authorization": f"Bearer {TOKEN}"})
+    assert client.get("/api/state").json()["images"] == 8
