@@ -1,10 +1,10 @@
 """Words that are one slip of the fingers from a known word."""
 
-from string import ascii_lowercase
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
 
 from pyro_kacap.text.vocabulary import Vocabulary
 
-_SHORTEST, _LONGEST = 3, 30
 _ENDINGS = ("s", "d", "r", "y", "n", "l", "c", "e")  # as in cells, dilated, larger, sandy, wooden, axial
 
 
@@ -13,16 +13,15 @@ def near_spellings(word: str, vocabulary: Vocabulary) -> set[int]:
 
     Acronyms and other forms of the same word are left out. So are the changes that turn one short word into another.
     """
-    plain = word.lower()
-    if word in vocabulary or not (word.isalpha() and word[1:].islower() and _SHORTEST <= len(word) <= _LONGEST):
+    if word in vocabulary or not (word.isalpha() and word[1:].islower() and len(word) > 2):
         return set()
-    cuts = [(plain[:i], plain[i:]) for i in range(len(plain) + 1)]
-    slips = {left + right[1] + right[0] + right[2:] for left, right in cuts if len(right) > 1}
-    if len(word) > 3:
-        slips |= {left + right[1:] for left, right in cuts if left and right and right not in _ENDINGS}
-        slips |= {
-            left + c + right for left, right in cuts if left for c in ascii_lowercase if right or c not in _ENDINGS
-        }
-    if len(word) > 4:
-        slips |= {left + c + right[1:] for left, right in cuts if left and len(right) > 1 for c in ascii_lowercase}
-    return {vocabulary.id(slip) for slip in slips if slip in vocabulary}
+    near = process.extract(word.lower(), vocabulary.lower_case, scorer=OSA.distance, score_cutoff=1, limit=None)
+    return {i for known, _, i in near if known.isalpha() and vocabulary.id(known) == i and _slip(word.lower(), known)}
+
+
+def _slip(typed: str, known: str) -> bool:
+    if len(typed) == len(known):
+        return sorted(typed) == sorted(known) or (len(typed) > 4 and (typed[0], typed[-1]) == (known[0], known[-1]))
+    short, long = sorted((typed, known), key=len)
+    another_form = long[:-1] == short and long[-1] in _ENDINGS and long[-1] != short[-1]
+    return len(typed) > 3 and typed[0] == known[0] and not another_form
