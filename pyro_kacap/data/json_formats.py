@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jsonc
+
 from pyro_kacap.data.columns import CAPTION_NAMES, IMAGE_NAMES, SAMPLE_ROWS, choose_columns, names_image, plain_name
 from pyro_kacap.data.records import BadRow, Row, quoted
 from pyro_kacap.data.splits import normal_split
@@ -14,9 +16,8 @@ from pyro_kacap.errors import DataError
 Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object there
 
 # Numbers stay text, so that the ids 7 and "7" are one; NaN is how pandas writes an empty cell.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
-# What editing and pasting leave outside strings: a comma before a closing bracket, a comment, a Markdown fence.
-_STRING_OR_LEFTOVER = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|,(?=\s*[\]}])|//.*|^(?:#|```).*', re.MULTILINE)
+_AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None, "strict": False}
+_DECODER = json.JSONDecoder(**_AS_TEXT)
 
 
 def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
@@ -77,7 +78,9 @@ def json_entries(path: Path, text: str) -> Iterator[Entry | BadRow]:
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" or path.suffix.lower() in (".jsonl", ".ndjson"):
             return _line_entries(text)
-        place = f"line {error.lineno}, column {error.colno}"
+        # With the text, since a line that jsonc removes is not counted.
+        near = quoted(error.doc[max(0, error.pos - 30) : error.pos + 30])
+        place = f"line {error.lineno}, column {error.colno}, near {near}"
         raise DataError(f"{path}, {place}: the JSON is not valid ({error.msg}); correct it there.") from None
 
 
@@ -87,7 +90,8 @@ def _parse(text: str) -> Any:
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and text.startswith("{", error.pos):  # JSON Lines
             raise
-        return _DECODER.decode(_STRING_OR_LEFTOVER.sub(lambda match: match[1] or " " * len(match[0]), text))
+        # Comments and trailing commas: jsonc is 14 times slower, so only a file that has them pays for it.
+        return jsonc.loads(re.sub(r"(?m)^(#|```|[ \t]*//).*", "", text), **_AS_TEXT)
 
 
 def _line_entries(text: str) -> Iterator[Entry | BadRow]:

@@ -54,6 +54,7 @@ SAME_DATA = {
     "padded.csv": CSV.replace(DOG, f"\x1b[32m{DOG}\x1b[0m\0\0").replace("b.jpg", "ｂ.jpg"),
     "titled.csv": "From a.jpg to b.jpg,\n" + CSV,
     "edited.json": f'// checked\n{{"images//a.jpg": "{CAFE}", "b.jpg": ["{DOG}",],}}',
+    "pasted.json": f'```json\n{{"a.jpg": "{CAFE}", /* both */ "b.jpg": "{DOG}"}}\n```\n',
     "map.json": dict(CLEAN),
     "coco.json": {
         "images": [{"id": 2, "file_name": "b.jpg", "coco_url": "http://x/b.jpg"}, {"id": 1, "file_name": "a.jpg"}],
@@ -76,6 +77,31 @@ def test_every_format_gives_the_same_records(read, name):
 def test_other_scripts_are_detected_with_a_note(read, caplog, encoding, caption):
     assert pairs(read(f"image,caption\na.jpg,{caption}\n".encode(encoding))) == [("a.jpg", caption)]
     assert "not UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("word", ["café", "piñata", "naïve", "Ménière's", "Málaga", "à", "m²", "20°C", "man’s", "€5"])
+@pytest.mark.parametrize("rows_before", [0, 9_000])
+def test_a_lone_accent_in_windows_1252(read, request, word, rows_before):
+    if (word, rows_before) == ("à", 0):
+        request.applymarker(pytest.mark.xfail(reason="the same byte is a Russian word, and chardet prefers that"))
+    table = "image,caption\n" + f"b.jpg,{DOG * 3}\n" * rows_before + f"a.jpg,A {word} here\n"
+    assert pairs(read(table.encode("cp1252")))[-1] == ("a.jpg", f"A {word} here")
+
+
+@pytest.mark.parametrize("text", ["BMX biker in a stream", "\x1b[32mA dog\x1b[0m", "A dog\x07", "A dog\n\x1a"])
+def test_plain_text_is_not_taken_for_binary_data(tmp_path, caplog, text):
+    (tmp_path / "a.jpg").touch()
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    [record] = read_captions(tmp_path).records
+    assert (record.caption or record.keywords) in ("BMX biker in a stream", "A dog")
+    assert not caplog.text
+
+
+def test_json_that_is_cut_short_is_refused(read):
+    text = "// checked\n" + json.dumps([{"image": name, "caption": text} for name, text in CLEAN], indent=1)
+    for end in range(text.index("{"), len(text)):
+        with pytest.raises(DataError, match="not valid"):
+            read(text[:end], "t.json")
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
