@@ -5,22 +5,40 @@ then be scored without reading the captions again.
 """
 
 import logging
+import shutil
+import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import regex
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.meteor import meteor as meteor_wrapper
 from pycocoevalcap.rouge.rouge import Rouge
-
-from pyro_kacap.evaluation import java
-from pyro_kacap.evaluation.treebank import tokenized
+from pycocoevalcap.tokenizer import ptbtokenizer
 
 log = logging.getLogger(__name__)
 
 Pair = tuple[str, Sequence[str]]  # a caption, and its image's references
+
+_JAVA_SETTINGS = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
+_BRACKETS = dict(zip("()[]{}", ("-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"), strict=True))
+# Without Java. NLTK's and Moses' tokenizers agree with it less often, above all on captions of several sentences.
+_TOKEN = regex.compile(
+    r"""(?:\p{L}\.){2,} | \b(?:mr|mrs|dr|st|vs|etc)\.
+      | \w+?(?=n't\b) | n't\b | '(?:s|re|ve|ll|d|m)\b
+      | \w+ (?: [-/]\w+ | (?<=\d)[.,:]\d+ )*
+      | [^\s"“”–—…]""",
+    regex.VERBOSE,
+)
+
+
+class NoJava(Exception):
+    """Java is missing or failed. The message is the cause."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ def measure(*systems: Sequence[Pair], meteor: bool = True) -> list[Measurement]:
     """Measure several sets of captions at once, since METEOR takes seconds to start."""
     try:
         clean = _tokenized(systems, with_java=True)
-    except java.NoJava as cause:
+    except NoJava as cause:
         log.warning("%s, so METEOR is left out, and the other scores use an approximate tokenizer.", cause)
         clean, meteor = _tokenized(systems, with_java=False), False
     if any(len(pairs) == 1 for pairs in clean):
@@ -63,6 +81,19 @@ def _tokenized(systems: Sequence[Sequence[Pair]], with_java: bool) -> list[list[
     captions = iter(tokenized([caption for pairs in systems for caption, _ in pairs], with_java))
     truths = iter(tokenized([text for pairs in systems for _, truth in pairs for text in truth], with_java))
     return [[(next(captions), tuple(islice(truths, len(truth)))) for _, truth in pairs] for pairs in systems]
+
+
+def tokenized(texts: Sequence[str], with_java: bool) -> list[str]:
+    """Penn Treebank tokens in lower case, without punctuation. Without Java, some abbreviations and symbols differ."""
+    # Java's output is matched to its input by line, so a line break would shift every later caption.
+    lines = [" ".join(text.split()) for text in texts]
+    if with_java:
+        jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
+        arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+        tokens = [line.rstrip().split(" ") for line in _run_java(arguments, lines)]
+    else:
+        tokens = [[_BRACKETS.get(t, t) for t in _TOKEN.findall(line.lower().replace("’", "'"))] for line in lines]
+    return [" ".join(token for token in line if token not in ptbtokenizer.PUNCTUATIONS) for line in tokens]
 
 
 def _measurement(pairs: list[Pair], meteor_counts: dict[Pair, list[float]]) -> Measurement:
@@ -96,10 +127,14 @@ def _bleu(n: int, sums: np.ndarray) -> np.ndarray:
 
 
 def _meteor_counts(pairs: list[Pair]) -> dict[Pair, list[float]]:
+    """For each tokenized pair, the 23 counts from which METEOR 1.5 computes its score."""
     distinct = list(dict.fromkeys(pairs))
+    jar = Path(meteor_wrapper.__file__).with_name(meteor_wrapper.METEOR_JAR)
+    arguments = ["-Xmx2G", "-XX:+UseSerialGC", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    lines = [" ||| ".join(t.replace("|||", "") for t in ("SCORE", *truth, caption)) for caption, truth in distinct]
     try:
-        rows = java.meteor_statistics(distinct)
-    except java.NoJava as cause:
+        rows = [[float(count) for count in line.split()] for line in _run_java(arguments, lines)]
+    except NoJava as cause:
         log.warning("%s, so METEOR is left out.", cause)
         return {}
     for row in rows:
@@ -123,3 +158,22 @@ def _meteor(sums: np.ndarray) -> np.ndarray:
         precision, recall = np.moveaxis(matched / lengths, -1, 0)
         fragmentation = sums[..., 20] / sums[..., 21:].mean(-1)
         return np.nan_to_num((1 - gamma * fragmentation**beta) / ((1 - alpha) / precision + alpha / recall))
+
+
+def _run_java(arguments: list[str], lines: Sequence[str]) -> list[str]:
+    """One line of output for each of input.
+
+    pycocoevalcap's wrappers write into the installed package, follow the user's locale, and wait for ever if Java dies.
+    """
+    if (java := shutil.which("java")) is None:
+        raise NoJava("Java is not installed")
+    text = "".join(f"{line}\n" for line in lines).encode("utf-8", "replace")
+    try:
+        done = subprocess.run([java, *_JAVA_SETTINGS, *arguments], input=text, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        said = (getattr(error, "stderr", None) or b"").decode("utf-8", "replace").strip().partition("\n")[0]
+        raise NoJava(f"Java failed ({said or type(error).__name__})") from error
+    output = done.stdout.decode("utf-8", "replace").split("\n")[:-1]
+    if len(output) != len(lines):
+        raise NoJava(f"Java gave {len(output):,} lines for {len(lines):,}")
+    return output

@@ -8,8 +8,7 @@ from pycocoevalcap import eval as coco_eval
 from pycocotools.coco import COCO
 
 from pyro_kacap.evaluation import Measurement, compare, contains_all, measure, simulated_keywords, summarise
-from pyro_kacap.evaluation.metrics import mean_metric
-from pyro_kacap.evaluation.treebank import tokenized
+from pyro_kacap.evaluation.metrics import mean_metric, tokenized
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 
