@@ -2,14 +2,19 @@
 
 import logging
 import os
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pyro_kacap.data.caption_file import nothing_usable, read_caption_file
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder
-from pyro_kacap.data.records import Dataset, Reading, Record
+from pyro_kacap.data.json_formats import json_rows
+from pyro_kacap.data.locator import ImageLocator, apply_split_lists
+from pyro_kacap.data.records import BadRow, Dataset, Reading, Record, Row, normal_split, quoted, split_in_name
 from pyro_kacap.data.sidecars import read_sidecars
-from pyro_kacap.data.splits import normal_split, split_in_name
+from pyro_kacap.data.tables import delimited_rows, workbook_rows
+from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -17,6 +22,7 @@ logger = logging.getLogger(__name__)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".token")
 _TEXT_TABLE_WORDS = ("caption", "token", "annotation", "metadata", "description", "keyword")
 _FEW_TEXT_FILES = 20
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 
 
 def read_captions(
@@ -32,52 +38,114 @@ def read_captions(
 def read_source(source: Path, reading: Reading) -> Dataset:
     if reading.images is not None and not is_folder(reading.images):
         raise DataError(f"{reading.images} is not a folder; give --images the folder that holds the images.")
-    return _read_folder(source, reading) if is_folder(source) else read_caption_file(source, reading)
+    return _read_folder(source, reading) if is_folder(source) else _read_file(source, reading)
+
+
+def _read_file(path: Path, reading: Reading) -> Dataset:
+    locator = ImageLocator(path, reading.images, reading.need_images)
+    records: list[Record] = []
+    problems: list[str] = []
+    may_be_tags = reading.caption_column is None
+    for row in _rows(path, reading.caption_column):
+        may_be_tags &= isinstance(row, BadRow) or row.keywords is None
+        outcome = row.reason if isinstance(row, BadRow) else _records(row, locator)
+        if isinstance(outcome, str):
+            problems.append(cleaned(f"{path}, {row.place}: {outcome}."))
+        else:
+            records += outcome
+    if not records:
+        raise _nothing_usable(path, problems)
+    if may_be_tags:
+        records = _with_tags_as_keywords(records, path)
+    if not any(record.split for record in records):
+        records = apply_split_lists(records, path, locator)
+    return Dataset(tuple(records), tuple(problems))
+
+
+def _with_tags_as_keywords(records: list[Record], path: Path) -> list[Record]:
+    """Data sets for image generators often keep tags in their one column of text. Terse captions are left alone."""
+    sample = [record.caption or "" for record in records[:: len(records) // 1_000 + 1]]
+    if 2 * sum(is_tag_list(text, fewest=3) for text in sample) <= len(sample):
+        return records
+    logger.warning("%s holds lists of tags, which are read as keywords; --caption-column makes them captions.", path)
+    return [
+        replace(record, caption=None, keywords=as_keywords(text))
+        if could_be_tags(text := record.caption or "")
+        else record
+        for record in records
+    ]
+
+
+def _nothing_usable(source: Path, problems: Sequence[str]) -> DataError:
+    first, *others = problems or [f"{source} holds no captions; add a row for each image."]
+    return DataError(f"{first[:-1]} (none of the {len(others) + 1:,} rows is usable)." if others else first)
+
+
+def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
+    data = read_bytes(path)
+    if data.startswith(b"PK\x03\x04"):
+        return workbook_rows(path, data, caption_column)
+    text = decode(data, path)
+    if not text or text.isspace():
+        return []
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
+        return json_rows(path, text, caption_column)
+    return delimited_rows(path, text, caption_column)
+
+
+def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
+    """The row's records, or the reason why it has none."""
+    name, keywords = cleaned(row.image), cleaned(row.keywords or "")
+    captions = [caption for caption in map(cleaned, row.captions) if caption]
+    if not name:
+        return "it names no image; add the image's path"
+    if not captions and not keywords:
+        return f"{quoted(name)} has no caption and no keywords; add them, or the separator that is missing"
+    if max(map(len, (keywords, *captions))) > MAX_TEXT_CHARACTERS:
+        return f"its text is past the limit of {MAX_TEXT_CHARACTERS:,} characters; shorten it"
+    split = normal_split(row.split) if row.split else None
+    if row.split and split is None:
+        return f"the split {quoted(row.split)} is unknown; write train, val or test"
+    image = locator.locate(name)
+    if isinstance(image, str):
+        return image
+    details = cleaned(row.group) or None, row.image_id or None, row.source or None
+    return [Record(image, caption or None, keywords or None, split, *details) for caption in captions or [""]]
 
 
 def _read_folder(folder: Path, reading: Reading) -> Dataset:
+    tables: dict[Path, Dataset] = {}
     refused: dict[Path, DataError] = {}
-    for level in ([folder], [entry for entry in entries(folder) if is_folder(entry)]):
-        tables: dict[Path, Dataset] = {}
+    for level in ([folder], filter(is_folder, entries(folder))):
         for path in (path for place in level for path in _possible_tables(place, reading.images)):
             try:
-                tables[path] = read_caption_file(path, reading)
+                tables[path] = _read_file(path, reading)
             except DataError as error:
                 refused[path] = error
         if tables:
-            _note_left_out(refused)
-            return _combined(folder, tables)
-
-    sidecars = read_sidecars(folder, reading)
-    if sidecars.records:
-        _note_left_out(refused)
-        return sidecars
-    if sidecars.problems:
-        raise nothing_usable(folder, sidecars.problems)
+            break
+    dataset = _combined(folder, tables) if tables else read_sidecars(folder, reading)
+    if dataset.records:
+        for path, reason in refused.items():
+            if path.suffix.lower() != ".txt":  # read-me files and split lists are no surprise
+                logger.warning("Left out: %s", reason)
+        return dataset
+    if dataset.problems:
+        raise _nothing_usable(folder, dataset.problems)
     if refused:  # the largest is the likeliest to be the caption file
         raise refused[max(refused, key=lambda path: path.stat().st_size)]
     raise DataError(f"{folder} holds no caption file and no .txt beside an image; add one, or name the caption file.")
 
 
-def _note_left_out(refused: dict[Path, DataError]) -> None:
-    for path, reason in refused.items():
-        if path.suffix.lower() != ".txt":  # read-me files and split lists are no surprise
-            logger.warning("Left out: %s", reason)
-
-
 def _possible_tables(folder: Path, images: Path | None) -> list[Path]:
     contents = entries(folder)
-    pictures = [
-        path for path in contents + (entries(images) if images else []) if path.suffix.lower() in IMAGE_SUFFIXES
-    ]
-    sidecar_stems = {path.stem for path in pictures} | {path.name for path in pictures}
-    others = [path for path in contents if path.stem not in sidecar_stems]
+    nearby = contents + (entries(images) if images else [])
+    sidecars = {name for path in nearby if path.suffix.lower() in IMAGE_SUFFIXES for name in (path.stem, path.name)}
+    others = [path for path in contents if path.stem not in sidecars]
     texts = [path for path in others if path.suffix.lower() == ".txt"]
     if len(texts) > _FEW_TEXT_FILES:
         texts = [path for path in texts if any(word in path.name.lower() for word in _TEXT_TABLE_WORDS)]
-    return [
-        path for path in texts + [path for path in others if path.suffix.lower() in _TABLE_SUFFIXES] if is_file(path)
-    ]
+    return list(filter(is_file, texts + [path for path in others if path.suffix.lower() in _TABLE_SUFFIXES]))
 
 
 def _combined(folder: Path, tables: dict[Path, Dataset]) -> Dataset:

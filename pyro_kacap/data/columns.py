@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyro_kacap.data.discovery import IMAGE_SUFFIXES
-from pyro_kacap.data.records import quoted
+from pyro_kacap.data.discovery import names_image
+from pyro_kacap.data.records import Row, quoted
 from pyro_kacap.data.text import folded
 from pyro_kacap.errors import DataError
 
@@ -25,7 +25,6 @@ _SPLIT_NAMES = ("split", "partition")
 _GROUP_NAMES = ("group",)
 KNOWN_NAMES = frozenset(IMAGE_NAMES + CAPTION_NAMES + KEYWORD_NAMES + _SPLIT_NAMES + _GROUP_NAMES)
 
-_IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(#\d+)?\s*$", re.IGNORECASE)
 _LETTER = re.compile(r"[^\W\d_]")
 
 Cells = Sequence[str]
@@ -42,14 +41,17 @@ class Columns:
     group: int | None
     source: int | None
 
+    def row(self, place: str, texts: Callable[[int], list[str]], image_id: str = "") -> Row:
+        """`texts` gives what the row holds in one column."""
+        others = (self.image, self.keywords, self.split, self.group, self.source)
+        image, keywords, split, group, source = ["" if i is None else ", ".join(texts(i)) for i in others]
+        captions = [text for i in self.captions for text in texts(i)]
+        return Row(place, image, captions, None if self.keywords is None else keywords, split, group, image_id, source)
+
 
 def plain_name(name: str) -> str:
     """`File name (required)`, `file_name` and `FileName` are one name."""
     return re.sub(r"\([^()]*\)|[\W_]", "", folded(name))
-
-
-def names_image(cell: str) -> bool:
-    return bool(_IMAGE_NAME.search(cell))
 
 
 def find_header(sample: Sequence[Cells]) -> tuple[int | None, int]:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from pyro_kacap.data import pixels, signatures
-from pyro_kacap.data.dicom import read_dicom
+from pyro_kacap.data import pixels
+from pyro_kacap.data.discovery import DICOM, HEAD_BYTES, HEIC
 from pyro_kacap.errors import ImageError
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,11 @@ def load_image(image: ImageLike, enough: int = pixels.REDUCED_SHORT_SIDE) -> Ima
             return pixels.upright_rgb(image)
         if isinstance(image, StoredImage):
             return _decode(io.BytesIO(image.data), name, enough)
-        return _load_file(Path(image), enough)
+        if not DICOM.match(_head(Path(image))):
+            return _decode(Path(image), name, enough)
+        frame, frames = pixels.read_dicom(Path(image))
+        _note_frames(name, frames)
+        return pixels.upright_rgb(frame)
 
 
 def image_digest(image: ImageLike) -> str:
@@ -72,8 +76,8 @@ def image_digest(image: ImageLike) -> str:
 def image_size(path: Path) -> tuple[int, int]:
     """Return the width and height as stored, from the header alone where the format allows."""
     with _explained(str(path)):
-        if signatures.is_dicom(_head(path)):
-            return read_dicom(path)[0].size
+        if DICOM.match(_head(path)):
+            return pixels.read_dicom(path)[0].size
         with _open(path) as opened:
             return opened.size
 
@@ -107,24 +111,16 @@ def _regular_file(path: Path) -> Path:
 def _head(path: Path) -> bytes:
     """The first bytes of a file, once the reader that they call for is ready."""
     with _regular_file(path).open("rb") as file:
-        head = file.read(signatures.HEAD_BYTES)
+        head = file.read(HEAD_BYTES)
     if not head:
         raise ImageError(f"{path} is empty; replace it with a good copy.")
-    if signatures.is_heic(head):
+    if HEIC.match(head):
         try:
             from pillow_heif import register_heif_opener
         except ImportError:
             raise ImageError(f'{path} is a HEIC file; to read it, run pip install "pyro-kacap[heic]".') from None
         register_heif_opener()
     return head
-
-
-def _load_file(path: Path, enough: int) -> Image.Image:
-    if signatures.is_dicom(_head(path)):
-        frame, frames = read_dicom(path)
-        _note_frames(str(path), frames)
-        return pixels.upright_rgb(frame)
-    return _decode(path, str(path), enough)
 
 
 def _open(source: Path | io.BytesIO) -> ImageFile.ImageFile:
@@ -141,13 +137,9 @@ def _decode(source: Path | io.BytesIO, name: str, enough: int) -> Image.Image:
             opened.draft(None, (enough, enough))
         elif opened.format != "HEIF":
             _note_frames(name, getattr(opened, "n_frames", 1))
-        deep_colour = _is_deep_colour(opened)
+        deep_colour = opened.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in opened.tile or ())
         result = pixels.upright_rgb(opened)
     return pixels.brightened(result) if deep_colour else result
-
-
-def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
-    return image.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in image.tile or ())
 
 
 def _note_frames(name: str, frames: int) -> None:

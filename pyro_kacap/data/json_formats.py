@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jsonc
 
-from pyro_kacap.data.columns import CAPTION_NAMES, IMAGE_NAMES, SAMPLE_ROWS, choose_columns, names_image, plain_name
-from pyro_kacap.data.records import BadRow, Row, quoted
-from pyro_kacap.data.splits import normal_split
+from pyro_kacap.data.columns import CAPTION_NAMES, IMAGE_NAMES, SAMPLE_ROWS, choose_columns, plain_name
+from pyro_kacap.data.discovery import names_image
+from pyro_kacap.data.records import BadRow, Row, normal_split, quoted
 from pyro_kacap.errors import DataError
 
 Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object there
@@ -32,8 +33,8 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
         spellings.setdefault(key.strip().casefold(), []).append(key)
     keys = list(spellings.values())
 
-    def texts(item: dict[str, Any], column: int | None) -> list[str]:
-        return [] if column is None else [text for key in keys[column] for text in _texts(item.get(key))]
+    def texts(item: dict[str, Any], column: int) -> list[str]:
+        return [text for key in keys[column] for text in _texts(item.get(key))]
 
     sample = [[" ".join(texts(item, i)) for i in range(len(keys))] for item in objects[:SAMPLE_ROWS]]
     columns = choose_columns(path, [key[0] for key in keys], sample, caption_column)
@@ -42,16 +43,11 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
             yield entry
             continue
         place, item = entry
-        image, split, group, source = (
-            ", ".join(texts(item, i)) for i in (columns.image, columns.split, columns.group, columns.source)
-        )
-        keywords = None if columns.keywords is None else ", ".join(texts(item, columns.keywords))
-        folder = item.get("filepath")  # Karpathy's name for the image's subfolder
-        if image and isinstance(folder, str) and folder and folder != image and not names_image(folder):
-            image = f"{folder}/{image}"
-        captions = [text for i in columns.captions for text in texts(item, i)]
         image_id = next((text for key in ("image_id", "cocoid", "imgid") for text in _texts(item.get(key))), "")
-        yield Row(place, image, captions, keywords, split, group, image_id, source)
+        row = columns.row(place, partial(texts, item), image_id)
+        folder = item.get("filepath")  # Karpathy's name for the image's subfolder
+        in_folder = row.image and isinstance(folder, str) and folder not in ("", row.image) and not names_image(folder)
+        yield row._replace(image=f"{folder}/{row.image}") if in_folder else row
 
 
 def _texts(value: Any, depth: int = 0) -> list[str]:
@@ -115,22 +111,20 @@ def _document_entries(document: Any) -> Iterator[Entry | BadRow]:
         return
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = {key: value for key, value in lists.items() if any(isinstance(item, dict) for item in value)}
+    image_keys = {key for key in document if plain_name(key) in IMAGE_NAMES}
     if "images" in tables and isinstance(document.get("annotations"), list):
         yield from _coco_entries(document["images"], document["annotations"])
-    elif any(map(names_image, document)):
-        yield from _mapping_entries(document)
-    elif any(plain_name(key) in IMAGE_NAMES and names_image(str(document[key])) for key in document.keys() - lists):
+    elif any(map(names_image, document)) or not (tables or image_keys):
+        for number, (name, value) in enumerate(document.items(), 1):
+            yield f"entry {number}", {"image": name, **(value if isinstance(value, dict) else {"caption": value})}
+    elif not tables or any(names_image(str(document[key])) for key in image_keys - lists.keys()):
         yield "line 1", document  # JSON Lines of one line
-    elif tables and all(map(normal_split, tables)):
+    elif all(map(normal_split, tables)):
         for split, items in tables.items():
             with_split = [{"split": split, **item} if isinstance(item, dict) else item for item in items]
             yield from _numbered(f"{split} entry", with_split)
-    elif tables:
-        yield from _numbered("entry", tables.get("images") or max(tables.values(), key=len))
-    elif any(plain_name(key) in IMAGE_NAMES for key in document):
-        yield "line 1", document
     else:
-        yield from _mapping_entries(document)
+        yield from _numbered("entry", tables.get("images") or max(tables.values(), key=len))
 
 
 def _numbered(noun: str, items: list[Any]) -> Iterator[Entry | BadRow]:
@@ -138,20 +132,13 @@ def _numbered(noun: str, items: list[Any]) -> Iterator[Entry | BadRow]:
     return (_entry(f"{noun} {number}", item) for number, item in enumerate(items, 1))
 
 
-def _mapping_entries(document: dict[str, Any]) -> Iterator[Entry]:
-    for number, (name, value) in enumerate(document.items(), 1):
-        yield f"entry {number}", {"image": name, **(value if isinstance(value, dict) else {"caption": value})}
-
-
 def _coco_entries(images: list[Any], annotations: list[Any]) -> Iterator[Entry | BadRow]:
     by_id = {str(image.get("id")): image for image in images if isinstance(image, dict)}
-    for entry in _numbered("annotation", annotations):
-        if isinstance(entry, BadRow):
-            yield entry
-            continue
-        place, annotation = entry
-        image_id = str(annotation.get("image_id"))
-        if image_id in by_id:
+    for number, annotation in enumerate(annotations, 1):
+        place = f"annotation {number}"
+        if not isinstance(annotation, dict):
+            yield _entry(place, annotation)
+        elif (image_id := str(annotation.get("image_id"))) in by_id:
             yield place, {"caption": None, **by_id[image_id], **annotation}
         else:
             yield BadRow(place, f'no image has the id {quoted(image_id)}; add it under "images"')

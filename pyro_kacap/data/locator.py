@@ -1,14 +1,18 @@
-"""Finding the file that a table's image name stands for."""
+"""Finding the file that a table's image name stands for, and its split in the lists beside the table."""
 
+import logging
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder
-from pyro_kacap.data.records import quoted
-from pyro_kacap.data.text import folded
+from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder, names_image
+from pyro_kacap.data.records import Record, quoted, split_in_name
+from pyro_kacap.data.text import decode, folded, read_bytes
+
+logger = logging.getLogger(__name__)
 
 _IMAGE_FOLDER = re.compile(
     r"image|img|photo|picture|dataset|^(pics|scans|tiles|frames|jpe?gs?|pngs?|data|(train|val|test)\d*)$", re.IGNORECASE
@@ -91,3 +95,32 @@ def _obvious_folders(table: Path) -> list[Path]:
         around = entries(table.parent.parent)
         obvious = [path for path in around if _IMAGE_FOLDER.search(path.name) and is_folder(path)]
     return obvious or (beside if len(beside) == 1 else [])
+
+
+def apply_split_lists(records: list[Record], table: Path, locator: ImageLocator) -> list[Record]:
+    """Give each record the split whose list, beside the table, names its image."""
+    splits: dict[Path, str] = {}
+    for path in entries(table.parent):
+        split = split_in_name(path.stem) if path.suffix.lower() == ".txt" else None
+        if split is None or path == table or not is_file(path):
+            continue
+        for image in _listed_images(path, locator):
+            if splits.setdefault(image, split) != split:
+                logger.warning("%s is in two split lists; it is kept out of training.", image)
+                splits[image] = max(splits[image], split, key=("train", "val", "test").index)
+    images = {record.image for record in records} if splits else set()
+    if images.isdisjoint(splits):
+        return records
+    if unlisted := images - splits.keys():
+        logger.warning(
+            "%d of the images in %s, such as %s, are in none of the split lists beside it and have no split.",
+            *(len(unlisted), table, min(unlisted).name),
+        )
+    return [replace(record, split=splits.get(record.image)) for record in records]
+
+
+def _listed_images(path: Path, locator: ImageLocator) -> list[Path]:
+    names = [line.strip() for line in decode(read_bytes(path), path).split("\n") if line.strip()]
+    if not all(names_image(name) or len(name.split()) == 1 for name in names[:20]):
+        return []  # a caption or a note that happens to have such a name
+    return [image for name in names if isinstance(image := locator.locate(name), Path)]

@@ -1,9 +1,19 @@
-"""What the caption readers produce."""
+"""What the caption readers produce, and the names of splits."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+from pyro_kacap.data.text import folded
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "dev", "valid", "validate", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -61,3 +71,14 @@ def quoted(text: str) -> str:
     """A value from a file, made short and single-line for a message."""
     text = " ".join(text.split())
     return f'"{text}"' if len(text) <= 100 else f'"{text[:60]}...{text[-37:]}"'
+
+
+@lru_cache
+def normal_split(name: str) -> str | None:
+    return _SPLITS.get(folded(name).strip(" ."))
+
+
+def split_in_name(name: str) -> str | None:
+    """The one split that a name such as `Flickr_8k.devImages` or `captions_val2017` mentions."""
+    splits = {normal_split(word) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)} - {None}
+    return splits.pop() if len(splits) == 1 else None

@@ -4,8 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from pyro_kacap.data.discovery import find_images, is_file
-from pyro_kacap.data.records import Dataset, Reading, Record
-from pyro_kacap.data.splits import normal_split
+from pyro_kacap.data.records import Dataset, Reading, Record, normal_split
 from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError

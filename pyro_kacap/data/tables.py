@@ -1,18 +1,31 @@
-"""Rows from a grid of cells, whether it came from delimited text or from a workbook."""
+"""Tables: CSV with any usual separator, Flickr's token files, and Excel workbooks."""
 
 import ast
+import csv
+import io
 import json
+import logging
 import re
+import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, time
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, Columns, choose_columns, find_header, names_image
-from pyro_kacap.data.records import BadRow, Row
+from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, choose_columns, find_header
+from pyro_kacap.data.discovery import names_image
+from pyro_kacap.data.records import BadRow, Row, quoted
+from pyro_kacap.data.text import MAX_FILE_BYTES
 from pyro_kacap.errors import DataError
 
+logger = logging.getLogger(__name__)
+
+_DELIMITERS = "\t,;|"
+_TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:[\t ]+(.*))?")  # name.jpg#0, a tab, the caption
 _FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # the apostrophe that keeps a cell as text in a spreadsheet
 
 
@@ -24,7 +37,7 @@ class Line(NamedTuple):
     raw: str = ""
 
 
-def table_rows(
+def _table_rows(
     path: Path, lines: Iterator[Line | BadRow], caption_column: str | None, delimiter: str = ""
 ) -> Iterator[Row | BadRow]:
     """Skip the titles, read the header, and yield the rows below it."""
@@ -47,9 +60,9 @@ def table_rows(
         elif line.cells == header:  # repeated where files were joined
             continue
         elif not delimiter or not any(map(str.strip, line.cells[len(header) :])):
-            yield _row(line.place, line.cells, columns)
-        elif open_ended and (cells := _split_leaving_text(line.raw, delimiter, len(header))):
-            yield _row(line.place, cells, columns)
+            yield columns.row(line.place, partial(_texts, line.cells))
+        elif open_ended and not any(cell.lstrip().startswith('"') for cell in line.raw.split(delimiter, texts[0])):
+            yield columns.row(line.place, partial(_texts, line.raw.split(delimiter, texts[0])))
         else:
             counts = f"it has {len(line.cells)} cells where {len(header)} are expected"
             yield BadRow(line.place, f"{counts}; put double quotes around any cell that holds {delimiter!r}")
@@ -64,24 +77,9 @@ def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
     raise DataError(f'{path} is not a table of images and captions; give it the columns "image" and "caption".')
 
 
-def _split_leaving_text(raw: str, delimiter: str, width: int) -> list[str] | None:
-    cells = raw.split(delimiter, width - 1)
-    return None if any(cell.lstrip().startswith('"') for cell in cells) else cells
-
-
-def _row(place: str, cells: Cells, columns: Columns) -> Row:
-    def cell(position: int | None) -> str:
-        text = cells[position].strip() if position is not None and position < len(cells) else ""
-        return _FORMULA_GUARD.sub("", text) if text.startswith("'") else text
-
-    captions = [caption for position in columns.captions for caption in _unpacked(cell(position))]
-    keywords = None if columns.keywords is None else ", ".join(_unpacked(cell(columns.keywords)))
-    split, group = cell(columns.split), cell(columns.group)
-    return Row(place, cell(columns.image), captions, keywords, split, group, source=cell(columns.source))
-
-
-def _unpacked(cell: str) -> list[str]:
-    """A data frame writes a list into one cell as `["a", "b"]` or `['a', 'b']`."""
+def _texts(cells: Cells, column: int) -> list[str]:
+    """A cell's text, or the items of a list that a data frame wrote into it as `["a", "b"]` or `['a', 'b']`."""
+    cell = _FORMULA_GUARD.sub("", cells[column].strip()) if column < len(cells) else ""
     if cell.startswith(('["', "['", "[]")) and cell.endswith("]"):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -89,3 +87,124 @@ def _unpacked(cell: str) -> list[str]:
                 if isinstance(items, list) and all(isinstance(item, str) for item in items):
                     return [item.strip() for item in items if item.strip()]
     return [cell] if cell else []
+
+
+def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
+    lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
+    lines = ["" if line.startswith("```") else line for line in lines] if text.startswith("```") else lines
+    first = _TOKEN_LINE.fullmatch(next((line.strip() for line in lines if line.strip()), "")[:1000])
+    if first and first[2] and names_image(first[1]):
+        return _token_rows(lines)
+    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
+    return _table_rows(path, _parse(lines, delimiter), caption_column, delimiter)
+
+
+def _token_rows(lines: list[str]) -> Iterator[Row | BadRow]:
+    """A quotation mark is part of the caption, unless a spreadsheet has plainly added it."""
+    for number, line in enumerate(lines, 1):
+        if match := _TOKEN_LINE.fullmatch(line.strip()):
+            caption = match[2] or ""
+            if re.fullmatch(r'"(?=.*(?:""|\S,))(?:[^"]|"")*"', caption):
+                caption = caption[1:-1].replace('""', '"')
+            yield Row(f"line {number}", match[1], [caption])
+        elif line.strip():
+            yield BadRow(f"line {number}", "it is malformed; write name.jpg#0, a tab, and the caption")
+
+
+def _fit(lines: list[str], delimiter: str) -> tuple[int, int, int]:
+    """How well a delimiter explains the first rows. csv.Sniffer is misled by titles and by commas in captions."""
+    parsed = (line.cells for line in _parse(lines, delimiter) if isinstance(line, Line) and line.raw.strip())
+    sample = [cells for cells in islice(parsed, SAMPLE_ROWS) if len(cells) > 1]
+    return find_header(sample)[1], sum(any(map(names_image, cells)) for cells in sample), len(sample)
+
+
+def _parse(lines: list[str], delimiter: str) -> Iterator[Line | BadRow]:
+    """Parse row by row, so that a stray quotation mark costs one row and not the rest of the file."""
+    start = 0
+    while start < len(lines):
+        raw, place = lines[start], f"line {start + 1}"
+        reader = csv.reader(
+            _row_lines(lines, start, delimiter), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        try:
+            yield Line(place, next(reader), raw)
+            start += reader.line_num
+        except csv.Error:
+            yield _typed_row(place, raw, delimiter)
+            start += 1
+
+
+def _row_lines(lines: list[str], start: int, delimiter: str) -> Iterator[str]:
+    yield lines[start] + "\n"
+    for i in range(start + 1, len(lines)):
+        name, found, _ = lines[i].partition(delimiter)
+        if found and names_image(name) and len(name.split()) == 1:
+            return  # the next row, so the open quotation mark was a stray one
+        yield lines[i] + "\n"
+
+
+def _typed_row(place: str, raw: str, delimiter: str) -> Line | BadRow:
+    """Quotation marks count only where they enclose a whole cell. Lenient parsers drop those of `"Stop" on a sign`."""
+    mark = re.escape(delimiter)
+    cells = re.findall(rf' *"((?:[^"]|"")*)" *{mark}|([^{mark}]*){mark}', raw + delimiter)
+    # Programs that write tabs or bars often quote nothing, so there a lone mark is just text.
+    if delimiter in ",;" and any(bare.lstrip().startswith('"') and bare.count('"') % 2 for _, bare in cells):
+        return BadRow(place, "a quotation mark is never closed; close it or remove it")
+    return Line(place, [bare or enclosed.replace('""', '"') for enclosed, bare in cells], raw)
+
+
+def workbook_rows(path: Path, data: bytes, caption_column: str | None) -> list[Row | BadRow]:
+    """Read every visible sheet that holds a table of images. Others are taken for notes."""
+    rows: list[Row | BadRow] = []
+    refused: dict[str, DataError] = {}
+    sheets = _read_sheets(path, data)
+    for title, lines in sheets.items():
+        try:
+            rows += _table_rows(path, iter(lines), caption_column)
+        except DataError as error:
+            refused[title] = error
+    if refused and not rows:  # the longest sheet is the real table, and the others are covers
+        raise refused[max(refused, key=lambda title: len(sheets[title]))]
+    for title in refused:
+        logger.warning("%s: the sheet %s has no clear image and caption columns and is left out.", path, quoted(title))
+    return rows
+
+
+def _read_sheets(path: Path, data: bytes) -> dict[str, list[Line]]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(item.file_size for item in archive.infolist() if item.filename.endswith(".xml"))
+        if unpacked > MAX_FILE_BYTES:
+            raise DataError(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES // 10**6:,} MB; save it as CSV.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and features that do not matter here
+            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            return {sheet.title: lines for sheet in visible if (lines := list(_lines(sheet, len(visible) > 1)))}
+    except DataError:
+        raise
+    except Exception as error:  # a damaged archive fails in zipfile, zlib, the XML parser or openpyxl itself
+        raise DataError(f"{path} is not a readable xlsx workbook; save it as xlsx or CSV.") from error
+
+
+def _lines(sheet: Any, name_sheet: bool) -> Iterator[Line]:
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    prefix = f"sheet {quoted(sheet.title)}, " if name_sheet else ""
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if any(cells := [_shown(cell) for cell in row]):
+            yield Line(f"{prefix}row {number}", cells)
+
+
+def _shown(cell: Any) -> str:
+    """The text that a person sees in the cell."""
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
+        return str(int(value)).zfill(digits)  # 007 is stored as 7 with the format 000
+    return re.sub("(_x000D_|\r)\n?", "\n", str(value))

@@ -117,6 +117,11 @@ def test_unquoted_formats_keep_quotation_marks(read, start):
     assert pairs(read(start + '" Stop " on a sign\n')) == [("a.jpg", '" Stop " on a sign')]
 
 
+@pytest.mark.parametrize("caption", [CAFE, 'A sign says "stop".'])
+def test_token_file_saved_by_a_spreadsheet(read, caption):
+    assert pairs(read('a.jpg#0\t"{}"\n'.format(caption.replace('"', '""')))) == [("a.jpg", caption)]
+
+
 def test_spreadsheet_guard_is_removed(read):
     assert pairs(read("image,caption\na.jpg,'=1 sign\nb.jpg,'tis a dog")) == [
         ("a.jpg", "=1 sign"),
