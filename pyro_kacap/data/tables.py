@@ -122,16 +122,18 @@ def _parse(lines: list[str], delimiter: str) -> Iterator[Line | BadRow]:
     """Parse row by row, so that a stray quotation mark costs one row and not the rest of the file."""
     start = 0
     while start < len(lines):
-        raw, place = lines[start], f"line {start + 1}"
-        reader = csv.reader(
-            _row_lines(lines, start, delimiter), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
-        try:
-            yield Line(place, next(reader), raw)
-            start += reader.line_num
-        except csv.Error:
-            yield _typed_row(place, raw, delimiter)
-            start += 1
+        raw, place, length = lines[start], f"line {start + 1}", 1
+        if '"' not in raw:  # most rows, for which a reader of their own is slow
+            yield Line(place, raw.split(delimiter), raw)
+        else:
+            rest = _row_lines(lines, start, delimiter)
+            reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                yield Line(place, next(reader), raw)
+                length = reader.line_num
+            except csv.Error:
+                yield _typed_row(place, raw, delimiter)
+        start += length
 
 
 def _row_lines(lines: list[str], start: int, delimiter: str) -> Iterator[str]:
