@@ -6,6 +6,7 @@ from pathlib import Path
 from scipy.stats import mannwhitneyu
 
 from pyro_kacap import Caption, Captioner, KacapError, Record
+from pyro_kacap.decoding import Posterior
 from pyro_kacap.evaluation import measure
 
 References = dict[Path, list[str]]
@@ -17,6 +18,11 @@ def references(records: Iterable[Record], split: str) -> References:
         if record.split == split and record.caption:
             found.setdefault(record.image, []).append(record.caption)
     return found
+
+
+def load_posterior(folder: Path | None = None) -> Posterior:
+    """By default the small starter's."""
+    return (Captioner.load(folder) if folder else Captioner.starter())._posterior
 
 
 def caption_all(

@@ -1,6 +1,5 @@
 """What an update keeps: one field after another, many small updates, and lessons near what the starter knows."""
 
-import copy
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,35 +8,36 @@ import click
 
 from benchmarks.rivals import writer
 from benchmarks.simulation import Study, study_command
-from pyro_kacap import Feedback, storage
-from pyro_kacap.learning.updating import update
+from pyro_kacap import Feedback
+from pyro_kacap.decoding import Posterior
+from pyro_kacap.learning import storage
+from pyro_kacap.learning.update.methods import update
 from pyro_kacap.models.distributions import CERTAIN
-from pyro_kacap.posterior import Posterior
 
 
 def _teach(study: Study, old: Posterior, feedback: list[Feedback], learned: Sequence[Feedback] = ()) -> Posterior:
     """As ``kacap update`` does it: the workspace passes on what earlier updates learned."""
-    return storage.as_stored(update(old, study.encoders, feedback, learned)[0])
+    return storage.as_stored(update(old, feedback, learned)[0])
 
 
 def _cider(study: Study, posterior: Posterior, name: str, groups: Sequence[str] = ()) -> float:
-    return study.score(writer(posterior, study.encoders), name, groups)["CIDEr"]
+    return study.score(writer(posterior), name, groups)["CIDEr"]
 
 
 def two_fields(study: Study) -> dict[str, float]:
     aerial = study.feedback("ucm", "captions", 150, 0)
     first = _teach(study, study.starter, aerial)
     second = _teach(study, first, study.feedback("medpix", "captions", 150, 0), aerial)
-    shut = copy.deepcopy(first)
-    for name, bank in shut.guide.banks.items():
-        bank.mask_logit.data[shut.model.banks[name].owner != 0] = -CERTAIN
+    shut = first.copy()
+    for name, bank in shut.decoder.guide.banks.items():
+        bank.mask_logit.data[shut.decoder.model.banks[name].owner != 0] = -CERTAIN
     return {
         "UCM before": _cider(study, study.starter, "ucm"),
         "UCM after UCM": _cider(study, first, "ucm"),
         "UCM after MedPix too": _cider(study, second, "ucm"),
         "UCM with the woken members shut": _cider(study, shut, "ucm"),
-        "active before": sum(study.starter.guide.active_counts().values()),
-        "active after UCM": sum(first.guide.active_counts().values()),
+        "active before": sum(study.starter.decoder.guide.active_counts().values()),
+        "active after UCM": sum(first.decoder.guide.active_counts().values()),
     }
 
 
@@ -75,7 +75,7 @@ def single_images(study: Study) -> dict[str, float]:
     items = [item for name in ("ucm", "medpix", "flickr8k") for item in study.feedback(name, "keywords", 2, 0)]
     complete = 0
     for item in items:
-        [caption] = writer(_teach(study, study.starter, [item]), study.encoders)([Path(str(item.image))])
+        [caption] = writer(_teach(study, study.starter, [item]))([Path(str(item.image))])
         complete += all(keyword.lower() in caption.lower() for keyword in item.keywords)
     return {"single images taught": len(items), "with all their keywords unaided": complete}
 

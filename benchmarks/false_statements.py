@@ -40,7 +40,7 @@ def main(data: Path, results: Path, split: str) -> None:
     study = Study(data, results, split)
 
     def measure() -> dict[str, int]:
-        write = METHODS["kacap"](study.starter, study.encoders, study.feedback("medpix", "captions", 150, 0), 0)
+        write = METHODS["kacap"](study.starter, study.feedback("medpix", "captions", 150, 0), 0)
         truth = study.truth("medpix")
         return count_errors([(text, true[0]) for text, true in zip(write(list(truth)), truth.values(), strict=True)])
 

@@ -6,11 +6,10 @@ from statistics import fmean, median
 
 import click
 
-from benchmarks.common import markdown, references, score
+from benchmarks.common import load_posterior, markdown, references, score
 from benchmarks.speed.clock import seconds
-from pyro_kacap import read_captions, settings, storage
-from pyro_kacap.decoding import Draws, Request, complete
-from pyro_kacap.encoders import Encoders
+from pyro_kacap import read_captions
+from pyro_kacap.decoding import Request
 
 TIMED = 150
 
@@ -20,11 +19,11 @@ TIMED = 150
 @click.argument("model", type=click.Path(exists=True, path_type=Path))
 @click.option("--split", default="test", show_default=True)
 def main(data: Path, model: Path, split: str) -> None:
-    (mc3, _), (insertion, _) = storage.load_model(settings.STARTER_FOLDER), storage.load_model(model)
-    truth, encoders = references(read_captions(data).records, split), Encoders.named(None, mc3.device)
+    mc3, insertion = load_posterior(), load_posterior(model)
+    truth, encoders = references(read_captions(data).records, split), mc3.decoder.encoders
     requests = list(map(Request, encoders.features(list(truth)).complete()[range(len(truth))]))
     systems = {
-        (name, beam or "adaptive"): partial(complete, posterior, encoders.meanings, beam=beam, draws=Draws(posterior))
+        (name, beam or "adaptive"): partial(posterior.complete, beam=beam)
         for name, posterior, beams in (("MC³", mc3, (4, 1)), ("insertion", insertion, (1, 3, 5, None)))
         for beam in beams
     }

@@ -12,12 +12,12 @@ import click
 from benchmarks.common import score
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import FitSettings
-from pyro_kacap.decoding import Request, complete, stage_search
-from pyro_kacap.learning import fitting
-from pyro_kacap.learning.corpus import Corpus
-from pyro_kacap.learning.distilling import teacher_examples
-from pyro_kacap.learning.stage_pairs import PairMaker
-from pyro_kacap.learning.starting import before_fit
+from pyro_kacap.decoding import Request
+from pyro_kacap.decoding.insertion import search
+from pyro_kacap.decoding.insertion.batches import InsertionBatcher
+from pyro_kacap.decoding.insertion.decoder import InsertionDecoder
+from pyro_kacap.learning.fit.corpus import Corpus
+from pyro_kacap.learning.fit.training import UNAIDED_SHARE_BESIDE_TEACHER, before_fit, teacher_examples, train
 from pyro_kacap.learning.svi import seeded
 
 IMAGES, SETTINGS = 3_000, FitSettings(decoder="insertion", epochs=1)
@@ -44,22 +44,21 @@ def main(data: Path, results: Path, split: str) -> None:
 
     @cache
     def taught() -> list:
-        vocabulary = before_fit(corpus, encoders, SETTINGS, study.starter, False).vocabulary
-        return teacher_examples(study.starter, encoders.meanings, corpus, vocabulary, False)
+        return teacher_examples(study.starter, corpus, False)
 
     def measure(order: Order) -> dict[str, float]:
-        class Ordered(PairMaker):
+        class Ordered(InsertionBatcher):
             def stages(self, uncertainties: list[float], given: dict[int, int], rng: random.Random) -> list[int]:
                 return super().stages(order(uncertainties, rng), given, rng)
 
         with seeded(0):
             posterior = before_fit(corpus, encoders, SETTINGS, study.starter, False)
-        fitting.train(
-            posterior, corpus, SETTINGS, partial(Ordered, unaided=fitting.UNAIDED_SHARE_BESIDE_TEACHER), taught()
-        )
-        captions = [best for best, *_ in complete(posterior, encoders.meanings, requests, 1)]
-        with patch.object(stage_search, "CONTENT_BONUS", 0.0):
-            plain = [best.text for best, *_ in complete(posterior, encoders.meanings, requests, 1)]
+        assert isinstance(posterior.decoder, InsertionDecoder)
+        batcher = Ordered(posterior.decoder, corpus.training, UNAIDED_SHARE_BESIDE_TEACHER)
+        train(posterior, corpus, SETTINGS, batcher, taught())
+        captions = [best for best, *_ in posterior.complete(requests, 1)]
+        with patch.object(search, "CONTENT_BONUS", 0.0):
+            plain = [best.text for best, *_ in posterior.complete(requests, 1)]
         return score([caption.text for caption in captions], list(truth.values())) | {
             "stages": fmean(max(caption.word_stages) for caption in captions),
             "CIDEr with no content bonus": score(plain, list(truth.values()))["CIDEr"],

@@ -9,12 +9,10 @@ import click
 
 from benchmarks.common import markdown
 from benchmarks.simulation import Study
-from pyro_kacap import storage
-from pyro_kacap.decoding import Draws, Request
-from pyro_kacap.decoding.advice import keyword_warnings
+from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.evaluation import simulated_keywords
-from pyro_kacap.learning.updating import update
-from pyro_kacap.posterior import Posterior
+from pyro_kacap.learning import storage
+from pyro_kacap.learning.update.methods import update
 from pyro_kacap.text.tokens import token_key, token_keys
 
 KINDS = ("right keywords", "another image's", "an everyday photo's", "right, with one typing slip")
@@ -27,7 +25,7 @@ def mistyped(word: str, rng: random.Random) -> str:
 
 
 def rates(study: Study, posterior: Posterior, name: str) -> list[float]:
-    truth, draws, rng = study.truth(name), Draws(posterior), random.Random(0)
+    truth, rng = study.truth(name), random.Random(0)
     pools = [list(truth.values()), list(study.truth("flickr8k").values())]
     images = list(truth)[:300]
     features, unfamiliar = study.encoders.features(images).complete(), []
@@ -38,10 +36,10 @@ def rates(study: Study, posterior: Posterior, name: str) -> list[float]:
         wrong = [simulated_keywords(rng.choice(rng.choice(pool)), 4, rng) for pool in pools]
         slips = [mistyped(word, rng) for word in right if len(word) > 3]
         others = [[word for word in words if token_key(word) not in said] for words in (*wrong, slips)]
-        familiar = posterior.is_familiar(features[[i]][0])
+        familiar = posterior.router.is_familiar(features[[i]][0])
         unfamiliar.append(not familiar)
         for tally, words in zip(warned, (right, *others), strict=True):
-            warnings = keyword_warnings(draws, Request(features[[i]][0], tuple(words)), familiar)
+            warnings = posterior.warnings(Request(features[[i]][0], tuple(words)), familiar)
             tally += [any(warning.startswith(f'"{word}"') for warning in warnings) for word in words]
     return [fmean(unfamiliar), *map(fmean, warned)]
 
@@ -54,7 +52,7 @@ def main(data: Path, split: str) -> None:
     for name in ("flickr8k", "ucm", "medpix"):
         models = {"starter": study.starter}
         if name != "flickr8k":
-            taught, _ = update(study.starter, study.encoders, study.feedback(name, "captions", 150, 0))
+            taught, _ = update(study.starter, study.feedback(name, "captions", 150, 0))
             models["after 150 captions"] = storage.as_stored(taught)
         rows += [
             [name, label, *(f"{rate:.1%}" for rate in rates(study, model, name))] for label, model in models.items()

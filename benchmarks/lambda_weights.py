@@ -12,7 +12,7 @@ from benchmarks.teaching import INTERACTIONS, SEEDS, run
 
 def _measure(study: Study, method: Method, seed: int) -> dict[str, float]:
     feedback = study.feedback("ucm", "keywords", INTERACTIONS, seed)
-    return study.score(method(study.starter, study.encoders, feedback, seed), "ucm")
+    return study.score(method(study.starter, feedback, seed), "ucm")
 
 
 @study_command(__doc__)

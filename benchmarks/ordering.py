@@ -11,7 +11,7 @@ from benchmarks.common import score
 from benchmarks.rivals import METHODS
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Caption, Feedback
-from pyro_kacap.decoding import Request, describe
+from pyro_kacap.decoding import Request
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 
 COUNTS = (25, 50, 100)
@@ -19,7 +19,7 @@ COUNTS = (25, 50, 100)
 
 def suggested(study: Study, images: list[Path]) -> list[Path]:
     features = study.encoders.features(images).complete()[range(len(images))]
-    captions = describe(study.starter, study.encoders.meanings, list(map(Request, features)), 4)
+    captions = study.starter.caption(list(map(Request, features)), 4)
     doubts = torch.tensor([doubt(caption) for caption in captions if isinstance(caption, Caption)])
     taught, order = torch.zeros(len(images), dtype=torch.bool), []
     for _ in range(max(COUNTS)):
@@ -29,7 +29,7 @@ def suggested(study: Study, images: list[Path]) -> list[Path]:
 
 
 def _measure(study: Study, feedback: list[Feedback], seed: int) -> dict[str, float]:
-    write, values = METHODS["kacap"](study.starter, study.encoders, feedback, seed), {}
+    write, values = METHODS["kacap"](study.starter, feedback, seed), {}
     for split in dict.fromkeys(("val", study.split)):
         truth = study.truth("ucm", split)
         values[split] = score(write(list(truth)), list(truth.values()))["CIDEr"]

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from pyro_kacap.guides import BankGuide
 from pyro_kacap.guides.inheritance import wake_members
-from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.learning.svi import seeded
-from pyro_kacap.models import Bank, BankPrior, Tempering
+from pyro_kacap.learning.svi import ExactKL_ELBO, seeded
+from pyro_kacap.models import Bank, BankPrior, BankShape, Tempering
 from pyro_kacap.models.layers import feed_forward
 
 WIDTH, UNITS, POINTS, NOISE = 16, 32, 512, 0.5
@@ -24,7 +23,7 @@ def units_found(planted: int, seed: int, steps: int = 3000) -> int:
         teacher = Bank(torch.randn(planted, len(scale)) * scale, torch.ones(planted))
         outputs = feed_forward(inputs, teacher) + NOISE * torch.randn(POINTS, WIDTH)
         prior, posterior = BankPrior(UNITS, scale), BankGuide(UNITS, len(scale))
-        wake_members(posterior, torch.arange(UNITS), scale / 2)
+        wake_members(posterior, torch.arange(UNITS), BankShape(UNITS, scale / 2, scale))
 
         def model(x: Tensor, y: Tensor) -> None:
             mean = feed_forward(x, prior("units", tempering))
@@ -37,7 +36,7 @@ def units_found(planted: int, seed: int, steps: int = 3000) -> int:
         optimizer = torch.optim.Adam(posterior.parameters(), lr=0.03, betas=(0.9, 0.99))
         for _ in range(steps):
             optimizer.zero_grad()
-            torch.stack(list(elbo_terms(model, guide, inputs, outputs).values())).sum().backward()
+            ExactKL_ELBO().loss_and_grads(model, guide, inputs, outputs)
             optimizer.step()
     return int(posterior.active.sum())
 

@@ -9,12 +9,10 @@ from typing import Any
 
 import click
 import pandas as pd
-import torch
 
-from benchmarks.common import References, references, score
+from benchmarks.common import References, load_posterior, references, score
 from benchmarks.rivals import Writer
-from pyro_kacap import Feedback, Record, read_captions, settings, storage
-from pyro_kacap.encoders import Encoders
+from pyro_kacap import Feedback, Record, read_captions
 from pyro_kacap.evaluation import simulated_keywords
 
 # How many of the interactions are corrected captions. The others are keywords alone.
@@ -26,8 +24,8 @@ class Study:
 
     def __init__(self, data: Path, results: Path, split: str, model: Path | None = None) -> None:
         self.results, self.split = results, split
-        self.starter, about = storage.load_model(model or settings.STARTER_FOLDER)
-        self.encoders = Encoders.named(about["image_encoder"]["name"], torch.device("cpu"))
+        self.starter = load_posterior(model)
+        self.encoders = self.starter.decoder.encoders
         self.records: Callable[[str], tuple[Record, ...]] = cache(lambda name: read_captions(data / name).records)
 
     def truth(self, name: str, split: str | None = None, groups: Collection[str | None] = ()) -> References:

@@ -22,7 +22,7 @@ def _measure(study: Study, name: str, kind: str, method: str, count: int, seed: 
     feedback = study.feedback(name, kind, count, seed)
     study.encoders.features([item.image for item in feedback])
     started = time.perf_counter()
-    write = METHODS[method](study.starter, study.encoders, feedback, seed)
+    write = METHODS[method](study.starter, feedback, seed)
     values = {"seconds": time.perf_counter() - started, **study.score(write, name)}
     # Captioning all the photos again costs as much as a rival's training, and one seed shows what rivals forget.
     trained = method not in ("no update", "nearest caption")

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from benchmarks.common import area_under_roc, markdown
 from benchmarks.simulation import Study
-from pyro_kacap.analysis.drawing import legend_below, panels, series
-from pyro_kacap.decoding import Draws, Request, complete
-from pyro_kacap.decoding.draws import POSTERIOR_SAMPLES
-from pyro_kacap.decoding.requests import make_prompt
-from pyro_kacap.decoding.uncertainty import entropy, under_samples
-from pyro_kacap.models.batch import pad_rows
+from pyro_kacap.analysis.output import legend_below, panels, series
+from pyro_kacap.decoding import Request
+from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES, entropy
+from pyro_kacap.decoding.mc3.decoder import MC3Decoder
+from pyro_kacap.models.model import pad_rows
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_key, token_keys
 from pyro_kacap.text.vocabulary import END, STRANGER
@@ -24,17 +23,18 @@ _BINS, _CHUNK = 10, 25
 @torch.no_grad()
 def read(study: Study, requests: list[Request], sentences: list[tuple[str, ...]]) -> dict[str, Tensor]:
     """For each word of each sentence, given the words before it. A word outside the vocabulary is never right."""
-    posterior, draws, parts = study.starter, Draws(study.starter), []
+    decoder, parts = study.starter.decoder, []
+    assert isinstance(decoder, MC3Decoder)
     for start in range(0, len(requests), _CHUNK):
-        rows = [list(map(posterior.vocabulary.id, words)) for words in sentences[start : start + _CHUNK]]
+        rows = [list(map(decoder.network.vocabulary.id, words)) for words in sentences[start : start + _CHUNK]]
         actions, real = pad_rows(rows, END), pad_rows([[True] * len(row) for row in rows], False)
-        prompt = make_prompt(posterior, study.encoders.meanings, requests[start : start + _CHUNK], 0)
-        context = posterior.network.read(prompt, draws.mean(0))
-        logits = posterior.network(
-            under_samples(draws, 0, context, range(len(rows))), actions.repeat(POSTERIOR_SAMPLES, 1)
+        prompt = decoder.prompt(requests[start : start + _CHUNK])
+        context = decoder.network.read(prompt, decoder.mean(0))
+        logits = decoder.network(
+            decoder.under_samples(context, 0, range(len(rows))), actions.repeat(POSTERIOR_SAMPLES, 1)
         )
         samples = logits.unflatten(0, (POSTERIOR_SAMPLES, -1))[:, real].softmax(-1)
-        at_mean = posterior.network(context, actions)[real].softmax(-1)
+        at_mean = decoder.network(context, actions)[real].softmax(-1)
         average, words = samples.mean(0), actions[real]
         part = {"total": entropy(average), "epistemic": entropy(average) - entropy(samples).mean(0)}
         part["improbability"] = 1 - at_mean.gather(1, words[:, None])[:, 0]
@@ -70,7 +70,7 @@ def main(data: Path, out: Path) -> None:
         bins = {kind: reliability(given, kind) for kind in ("samples", "mean")}
         axes.plot(*bins["samples"][:, :2].T, label=name, **series(number))
 
-        found = complete(study.starter, study.encoders.meanings, requests, 4)
+        found = study.starter.complete(requests, 4)
         sentences = [tuple(token_key(word.text) for word in best.words) for best, *_ in found]
         written = read(study, requests, sentences)
         known = [{key for text in references for key in token_keys(text)} for references in truth.values()]

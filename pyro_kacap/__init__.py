@@ -14,6 +14,7 @@ from pyro_kacap.settings import FitSettings
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner, EncodedImage
     from pyro_kacap.data import Record, read_captions
+    from pyro_kacap.learning.svi import ExactKL_ELBO
     from pyro_kacap.workspace import Workspace
     from pyro_kacap.workspace.feedback import ConflictError
     from pyro_kacap.workspace.gallery import Gallery
@@ -27,6 +28,7 @@ __all__ = [
     "DataError",
     "EncodedImage",
     "Evaluation",
+    "ExactKL_ELBO",
     "Feedback",
     "FeedbackItem",
     "FitSettings",
@@ -54,6 +56,7 @@ _LAZY = {
     **dict.fromkeys(("Record", "read_captions"), "data"),
     **dict.fromkeys(("FeedbackItem", "GalleryImage", "Version"), "workspace.results"),
     "ConflictError": "workspace.feedback",
+    "ExactKL_ELBO": "learning.svi",
     "Gallery": "workspace.gallery",
     "Workspace": "workspace",
     "read_training_data": "workspace.importing",

@@ -3,26 +3,30 @@
 import logging
 import os
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from statistics import mode
+from typing import Any, Self, TypeVar
 
-import torch
+from torch import Tensor
 
-from pyro_kacap import decoding, settings, storage
+from pyro_kacap import settings
 from pyro_kacap.data import ImageLike, Record
-from pyro_kacap.devices import resolve_device
+from pyro_kacap.decoding import Posterior, Request
+from pyro_kacap.decoding.examples import features_of
 from pyro_kacap.encoders import Encoders, Source
+from pyro_kacap.encoders.devices import resolve_device
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.guides import CaptionGuide
-from pyro_kacap.learning import fitting, lessons, updating
-from pyro_kacap.learning.examples import Example
-from pyro_kacap.learning.makers import batch_maker
+from pyro_kacap.learning import storage
+from pyro_kacap.learning.fit.training import fit
+from pyro_kacap.learning.update.methods import update
+from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
-from pyro_kacap.posterior import Posterior
 from pyro_kacap.results import Caption, UpdateReport
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import parse_keywords
@@ -40,22 +44,24 @@ Keywords = str | Iterable[str] | None
 class EncodedImage:
     """An image as an encoder saw it. It stands for the image with every model that has that encoder."""
 
-    _features: torch.Tensor
+    _features: Tensor
     _encoder: str
 
     @property
-    def pooled(self) -> torch.Tensor:
+    def pooled(self) -> Tensor:
         return self._features[0]
+
+
+Image = ImageLike | EncodedImage
+Result = TypeVar("Result")
 
 
 class Captioner:
     """Get one from ``starter``, ``load`` or ``fit``. No method changes it: ``update`` returns a new one."""
 
-    def __init__(
-        self, posterior: Posterior, encoders: Encoders, training: dict[str, Any], report: UpdateReport | None = None
-    ) -> None:
-        self._posterior, self._encoders = posterior, encoders
-        self._draws: decoding.Draws | None = decoding.Draws(posterior)
+    def __init__(self, posterior: Posterior, training: dict[str, Any], report: UpdateReport | None = None) -> None:
+        self._posterior, self._decoder, self._encoders = posterior, posterior.decoder, posterior.decoder.encoders
+        self._decoder.editable = False  # until the model or the guide is handed out
         self.training = training  # the fit's settings, and its ELBO terms and active counts by epoch
         self.report = report  # what the update that made this model did; None after a fit
 
@@ -66,29 +72,21 @@ class Captioner:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> Self:
-        where = resolve_device(device)
-        posterior, about = storage.load_model(Path(folder))
+        posterior, about = storage.load_model(Path(folder), resolve_device(device))
         try:
-            encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), where)
-            report = about["update"] and UpdateReport(
-                **{**about["update"], **{k: tuple(about["update"].get(k, ())) for k in ("new_words", "elbo_terms")}}
-            )
-            if encoders.precision not in (known := about["fit"]["precisions"]):
+            if report := about["update"]:
+                report = UpdateReport(**{k: tuple(v) if isinstance(v, list) else v for k, v in report.items()})  # type: ignore[arg-type]
+            if (precision := posterior.decoder.encoders.precision) not in (known := about["fit"]["precisions"]):
                 logger.warning(
                     "The model in %s learned from %s features, but here they are %s; a few captions may differ.",
-                    *(folder, " and ".join(known), encoders.precision),
+                    *(folder, " and ".join(known), precision),
                 )
-            return cls(posterior.to(where), encoders, about["fit"], report)
-        except (KeyError, TypeError) as error:
+            return cls(posterior, about["fit"], report)
+        except (KeyError, TypeError, AttributeError) as error:
             raise storage.damaged(Path(folder), error) from error
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        about = {
-            "image_encoder": asdict(self._encoders.images),
-            "word_encoder": asdict(self._encoders.words),
-            "fit": self.training,
-            "update": self.report and asdict(self.report),
-        }
+        about = {"fit": self.training, "update": self.report and asdict(self.report)}
         storage.save_model(Path(folder), self._posterior, about)
 
     @classmethod
@@ -111,7 +109,7 @@ class Captioner:
             encoders = Encoders(start._encoders.images, start._encoders.words, where)
         else:
             raise KacapError(f"The current model reads {start.encoder_name}; to use {encoder}, fit from scratch.")
-        posterior, training = fitting.fit(
+        posterior, training = fit(
             records,
             encoders,
             settings or FitSettings(),
@@ -119,7 +117,7 @@ class Captioner:
             None if checkpoint is None else Path(checkpoint),
             progress,
         )
-        return cls(storage.as_stored(posterior), encoders, training | {"precisions": [encoders.precision]})
+        return cls(storage.as_stored(posterior), training | {"precisions": [encoders.precision]})
 
     def update(
         self,
@@ -132,13 +130,13 @@ class Captioner:
         progress: bool = False,
     ) -> "Captioner":
         """Learn from ``feedback``. Pass what earlier updates learned as ``learned``, so that it is rehearsed."""
-        posterior, report = updating.update(self._posterior, self._encoders, feedback, learned, method, seed, progress)
+        posterior, report = update(self._posterior, feedback, learned, method, concentration, seed, progress)
         training = self.training | {"precisions": sorted({*self.training["precisions"], self._encoders.precision})}
-        return Captioner(storage.as_stored(posterior), self._encoders, training, report)
+        return Captioner(storage.as_stored(posterior), training, report)
 
     def caption(
         self,
-        image: ImageLike | EncodedImage,
+        image: Image,
         keywords: Keywords = None,
         *,
         keep_order: bool = False,
@@ -148,16 +146,12 @@ class Captioner:
         max_words: int | None = None,
     ) -> Caption:
         """A caption that contains every keyword as typed, begins with ``prefix``, and has nothing in ``exclude``."""
-        [result] = self.caption_many(
-            [(image, keywords)], keep_order=keep_order, beam=beam, exclude=exclude, prefix=prefix, max_words=max_words
-        )
-        if isinstance(result, KacapError):
-            raise result
-        return result
+        style = Style.of(exclude, prefix, max_words)
+        return _only(self._captions([(image, keywords)], keep_order, beam, style, uncertainty=True))
 
     def caption_many(
         self,
-        requests: Iterable[tuple[ImageLike | EncodedImage, Keywords]],
+        requests: Iterable[tuple[Image, Keywords]],
         *,
         keep_order: bool = False,
         beam: int | None = None,
@@ -170,75 +164,42 @@ class Captioner:
 
         Without ``uncertainty`` no posterior samples are drawn, and that of each of the model's own words is NaN.
         """
-        if beam is not None and not 1 <= beam <= MAX_BEAM:
-            raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
-        remaining, style = iter(requests), Style.of(exclude, prefix, max_words)
-        while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
-            prepared = self._requests(chunk, keep_order, style)
-            good = [request for request in prepared if isinstance(request, decoding.Request)]
-            captions = iter(
-                decoding.describe(self._posterior, self._encoders.meanings, good, beam, self._draws, uncertainty)
-            )
-            yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
+        yield from self._captions(requests, keep_order, beam, Style.of(exclude, prefix, max_words), uncertainty)
+
+    def preview(self, image: Image, keywords: Keywords = None, *, beam: int | None = None) -> Caption:
+        """A caption that keeps up with typing: no uncertainties or warnings, and no wait to encode unseen words."""
+        return _only(self._captions([(image, keywords)], False, beam, Style(), uncertainty=False, quick=True))
 
     def sample(
-        self,
-        image: ImageLike | EncodedImage,
-        keywords: Keywords = None,
-        *,
-        count: int = 5,
-        keep_order: bool = False,
-        seed: int = 0,
+        self, image: Image, keywords: Keywords = None, *, count: int = 5, keep_order: bool = False, seed: int = 0
     ) -> list[str]:
         """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
-        [request] = self._requests([(image, keywords)], keep_order, Style())
-        if isinstance(request, KacapError):
-            raise request
-        return decoding.sample(self._posterior, self._encoders.meanings, request, count, seed)
+        return self._posterior.sample(_only(self._requests([(image, keywords)], keep_order, Style())), count, seed)
+
+    def suggest_keywords(self, image: Image, count: int = 8) -> list[str]:
+        """The keywords that the model expects for the image, likeliest first."""
+        return self._posterior.suggest_keywords(_only(self._requests([(image, None)], False, Style())), count)
 
     def encode(self, image: ImageLike) -> EncodedImage:
         """For an image that is captioned again and again: its file is then read once."""
         return EncodedImage(self._encoders.features([image]).complete()[[0]][0], self._encoders.images.fingerprint)
 
-    def preview(
-        self, image: ImageLike | EncodedImage, keywords: Keywords = None, *, beam: int | None = None
-    ) -> Caption:
-        """A caption that keeps up with typing: no uncertainties or warnings, and no wait to encode unseen words."""
-        known, width = self._encoders.encoded_words, self._posterior.network.architecture.meaning_width
-
-        def meanings(words: Sequence[str]) -> torch.Tensor:
-            return torch.cat([self._encoders.meanings([w]) if known([w]) else torch.zeros(1, width) for w in words])
-
-        request = self._request(image, keywords)
-        [caption] = decoding.describe(self._posterior, meanings, [request], beam, self._draws, False, False)
-        if isinstance(caption, KacapError):
-            raise caption
-        return caption
-
-    def suggest_keywords(self, image: ImageLike | EncodedImage, count: int = 8) -> list[str]:
-        """The keywords that the model expects for the image, likeliest first."""
-        return decoding.suggestions(self._draws or decoding.Draws(self._posterior), self._request(image), count)
-
-    def active_counts(self) -> dict[str, int]:
-        """The active members of each bank."""
-        return self._posterior.guide.active_counts()
-
-    def _request(self, image: ImageLike | EncodedImage, keywords: Keywords = None) -> decoding.Request:
-        [request] = self._requests([(image, keywords)], False, Style())
-        if isinstance(request, KacapError):
-            raise request
-        return request
+    def given(self, values: Mapping[str, Tensor]) -> "Captioner":
+        """A copy in which the named latent sites have these values, and no uncertainty."""
+        posterior = self._posterior.copy()
+        posterior.decoder.guide.fix(values)
+        return Captioner(posterior, self.training, self.report)
 
     @property
     def model(self) -> CaptionModel:
-        """The Pyro model. It and the guide take one argument, from ``batch``."""
-        self._draws = None  # the caller may now change the weights
-        return self._posterior.model
+        """The Pyro model. It and the guide take one argument, from ``batch``. Captions follow any change to them."""
+        self._decoder.editable = True
+        return self._decoder.model
 
     @property
     def guide(self) -> CaptionGuide:
-        self._draws = None
-        return self._posterior.guide
+        self._decoder.editable = True
+        return self._decoder.guide
 
     @property
     def encoder_name(self) -> str:
@@ -247,35 +208,70 @@ class Captioner:
     @property
     def vocabulary(self) -> tuple[str, ...]:
         """What each action of the ``caption`` site writes, special tokens first."""
-        return self._posterior.vocabulary.spellings
+        return self._decoder.vocabulary
 
-    def batch(self, captioned: Sequence[Feedback]) -> Batch:
-        """Captioned images as data for ``model`` and ``guide``, in the field that most of them belong to."""
+    def active_counts(self) -> dict[str, int]:
+        """The active members of each bank."""
+        return self._decoder.guide.active_counts()
+
+    def batch(self, captioned: Sequence[Feedback], *, total: int | None = None) -> Batch:
+        """Captioned images as data for ``model`` and ``guide``, in the field that most of them belong to.
+
+        They stand for a data set of ``total`` captions, by default themselves.
+        """
         if not captioned or not all(item.caption for item in captioned):
             raise KacapError("A batch needs at least one image, and a caption for each.")
-        posterior, items = self._posterior, lessons.prepare(captioned, self._encoders, progress=False)
-        examples = [Example.of(0, item.caption, item.keywords, posterior.vocabulary) for item in items]
-        maker = batch_maker(posterior, examples, unaided=0.0)
-        field = int(posterior.atlas.locate(lessons.pooled(items))[0].mode().values)
-        features = torch.stack([item.features for item in items])
-        return maker.batch(examples, features, len(examples), random.Random(0), field).to(posterior.device)
+        if total is not None and (not isinstance(total, Integral) or total < len(captioned)):
+            raise KacapError(
+                f"A data set holds its batch, so total is a whole number from {len(captioned)}, not {total}."
+            )
+        examples = examples_of(captioned, self._encoders, progress=False)
+        field = mode(sorted(map(self._posterior.router.field_of, features_of(examples))))
+        batch = self._decoder.batcher(examples, 0.0)(examples, int(total or len(examples)), random.Random(0), field)
+        return batch.to(self._encoders.device)
 
-    def _requests(
-        self, chunk: list[tuple[ImageLike | EncodedImage, Keywords]], ordered: bool, style: Style
-    ) -> list[decoding.Request | KacapError]:
+    def _captions(
+        self,
+        requests: Iterable[tuple[Image, Keywords]],
+        ordered: bool,
+        beam: int | None,
+        style: Style,
+        uncertainty: bool,
+        quick: bool = False,
+    ) -> Iterator[Caption | KacapError]:
+        if beam is not None and not 1 <= beam <= MAX_BEAM:
+            raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
+        remaining = iter(requests)
+        while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
+            prepared = self._requests(chunk, ordered, style)
+            good = [request for request in prepared if isinstance(request, Request)]
+            captions = iter(self._posterior.caption(good, beam, uncertainty=uncertainty, quick=quick))
+            yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
+
+    def _requests(self, chunk: list[tuple[Image, Keywords]], ordered: bool, style: Style) -> list[Request | KacapError]:
         # Keywords come first, so that too many are refused before any image is encoded.
-        parsed: dict[int, tuple[str, ...]] = {}
-        results: dict[int, decoding.Request | KacapError] = {}
-        for i, (_, keywords) in enumerate(chunk):
+        waiting: dict[int, tuple[ImageLike, tuple[str, ...]]] = {}
+        results: dict[int, Request | KacapError] = {}
+        for i, (image, typed) in enumerate(chunk):
             try:
-                style.check(clean := parse_keywords(keywords), ordered)
-                if isinstance(image := chunk[i][0], EncodedImage):
-                    results[i] = decoding.Request(image._features, clean, ordered, style)
+                style.check(keywords := parse_keywords(typed), ordered)
+                if not isinstance(image, EncodedImage):
+                    waiting[i] = image, keywords
+                elif image._encoder == self._encoders.images.fingerprint:
+                    results[i] = Request(image._features, keywords, ordered, style)
                 else:
-                    parsed[i] = clean
+                    raise KacapError("This image was encoded by another encoder; encode it with this model.")
             except KacapError as error:
                 results[i] = error
-        features = self._encoders.features([chunk[i][0] for i in parsed])  # type: ignore[misc]
-        for row, (i, keywords) in enumerate(parsed.items()):
-            results[i] = features.failures.get(row) or decoding.Request(features[[row]][0], keywords, ordered, style)
+        if waiting:
+            features = self._encoders.features([image for image, _ in waiting.values()])
+            for row, (i, (_, keywords)) in enumerate(waiting.items()):
+                results[i] = features.failures.get(row) or Request(features[[row]][0], keywords, ordered, style)
         return [results[i] for i in range(len(chunk))]
+
+
+def _only(results: Iterable[Result | KacapError]) -> Result:
+    [result] = results
+    if isinstance(result, KacapError):
+        raise result
+    return result

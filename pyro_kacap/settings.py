@@ -8,7 +8,11 @@ from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
-DECODERS = {"mc3": "", "insertion": ""}
+# The one registry of decoders. They are named and not imported, so that listing them loads no torch.
+DECODERS = {
+    "mc3": "pyro_kacap.decoding.mc3.decoder:MC3Decoder",
+    "insertion": "pyro_kacap.decoding.insertion.decoder:InsertionDecoder",
+}
 
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
@@ -17,7 +21,7 @@ _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 class FitSettings:
     """Training settings, then the network's shape. A fit that starts from a model keeps that model's shape."""
 
-    decoder: str | None = None  # "mc3" or "insertion". None: that of the model that the fit starts from, or "mc3"
+    decoder: str | None = None  # one of DECODERS. None: that of the model that the fit starts from, or "mc3"
     distil: bool = False  # also learn the captions that the model which the fit starts from writes
     epochs: int | None = None  # None: chosen from the amount of data
     seed: int = 0
@@ -38,7 +42,7 @@ class FitSettings:
 
     def __post_init__(self) -> None:
         if self.decoder not in (None, *DECODERS):
-            raise KacapError(f"The decoder is 'mc3' or 'insertion', not {self.decoder!r}.")
+            raise KacapError(f"The decoder is {' or '.join(map(repr, DECODERS))}, not {self.decoder!r}.")
         if self.priors not in _DEFAULT_GAUSSIAN_KL:
             raise KacapError(f"The priors are 'fan-in' or 'paper', not {self.priors!r}.")
         sizes = ("epochs", "batch_size", "width", "layers", "units", "pseudo_tokens")

@@ -4,20 +4,19 @@ It gets MC³'s rules of fluency, ranking and embeddings for unseen words, so tha
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding import Request
-from pyro_kacap.decoding.drafts import Draft, Rules, Verdict
-from pyro_kacap.decoding.requests import make_prompt, make_rules
-from pyro_kacap.decoding.search import LENGTH_EXPONENT
-from pyro_kacap.encoders import Encoders
-from pyro_kacap.learning.starting import with_vocabulary
-from pyro_kacap.models.steps import Steps
-from pyro_kacap.posterior import Posterior
+from pyro_kacap.decoding import Posterior, Request
+from pyro_kacap.decoding.mc3.cache import KVCache
+from pyro_kacap.decoding.mc3.decoder import MC3Decoder
+from pyro_kacap.decoding.mc3.search import ActionRules
+from pyro_kacap.decoding.rules import Hypothesis, Verdict
+from pyro_kacap.decoding.small.frozen import FrozenStack
+from pyro_kacap.decoding.small.networks import with_vocabulary
+from pyro_kacap.models import CaptionModel
 from pyro_kacap.text.tokens import join_tokens
 from pyro_kacap.text.vocabulary import END, START
 
@@ -25,39 +24,43 @@ BEAM, _WORDS_TRIED = 4, 12
 
 
 @torch.no_grad()
-def constrained_captions(posterior: Posterior, encoders: Encoders, requests: Sequence[Request]) -> list[list[str]]:
+def constrained_captions(posterior: Posterior, requests: Sequence[Request]) -> list[list[str]]:
     """Each request's finished captions, best first. Every keyword must be a single word."""
-    vocabulary = posterior.vocabulary.extended((), typed=[word for request in requests for word in request.keywords])
-    network = with_vocabulary(posterior.network, len(posterior.vocabulary), vocabulary, encoders, False, fitted=True)
-    wider = replace(posterior, vocabulary=vocabulary)
-    captions = []
+    old = posterior.decoder
+    vocabulary = old.network.vocabulary.extended((), typed=[word for request in requests for word in request.keywords])
+    wider = with_vocabulary(old.network, vocabulary, old.encoders, False, fitted=True)
+    decoder = MC3Decoder(
+        CaptionModel(wider, old.model.banks, old.model.words, old.model.tempering), old.guide, old.encoders
+    )
+    network, captions, stack = decoder.network, [], FrozenStack(wider, decoder.latents(0))
     for request in requests:
-        blind = make_prompt(wider, encoders.meanings, [Request(request.features)], 0)
-        steps = Steps(network.eval(), network.read(blind, posterior.latents(0)))  # type: ignore[arg-type]
+        cache = KVCache(network, network.read(decoder.prompt([Request(request.features)]), decoder.latents(0)), stack)
         # In the rules a keyword is a pop. To this model it is an ordinary word.
         words = [*range(len(vocabulary)), *map(vocabulary.id, request.keywords)]
-        rules, finished = make_rules(wider, request), list[Draft]()
+        rules, finished = decoder.rules(request, posterior.longest_caption), list[Hypothesis]()
         live = [rules.start()]
         while live and not _settled(live, finished):
-            previous = np.array([[words[draft.actions[-1]] if draft.actions else START for draft in live]])
-            logits = steps(previous, np.zeros((1, len(live), 1), bool))
+            previous = np.array(
+                [[words[hypothesis.actions[-1]] if hypothesis.actions else START for hypothesis in live]]
+            )
+            logits = cache.step(previous, np.zeros((1, len(live), 1), bool))
             extended = _extend(rules, live, logits[0].log_softmax(-1)[:, words])
-            finished += [draft for _, draft in extended if draft.actions[-1] == END]
-            live = [draft for _, draft in extended if draft.actions[-1] != END]
+            finished += [hypothesis for _, hypothesis in extended if hypothesis.actions[-1] == END]
+            live = [hypothesis for _, hypothesis in extended if hypothesis.actions[-1] != END]
             if live:
-                steps.keep([0], [[parent for parent, draft in extended if draft.actions[-1] != END]])
+                cache.keep([0], [[parent for parent, hypothesis in extended if hypothesis.actions[-1] != END]])
         spellings = [*vocabulary.spellings, *request.keywords]
         best = sorted(finished, key=_score, reverse=True)[:BEAM]
-        captions.append([join_tokens(spellings[action] for action in draft.actions[:-1]) for draft in best])
+        captions.append([join_tokens(spellings[action] for action in hypothesis.actions[:-1]) for hypothesis in best])
     return captions
 
 
-def _extend(rules: Rules, live: list[Draft], log_probabilities: Tensor) -> list[tuple[int, Draft]]:
+def _extend(rules: ActionRules, live: list[Hypothesis], log_probabilities: Tensor) -> list[tuple[int, Hypothesis]]:
     """The best extensions in each state, with their parents."""
     size = len(rules.vocabulary)
     always = torch.tensor([END, *range(size, size + len(rules.keywords))]).expand(len(live), -1)
     actions = torch.cat([END + 1 + log_probabilities[:, END + 1 : size].topk(_WORDS_TRIED).indices, always], 1)
-    totals = log_probabilities.gather(1, actions) + torch.tensor([[draft.log_probability] for draft in live])
+    totals = log_probabilities.gather(1, actions) + torch.tensor([[hypothesis.log_probability] for hypothesis in live])
     options = [
         (total, parent, action)
         for parent, row in enumerate(zip(totals.tolist(), actions.tolist(), strict=True))
@@ -76,10 +79,10 @@ def _extend(rules: Rules, live: list[Draft], log_probabilities: Tensor) -> list[
     ]
 
 
-def _settled(live: list[Draft], finished: list[Draft]) -> bool:
-    complete = [draft for draft in live if not any(draft.pending)]
+def _settled(live: list[Hypothesis], finished: list[Hypothesis]) -> bool:
+    complete = [hypothesis for hypothesis in live if not any(hypothesis.pending)]
     return len(finished) >= BEAM and max(map(_score, complete or live)) < max(map(_score, finished))
 
 
-def _score(draft: Draft) -> float:
-    return draft.score(LENGTH_EXPONENT)
+def _score(hypothesis: Hypothesis) -> float:
+    return hypothesis.score(length_exponent=1.0)

@@ -6,15 +6,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding import Request
-from pyro_kacap.decoding.requests import make_prompt, make_rules
-from pyro_kacap.decoding.search import beam_search
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.decoding import Example, Posterior, Request
+from pyro_kacap.decoding.examples import Span
+from pyro_kacap.decoding.mc3.cache import KVCache
+from pyro_kacap.decoding.mc3.decoder import MC3Batcher, MC3Decoder
+from pyro_kacap.decoding.mc3.search import beam_search
+from pyro_kacap.decoding.small.frozen import FrozenStack
 from pyro_kacap.guides import initial_pair
-from pyro_kacap.learning.examples import Example, Span, TupleMaker
-from pyro_kacap.models.mc3_network import Constraints, MC3Context, MC3Network
-from pyro_kacap.models.steps import Steps
-from pyro_kacap.posterior import Posterior
+from pyro_kacap.models.mc3 import Constraints, MC3Context, MC3Network
 from pyro_kacap.text.tokens import join_tokens
 
 
@@ -25,24 +24,26 @@ class SoftNetwork(MC3Network):
         return shown._replace(pop_bias=free.pop_bias, barred=free.barred)
 
 
-class SoftTuples(TupleMaker):
-    def _steps(self, example: Example, spans: list[Span]) -> list[tuple[int, float]]:
-        return super()._steps(example, [])
+class SoftBatcher(MC3Batcher):
+    def steps(self, example: Example, spans: list[Span]) -> list[tuple[int, float]]:
+        return super().steps(example, [])
 
 
 def softened(untrained: Posterior) -> Posterior:
-    network = SoftNetwork(untrained.network.architecture)
-    network.load_state_dict(untrained.network.state_dict())
-    model, guide = initial_pair(network, untrained.model.tempering)
-    return replace(untrained, model=model.eval(), guide=guide)
+    old = untrained.decoder
+    network = SoftNetwork(old.network.architecture, old.network.vocabulary)
+    network.load_state_dict(old.network.state_dict())
+    return replace(untrained, decoder=MC3Decoder(*initial_pair(network, old.model.tempering), old.encoders))
 
 
 @torch.no_grad()
-def soft_captions(posterior: Posterior, encoders: Encoders, requests: Sequence[Request]) -> list[list[str]]:
-    context = posterior.network.read(make_prompt(posterior, encoders.meanings, requests, 0), posterior.latents(0))
-    rules = [make_rules(posterior, Request(request.features)) for request in requests]
-    spellings = posterior.vocabulary.spellings
+def soft_captions(posterior: Posterior, requests: Sequence[Request]) -> list[list[str]]:
+    decoder, spellings = posterior.decoder, posterior.decoder.vocabulary
+    assert isinstance(decoder, MC3Decoder)
+    context = decoder.network.read(decoder.prompt(requests), decoder.latents(0))
+    cache = KVCache(decoder.network, context, FrozenStack(decoder.network, context.latents))
+    rules = [decoder.rules(Request(request.features), posterior.longest_caption) for request in requests]
     return [
-        [join_tokens(spellings[action] for action in draft.actions[:-1]) for draft in found]
-        for found in beam_search(Steps(posterior.network, context), rules, 4)  # type: ignore[arg-type]
+        [join_tokens(spellings[action] for action in hypothesis.actions[:-1]) for hypothesis in found]
+        for found in beam_search(cache, rules, 4)
     ]

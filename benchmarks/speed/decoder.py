@@ -11,12 +11,10 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.common import References
+from benchmarks.common import References, load_posterior
 from benchmarks.speed.clock import Rows, in_turns, operations, seconds, stage
-from pyro_kacap import settings, storage
-from pyro_kacap.decoding import Draws, Request, complete
-from pyro_kacap.encoders import Encoders
-from pyro_kacap.models import products
+from pyro_kacap.decoding import Request
+from pyro_kacap.decoding.small import frozen
 from pyro_kacap.models.layers import HEADS
 from pyro_kacap.text.english import content_words
 
@@ -24,8 +22,8 @@ IMAGES, BEAM, ROUNDS = 256, 4, 8
 
 
 def measure(truth: References, peer_python: str) -> Rows:
-    posterior, _ = storage.load_model(settings.STARTER_FOLDER)
-    encoders, vocabulary, rng = Encoders.named(None, posterior.device), posterior.vocabulary, random.Random(0)
+    posterior, rng = load_posterior(), random.Random(0)
+    encoders, vocabulary = posterior.decoder.encoders, posterior.decoder.network.vocabulary
     known = {
         image: sorted({word.lower() for text in texts for word in content_words(text) if word.lower() in vocabulary})
         for image, texts in truth.items()
@@ -36,13 +34,17 @@ def measure(truth: References, peer_python: str) -> Rows:
         [Request(row, tuple(rng.sample(known[image], count))) for image, row in zip(images, features, strict=True)]
         for count in (1, 3, 10)
     )
-    write = partial(complete, posterior, encoders.meanings, beam=BEAM, draws=Draws(posterior))
+    write = partial(posterior.complete, beam=BEAM)
     jobs = [
         [list(map(vocabulary.id, request.keywords)), len(best.words) + 1]
         for request, (best, *_) in zip(three, write(three), strict=True)
     ]
 
-    shape = asdict(posterior.network.architecture) | {"heads": HEADS, "beam": BEAM, "threads": torch.get_num_threads()}
+    shape = asdict(posterior.decoder.network.architecture) | {
+        "heads": HEADS,
+        "beam": BEAM,
+        "threads": torch.get_num_threads(),
+    }
     command = [peer_python, "-I", str(Path(__file__).with_name("peer.py")), json.dumps(shape)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         assert peer.stdin and peer.stdout
@@ -64,12 +66,15 @@ def measure(truth: References, peer_python: str) -> Rows:
     )
     yield ["ten keywords against one, per word written", f"{many / few:.2f}× the time"]
 
-    with patch.object(products, "_packing_works", return_value=False):  # the counter cannot see packed products
-        (unpacked := Draws(posterior)).frozen(0)
+    with patch.object(frozen, "_packing_works", return_value=False):  # the counter cannot see packed products
+        (unpacked := posterior.copy()).complete(three[:1])
     for label, requests in (("one image", three[:1]), ("each of 32", three[:32])):
         plain, measured = partial(write, requests), partial(write, requests, measured=1)
         without, whole = in_turns(9, plain, measured)
-        yield [f"the decoder, {label}", stage(without, operations(partial(plain, draws=unpacked)), len(requests))]
+        yield [
+            f"the decoder, {label}",
+            stage(without, operations(partial(unpacked.complete, requests, BEAM)), len(requests)),
+        ]
         yield [f"uncertainty, {label}", stage(whole - without, operations(measured) - operations(plain), len(requests))]
 
 

@@ -15,10 +15,10 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.common import load_posterior
 from benchmarks.speed.clock import Rows, multiply_rate
-from pyro_kacap import Workspace, settings, storage
+from pyro_kacap import Workspace
 from pyro_kacap.data import image_digest
-from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning.svi import Trainer
 from pyro_kacap.text.tokens import tokenize
 
@@ -47,8 +47,8 @@ def measure(captions: Sequence[str]) -> Rows:
 
 def _write_data(folder: Path, count: int, captions: Sequence[str]) -> None:
     """The images are tiny distinct files. They are never decoded, since their features are in the cache."""
-    starter, _ = storage.load_model(settings.STARTER_FOLDER)
-    encoders, vocabulary = Encoders.named(None, starter.device), starter.vocabulary
+    starter = load_posterior().decoder
+    encoders, vocabulary = starter.encoders, starter.network.vocabulary
     encoders._meanings.add(vocabulary.words, starter.network.lexicon.meanings[-len(vocabulary.words) :].numpy())
     rows = np.random.default_rng(0).standard_normal((_CHUNK, *starter.network.feature_mean.shape), np.float32)
     paths = [folder / f"{number}.jpg" for number in range(count)]

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from pyro_kacap.analysis.drawing import legend_below, panels, series
 from pyro_kacap.analysis.masks import Trained, mask_probabilities
+from pyro_kacap.analysis.output import legend_below, panels, series
 
 _NAMES = {"units": "feed-forward units", "tokens": "pseudo-tokens"}
 _DORMANT, _ACTIVE, _WOKEN = "#e8e8e8", "#5b9bd5", "#3a1500"  # light, middle and dark

@@ -1,8 +1,7 @@
-"""From a posterior, an image and keywords to captions that are certain to contain the keywords."""
+"""The decoders, and what they share: their interface, the rules of the search, and the way to a caption."""
 
-from pyro_kacap.decoding.advice import suggestions
-from pyro_kacap.decoding.captions import Candidate, complete, describe, sample
-from pyro_kacap.decoding.draws import Draws
-from pyro_kacap.decoding.requests import Meanings, Request
+from pyro_kacap.decoding.decoder import Decoder, Piece, Request, Search, decoder_class
+from pyro_kacap.decoding.examples import Example
+from pyro_kacap.decoding.posterior import Candidate, Posterior
 
-__all__ = ["Candidate", "Draws", "Meanings", "Request", "complete", "describe", "sample", "suggestions"]
+__all__ = ["Candidate", "Decoder", "Example", "Piece", "Posterior", "Request", "Search", "decoder_class"]

@@ -1,47 +1,191 @@
-"""What captioning asks of a decoder."""
+"""What kacap asks of a decoder. Only text and image features cross this boundary."""
 
+import math
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import torch
+import xxhash
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from pyro_kacap.decoding.draws import Draws
-from pyro_kacap.decoding.requests import Request
-from pyro_kacap.models import Prompt
-from pyro_kacap.models.network import Context
+from pyro_kacap.decoding.examples import Example
+from pyro_kacap.encoders import Encoders
+from pyro_kacap.fields.router import Router
+from pyro_kacap.guides import CaptionGuide, inherit
+from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
+from pyro_kacap.settings import DECODERS, FitSettings
+from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.style import Style
+
+POSTERIOR_SAMPLES = 8  # J of Eq. 19
+_MOST_CACHED = 12  # a few things for each of a few fields
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Request:
+    features: Tensor  # (image tokens, feature width); token 0 is the pooled image
+    keywords: tuple[str, ...] = ()
+    ordered: bool = False
+    style: Style = field(default_factory=Style)
+    field: int | None = None  # None: the router decides
+    preferred: frozenset[str] | None = None  # if given, every other content word is discouraged
+
+    @property
+    def pending(self) -> tuple[str, ...]:
+        return self.style.still_to_place(self.keywords, self.ordered)
+
+    @property
+    def room(self) -> int | None:
+        """How many words the user's limit leaves beside the prefix and the keywords."""
+        most = self.style.max_words
+        return None if most is None else most - sum(len(text.split()) for text in (self.style.prefix, *self.pending))
+
+
+class Search(NamedTuple):
+    """How to caption some requests of one field."""
+
+    field: int
+    longest: int  # the usual limit on the words and marks around the keywords
+    length_exponent: float = 1.0  # captions are ranked by their log-probability over their length to this power
+    beam: int | None = None  # None: the decoder's own choice
+    measured: int = 0  # so many of each request's captions get uncertainties
+    quick: bool = False  # do not wait for anything that a caption can do without
+    noise: torch.Generator | None = None  # draw the weights and every choice with this, and do not search
 
 
 class Piece(NamedTuple):
     text: str  # a word, a mark, or a whole keyword
     keyword: bool
     stage: int  # the pass of the network that wrote it; 0 if it was there before the first
+    uncertainty: float = math.nan  # Eq. 19, over its largest possible value
 
 
-class Written(NamedTuple):
-    pieces: list[Piece]  # those after the prefix
-    path: Any  # the decoder's own record of how it wrote them
+class KeywordScores(NamedTuple):
+    words: Vocabulary
+    likelihood: Tensor  # (words,): ln p(keyword | image)
+    fit: Tensor  # (words,): how much better a word suits this image than an average one; 0 where it is unknown
+
+
+class Batcher(Protocol):
+    def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> Batch: ...
 
 
 class Decoder(ABC):
-    def __init__(self, draws: Draws) -> None:
-        self.draws, self.posterior = draws, draws.posterior
+    """A model and its guide, a batch from examples, a search, and growth. ``settings.DECODERS`` lists them."""
+
+    name: ClassVar[str]
+    stored_names: ClassVar[dict[str, str]]  # each network tensor's name in a saved model, and its attribute
+
+    def __init__(self, model: CaptionModel, guide: CaptionGuide, encoders: Encoders) -> None:
+        self.model, self.guide, self.encoders = model.to(encoders.device), guide.to(encoders.device), encoders
+        self.network: Any = model.network
+        self.editable = True  # someone may change the weights between two captions
+        self._cache: dict[tuple[str, int], Any] = {}
+        self._checksum = b""
+
+    @classmethod
+    @abstractmethod
+    def new_network(
+        cls,
+        corpus: Sequence[Example],
+        router: Router,
+        encoders: Encoders,
+        settings: FitSettings,
+        start: "Decoder | None",
+        progress: bool,
+    ) -> Network:
+        """The network that a fit on ``corpus`` begins with. From ``start``, it must have that one's banks."""
 
     @abstractmethod
-    def search(
-        self,
-        prompt: Prompt,
-        context: Context,
-        requests: Sequence[Request],
-        beam: int | None,
-        noise: torch.Generator | None = None,
-    ) -> list[list[Written]]:
-        """Each request's captions, best first, all with every keyword.
+    def description(self) -> dict[str, Any]:
+        """What ``empty_network`` needs, as JSON."""
 
-        The context is the posterior mean's, unless ``noise`` is given, which also makes the choices random draws.
-        """
+    @classmethod
+    @abstractmethod
+    def empty_network(cls, description: dict[str, Any], encoders: Encoders) -> Network:
+        """A network for stored tensors to be loaded into."""
 
     @abstractmethod
-    def retrace(self, context: Context, captions: Sequence[Written]) -> Tensor:
-        """The logits that each piece but the keywords was chosen from. The context has a row for each caption."""
+    def batcher(self, corpus: Sequence[Example], unaided: float) -> Batcher:
+        """``unaided`` is the share of captions that are shown with no keywords."""
+
+    @abstractmethod
+    def search(self, requests: Sequence[Request], search: Search) -> list[list[list[Piece]]]:
+        """Each request's captions after its prefix, best first, all with every pending keyword."""
+
+    def grown(
+        self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
+    ) -> Self:
+        """A decoder whose prior is this one's guide, with room to learn ``examples`` in ``field``."""
+        pair = inherit(self.model, self.guide, self.network, tempering, field=field, wake=wake, words=())
+        return type(self)(*pair, self.encoders)
+
+    def keyword_scores(self, features: Tensor, field: int) -> KeywordScores | None:
+        """What suggestions and warnings are made from. A decoder without these gives none."""
+        return None
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        """What each action of the ``caption`` site writes."""
+        return self.network.vocabulary.spellings
+
+    def latents(self, field: int, generator: torch.Generator | None = None) -> Latents:
+        """A sample of what acts on ``field``, or with no generator the pruned network at its mean."""
+        return self.model.latents(*self.guide.draw(generator), field)
+
+    def mean(self, field: int) -> Latents:
+        return self.cached("mean", field, self.latents)
+
+    def samples(self, field: int) -> Latents:
+        """Stacked along a new first dimension, and padded with shut members. They are seeded, so figures repeat."""
+
+        def draw(field: int) -> Latents:
+            generator = torch.Generator().manual_seed(0)
+            banks, words = zip(*(self.latents(field, generator) for _ in range(POSTERIOR_SAMPLES)), strict=True)
+            parts = {name: zip(*(sample[name] for sample in banks), strict=True) for name in banks[0]}
+            return Latents(
+                {name: Bank(*(pad_sequence(list(part), True) for part in bank)) for name, bank in parts.items()},
+                words[0]._replace(offsets=torch.stack([sample.offsets for sample in words])),
+            )
+
+        return self.cached("samples", field, draw)
+
+    def cached(self, what: str, field: int, compute: Callable[[int], Value]) -> Value:
+        """For what follows from the weights. It is kept until ``notice_edits`` finds them changed."""
+        if (value := self._cache.get((what, field))) is None:
+            value = compute(field)
+            self._cache = dict([*self._cache.items(), ((what, field), value)][-_MOST_CACHED:])
+        return value
+
+    def notice_edits(self) -> None:
+        """By content, since neither ``.data`` nor Pyro's ClippedAdam counts as an edit for torch."""
+        if self.editable:
+            checksum, owners = xxhash.xxh3_128(), (prior.owner for prior in self.model.banks.values())
+            for tensor in (*self.model.parameters(), *self.guide.parameters(), *owners):
+                checksum.update(tensor.detach().cpu().contiguous().numpy().data)
+            if checksum.digest() != self._checksum:
+                self._cache, self._checksum = {}, checksum.digest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
+
+def decoder_class(name: str) -> type[Decoder]:
+    return resolve_name(DECODERS[name])
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    return -(probabilities * probabilities.clamp_min(1e-30).log()).sum(-1)
+
+
+def uncertainty(logits: Tensor, choices: int) -> list[float]:
+    """Eq. 19 over ln ``choices``. The rows are those of the first posterior sample, then of the second, and so on."""
+    mean = logits.softmax(-1).unflatten(0, (POSTERIOR_SAMPLES, -1)).mean(0)
+    return (entropy(mean) / math.log(choices)).nan_to_num(1.0).clamp(0, 1).tolist()

@@ -15,10 +15,9 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
-from pyro_kacap.devices import fast_precision, uses_bfloat16
 from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
-from pyro_kacap.encoders.precision import image_precision
+from pyro_kacap.encoders.devices import fast_precision, image_precision, uses_bfloat16
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ImageError
 from pyro_kacap.progress import Bar
@@ -44,8 +43,8 @@ class FeatureRows:
     def __getitem__(self, images: Sequence[int]) -> Tensor:
         return torch.from_numpy(self.table[self.rows[list(images)]]).float()
 
-    def pooled(self, images: Sequence[int]) -> Tensor:
-        return torch.from_numpy(self.table[self.rows[list(images)], 0]).float()
+    def on_disk(self, image: int) -> np.ndarray:
+        return self.table[self.rows[image]]
 
     def complete(self) -> "FeatureRows":
         """Itself, or the first failure."""
@@ -82,7 +81,7 @@ class Encoders:
             if key not in rows:
                 error = self._prepared(images[i])
                 failures[i] = error if isinstance(error, ImageError) else ImageError(f"{images[i]} changed; try again.")
-        table = self._features.mapped() if rows else np.zeros((0, 1, 1), np.float16)
+        table = np.asarray(self._features.mapped()) if rows else np.zeros((0, 1, 1), np.float16)
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
 
     def uncached(self, images: Sequence[ImageLike]) -> set[int]:

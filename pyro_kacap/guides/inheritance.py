@@ -2,14 +2,14 @@
 
 import copy
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from pyro_kacap.guides.mean_field import BankGuide, CaptionGuide, WordGuide
-from pyro_kacap.models import Architecture, BankPrior, CaptionModel, Network, Tempering, WordPrior, new_model
+from pyro_kacap.models import BankPrior, BankShape, CaptionModel, Network, Tempering, WordPrior
 from pyro_kacap.models.distributions import CERTAIN
-from pyro_kacap.models.network import initial_rows
 
 OPEN_LOGIT = 3.0  # a new member starts open with probability 0.95
 INITIAL_SPREAD = 0.15  # its weights' posterior scale, as a share of their natural size
@@ -18,14 +18,13 @@ INITIAL_SPREAD = 0.15  # its weights' posterior scale, as a share of their natur
 @torch.no_grad()
 def initial_pair(network: Network, tempering: Tempering) -> tuple[CaptionModel, CaptionGuide]:
     """The model under its stick-breaking prior, and a guide in which every mask is open."""
-    shape = network.architecture
     priors, guides = {}, {}
-    for name, (kind, members) in shape.banks().items():
-        priors[name] = BankPrior(members, shape.prior_scale(kind))
-        guides[name] = BankGuide(members, len(shape.prior_scale(kind)))
-        wake_members(guides[name], torch.arange(members), shape.fan_in_scale(kind))
-    word_prior, word_guide = _no_words(shape)
-    return new_model(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
+    for name, shape in network.banks().items():
+        priors[name] = BankPrior(shape.members, shape.prior_scale)
+        guides[name] = BankGuide(shape.members, len(shape.prior_scale))
+        wake_members(guides[name], torch.arange(shape.members), shape)
+    word_prior, word_guide = _no_words(network)
+    return CaptionModel(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
 
 
 @torch.no_grad()
@@ -37,7 +36,7 @@ def inherit(
     *,
     field: int,
     wake: dict[str, int],
-    words: list[int],
+    words: Sequence[int],
 ) -> tuple[CaptionModel, CaptionGuide]:
     """A new model whose prior is ``guide``, and a new guide that starts there. Both are on the CPU.
 
@@ -45,33 +44,31 @@ def inherit(
     dormant "units" and "tokens" of each layer start open, for images of ``field``; a bank with too few is widened.
     ``words`` get offsets in that field.
     """
-    shape = network.architecture
     priors, guides = {}, {}
-    for name, (kind, _) in shape.banks().items():
-        owner, scales = model.banks[name].owner.cpu(), (shape.prior_scale(kind), shape.fan_in_scale(kind))
-        priors[name], guides[name] = inherit_bank(owner, guide.banks[name], *scales, field, wake.get(kind, 0))
-        if kind == "units":  # a woken unit is silent until it has learned something to say
-            guides[name].loc[~priors[name].inherited, shape.width + 1 :] = 0
+    for name, shape in network.banks().items():
+        woken = wake.get(name.rpartition("_")[2], 0)
+        priors[name], guides[name] = inherit_bank(model.banks[name], guide.banks[name], shape, field, woken)
     word_prior, word_guide = _inherit_words(model.words, guide.words, field, words)
-    return new_model(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
+    return CaptionModel(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
 
 
 @torch.no_grad()
 def inherit_bank(
-    owner: Tensor, old: BankGuide, prior_scale: Tensor, fan_in_scale: Tensor, field: int, wake: int
+    before: BankPrior, old: BankGuide, shape: BankShape, field: int, wake: int
 ) -> tuple[BankPrior, BankGuide]:
     learned = {name: value.cpu() for name, value in old.state_dict().items()}
     active = old.active.cpu().nonzero().squeeze(1)
-    members = max(len(owner), len(active) + wake)
+    members = max(len(before.owner), len(active) + wake)
 
-    prior = BankPrior(members, prior_scale)
+    prior = BankPrior(members, shape.prior_scale)
+    places = torch.arange(members).clamp_max(len(before.owner) - 1)  # added members take the last one's sticks
+    prior.stick_a, prior.stick_b = before.stick_a.cpu()[places], before.stick_b.cpu()[places]
     prior.inherited[active] = True
-    prior.owner[active] = owner[active]
+    prior.owner[active] = before.owner.cpu()[active]
     prior.mask_logit[active] = learned["mask_logit"][active]
     prior.loc[active] = learned["loc"][active]
     prior.scale[active] = learned["log_scale"][active].exp()
-    prior.stick_a[active] = learned["log_stick_a"][active].exp()
-    prior.stick_b[active] = learned["log_stick_b"][active].exp()
+    prior.inherited_sticks[:, active] = torch.stack([learned["log_stick_a"], learned["log_stick_b"]])[:, active].exp()
 
     guide = BankGuide(members, prior.loc.shape[1])
     guide.log_scale.copy_(prior.scale.log())
@@ -82,20 +79,23 @@ def inherit_bank(
     # Gradients alone would never wake a member: its mask is shut and its weights are the prior's noise.
     woken = (~prior.inherited).nonzero().squeeze(1)[:wake]
     prior.owner[woken] = field
-    wake_members(guide, woken, fan_in_scale)
+    wake_members(guide, woken, shape)
+    guide.loc[woken, shape.outputs] = 0
     return prior, guide
 
 
 @torch.no_grad()
-def wake_members(guide: BankGuide, members: Tensor, fan_in_scale: Tensor) -> None:
-    guide.loc[members] = initial_rows(len(members), fan_in_scale)
-    guide.log_scale[members] = (fan_in_scale * INITIAL_SPREAD).log()
+def wake_members(guide: BankGuide, members: Tensor, shape: BankShape) -> None:
+    guide.loc[members] = shape.initial_rows(len(members))
+    guide.log_scale[members] = (shape.fan_in_scale * INITIAL_SPREAD).log()
     guide.mask_logit[members] = OPEN_LOGIT
     # Sticks this long leave the last member about an even chance, so the first steps do not slam the tail shut.
     guide.log_stick_a[members] = math.log(len(members) + 1)
 
 
-def _inherit_words(old_prior: WordPrior, old: WordGuide, field: int, words: list[int]) -> tuple[WordPrior, WordGuide]:
+def _inherit_words(
+    old_prior: WordPrior, old: WordGuide, field: int, words: Sequence[int]
+) -> tuple[WordPrior, WordGuide]:
     known = set(old_prior.word[old_prior.owner == field].tolist())
     new = torch.tensor(sorted(set(words) - known), dtype=torch.long)
     kept, row_length = old.loc.shape
@@ -118,12 +118,11 @@ def without_updates(model: CaptionModel, guide: CaptionGuide) -> tuple[CaptionMo
     banks = copy.deepcopy(guide.banks)
     for name, bank in banks.items():
         bank.mask_logit[model.banks[name].owner != 0] = -CERTAIN
-    word_prior, word_guide = _no_words(model.network.architecture)
-    return new_model(model.network, model.banks, word_prior, model.tempering), CaptionGuide(
-        banks, word_guide, guide.tempering
-    )
+    words, word_guide = _no_words(model.network)
+    fitted = CaptionModel(model.network, model.banks, words, model.tempering)
+    return fitted, CaptionGuide(banks, word_guide, guide.tempering)
 
 
-def _no_words(shape: Architecture) -> tuple[WordPrior, WordGuide]:
+def _no_words(network: Network) -> tuple[WordPrior, WordGuide]:
     nothing = torch.zeros(0, dtype=torch.long)
-    return WordPrior(nothing, nothing, shape.width), WordGuide(0, shape.width + 1)
+    return WordPrior(nothing, nothing, network.word_width), WordGuide(0, network.word_width + 1)

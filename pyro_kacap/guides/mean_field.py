@@ -1,12 +1,16 @@
-"""q(Φ) of Eq. 14. Its parameters live in modules, so two guides never meet in Pyro's global store."""
+"""q(Φ) of Eq. 14. Its parameters live in modules, so two guides in one process are independent."""
+
+from collections.abc import Mapping
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from pyro_kacap.errors import KacapError
 from pyro_kacap.models import Bank, Batch, Tempering
 from pyro_kacap.models.distributions import CERTAIN, Mask
+from pyro_kacap.models.model import declare_parameters
 from pyro_kacap.models.priors import gaussian_rows, sample_word_offsets
 
 
@@ -49,7 +53,7 @@ class BankGuide(GaussianRows):
 
     def forward(self, name: str, tempering: Tempering, temperature: float | None, pruned: bool) -> Bank:
         logits = torch.where(self.active, CERTAIN, -CERTAIN) if pruned else self.mask_logit
-        with pyro.plate(name, len(self.loc)):
+        with pyro.plate(name, len(self.loc), dim=-1):
             with tempering.masks():
                 pyro.sample(f"{name}.sticks", dist.Beta(self.log_stick_a.exp(), self.log_stick_b.exp()))
                 mask = pyro.sample(f"{name}.mask", Mask(logits, None if pruned else temperature))
@@ -78,6 +82,7 @@ class CaptionGuide(nn.Module):
         self.pruned = False
 
     def forward(self, batch: Batch | None = None, observe: bool = True) -> None:
+        declare_parameters("guide", self)
         for name, bank in self.banks.items():
             bank(name, self.tempering, self.temperature, self.pruned)
         self.words(self.tempering)
@@ -88,6 +93,28 @@ class CaptionGuide(nn.Module):
         It uses neither Pyro's handlers nor torch's random state, both of which are global.
         """
         return {name: bank.draw_bank(generator) for name, bank in self.banks.items()}, self.words.draw(generator)
+
+    @torch.no_grad()
+    def fix(self, values: Mapping[str, Tensor]) -> None:
+        """Put all the mass of some sites on the given values. Sticks do not reach the network, and are passed over."""
+        gaussians = {f"{name}.weights": bank for name, bank in self.banks.items()} | {"words.offsets": self.words}
+        means = {site: rows.loc for site, rows in gaussians.items()}
+        means |= {f"{name}.mask": bank.mask_logit for name, bank in self.banks.items()}
+        for site, given in values.items():
+            if site.endswith(".sticks") and site.removesuffix(".sticks") in self.banks:
+                continue
+            if site not in means:
+                raise KacapError(f"{site!r} is no latent site of this model; give values for {', '.join(means)}.")
+            value, mean = torch.as_tensor(given).to(means[site]), means[site]
+            if value.squeeze().shape != mean.squeeze().shape or not value.isfinite().all():
+                raise KacapError(f"{site} takes one finite value of shape {(*mean.shape,)}; got {(*value.shape,)}.")
+            if site in gaussians:
+                gaussians[site].log_scale.fill_(-CERTAIN)
+            elif ((value == 0) | (value == 1)).all():
+                value = (2 * value - 1) * CERTAIN
+            else:
+                raise KacapError(f"{site} is 0 or 1 for each member when captioning; round a relaxed sample.")
+            mean.copy_(value.view_as(mean))
 
     def active_counts(self) -> dict[str, int]:
         return {name: int(bank.active.sum()) for name, bank in self.banks.items()}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pyro_kacap.errors import KacapError
 
 if TYPE_CHECKING:
-    from torch.nn import Module
+    from torch import Tensor
 
 Item = TypeVar("Item")
 _PATIENCE = timedelta(hours=6)  # one process may wait for a download or a lock while the others have nothing to do
@@ -55,15 +55,11 @@ class ProcessGroup:
         if any(other != value for other in self.gather(value)):
             raise KacapError(f"The processes do not have the same {what}; make it the same on every machine.")
 
-    def averaging(self, objective: "Module") -> "Module":
-        """``objective``, with its gradients averaged over the group."""
-        if self.size == 1:
-            return objective
-        from torch.nn.parallel import DistributedDataParallel
-
-        _connected()
-        # The masks' parameters drop out of the loss once the network is pruned.
-        return DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
+    def average(self, tensors: "list[Tensor]") -> None:
+        """In place, over the group."""
+        if self.size > 1:
+            for work in [_connected().all_reduce(tensor.div_(self.size), async_op=True) for tensor in tensors]:
+                work.wait()
 
 
 ALONE = ProcessGroup()

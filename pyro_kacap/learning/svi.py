@@ -1,19 +1,67 @@
-"""Gradient steps on the ELBO, and the schedule that takes the masks from open, through relaxed, to pruned."""
+"""The ELBO, Pyro's SVI on it, and the schedule that takes the masks from open, through relaxed, to pruned."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+import pyro
 import torch
+from pyro import poutine
+from pyro.distributions.util import scale_and_mask
+from pyro.infer import ELBO, SVI
+from pyro.optim import PyroOptim
+from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor, nn
+from torch.distributions import kl_divergence
 
-from pyro_kacap.devices import fast_precision
+from pyro_kacap.decoding import Decoder
+from pyro_kacap.encoders.devices import fast_precision
 from pyro_kacap.errors import KacapError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
-from pyro_kacap.learning.elbo import elbo_terms
 from pyro_kacap.models import Batch
-from pyro_kacap.posterior import Posterior
+
+
+class ExactKL_ELBO(ELBO):
+    """The negative ELBO of Eqs. 15 and 20, with every KL in closed form.
+
+    It equals ``TraceMeanField_ELBO``. That class also evaluates the density of every weight, which exact KL terms
+    never use, and silently samples a KL that it does not know. This one raises instead.
+    """
+
+    data_weight = 1.0  # of the likelihood
+    terms: dict[str, Tensor]  # those of the last loss, by the last part of their sites' names
+
+    def differentiable_loss(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> Tensor:
+        terms: dict[str, Any] = defaultdict(float)
+        for model_trace, guide_trace in self._get_traces(model, guide, args, kwargs):
+            for name, site in model_trace.nodes.items():
+                if site["type"] != "sample":
+                    continue
+                if site["is_observed"]:
+                    cost = -self.data_weight * site["fn"].log_prob(site["value"])
+                else:
+                    cost = kl_divergence(guide_trace.nodes[name]["fn"], site["fn"])
+                cost = scale_and_mask(cost, site["scale"], site["mask"]).sum()
+                terms[name.rpartition(".")[2]] += cost / self.num_particles
+        self.terms = {name: term.detach() for name, term in terms.items()}
+        return torch.stack(list(terms.values())).sum()
+
+    @torch.no_grad()
+    def loss(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
+        return self.differentiable_loss(model, guide, *args, **kwargs).item()
+
+    def loss_and_grads(self, model: Callable, guide: Callable, *args: Any, **kwargs: Any) -> float:
+        loss = self.differentiable_loss(model, guide, *args, **kwargs)
+        loss.backward()
+        return loss.item()
+
+    def _get_trace(self, model: Callable, guide: Callable, args: tuple, kwargs: dict) -> tuple[Any, Any]:
+        guide_trace = poutine.trace(guide).get_trace(*args, **kwargs)
+        model_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(*args, **kwargs)
+        return prune_subsample_sites(model_trace), guide_trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,42 +77,50 @@ class Schedule:
     scale_travel: float = 15.0  # the same for a weight's log-scale
 
 
-class Objective(nn.Module):
-    """The loss as one module, which is what DistributedDataParallel wraps."""
+class _JointOptimizer(PyroOptim):
+    """One torch optimizer for all parameters. Pyro's own makes one for each, which rules out the fused kernel."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        super().__init__()
-        self.model, self.guide = posterior.model, posterior.guide
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, held: list[tuple[nn.Module, Tensor]], group: ProcessGroup
+    ) -> None:
+        super().__init__(type(optimizer), {})
+        self._optimizer, self._held, self._group = optimizer, held, group
 
-    def forward(self, batch: Batch, data_weight: float) -> dict[str, Tensor]:
-        """Every process has the whole KL and its own estimate of the likelihood, so their average has the KL once."""
-        return elbo_terms(self.model, self.guide, batch, data_weight=data_weight)
+    def __call__(self, params: Iterable[Tensor]) -> None:
+        # Every process has the whole KL and its own estimate of the likelihood, so their average has the KL once.
+        in_order = (parameter for part in self._optimizer.param_groups for parameter in part["params"])
+        self._group.average([parameter.grad for parameter in in_order if parameter.grad is not None])
+        for module, rows in self._held:
+            for parameter in module.parameters():
+                if parameter.grad is not None:
+                    parameter.grad[rows] = 0
+        self._optimizer.step()
+        self._optimizer.zero_grad()
 
 
 class Trainer:
-    """SVI on a posterior, in place. Point estimates train only if ``point_estimates`` is set.
+    """SVI on a decoder, in place. Point estimates train only if ``point_estimates`` is set.
 
     With ``only_field``, the members and words of every other field stay exactly at their prior.
     """
 
     def __init__(
         self,
-        posterior: Posterior,
+        decoder: Decoder,
         schedule: Schedule,
         *,
         point_estimates: bool,
         only_field: int | None = None,
         group: ProcessGroup = ALONE,
     ) -> None:
-        self.posterior, self.schedule, self.steps_taken = posterior, schedule, 0
-        model, guide, rate = posterior.model, posterior.guide, schedule.learning_rate
+        self.decoder, self.schedule, self.steps_taken = decoder, schedule, 0
+        model, guide, rate = decoder.model, decoder.guide, schedule.learning_rate
         network = list(model.network.requires_grad_(point_estimates).parameters()) * point_estimates
-        self._objective = group.averaging(Objective(posterior))
         banks = guide.banks
-        self._held: list[tuple[nn.Module, Tensor]] = []
+        held: list[tuple[nn.Module, Tensor]] = []
         if only_field is not None:
-            self._held = [(bank, model.banks[name].owner != only_field) for name, bank in banks.items()]
-            self._held.append((guide.words, model.words.owner != only_field))
+            held = [(bank, model.banks[name].owner != only_field) for name, bank in banks.items()]
+            held.append((guide.words, model.words.owner != only_field))
         groups = [
             {"params": [p for p in network if p.dim() > 1], "peak": rate, "weight_decay": 0.1},
             {"params": [p for p in network if p.dim() <= 1], "peak": 3 * rate},
@@ -83,51 +139,47 @@ class Trainer:
             },
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-12, weight_decay=0.0, fused=True)
+        self._elbo, fast_model = ExactKL_ELBO(), fast_precision(decoder.encoders.device)(model)
+        self._svi = SVI(fast_model, guide, _JointOptimizer(self.optimizer, held, group), self._elbo)
 
     def step(self, batch: Batch, data_weight: float = 1.0) -> dict[str, float]:
         """Returns the loss's terms, per caption of the data set. ``data_weight`` evens out a group's unequal parts."""
-        model = self.posterior.model
         self._follow_schedule()
-        model.train()
-        with fast_precision(self.posterior.device):
-            terms = self._objective(batch.to(self.posterior.device), data_weight)
-        loss = torch.stack(list(terms.values())).sum() / batch.total
-        model.eval()
-        if not loss.isfinite():
+        self._elbo.data_weight = data_weight
+        self.decoder.model.train()
+        with pyro.get_param_store().scope(), poutine.scale(scale=1 / batch.total):
+            loss = self._svi.step(batch.to(self.decoder.encoders.device))
+        self.decoder.model.eval()
+        if not math.isfinite(loss):
             raise KacapError("Training diverged and nothing was stored; try another seed or a lower learning rate.")
-        self.optimizer.zero_grad()
-        loss.backward()
-        for module, rows in self._held:
-            for parameter in module.parameters():
-                if parameter.grad is not None:
-                    parameter.grad[rows] = 0
-        self.optimizer.step()
         self.steps_taken += 1
-        return {name: term.item() / batch.total for name, term in terms.items()}
+        return {name: term.item() for name, term in self._elbo.terms.items()}
 
     def _follow_schedule(self) -> None:
-        schedule, guide = self.schedule, self.posterior.guide
+        schedule, guide = self.schedule, self.decoder.guide
         progress = (self.steps_taken + 0.5) / schedule.steps
         hot, cold = schedule.temperatures
         guide.temperature = hot * math.pow(cold / hot, min(1.0, progress / schedule.pruned_from))
         guide.pruned = progress >= schedule.pruned_from
         *weights, masks = self.optimizer.param_groups
-        for group in weights:
-            group["lr"] = group["peak"] * min(progress / 0.04, 1.0, (1 - progress) / (1 - schedule.decay_from))
+        for part in weights:
+            part["lr"] = part["peak"] * min(progress / 0.04, 1.0, (1 - progress) / (1 - schedule.decay_from))
         masks["lr"] = masks["peak"] * (schedule.masks_from <= progress < schedule.pruned_from)
 
 
 @torch.no_grad()
-def caption_loss(posterior: Posterior, batches: Iterable[Batch]) -> float:
+def caption_loss(decoder: Decoder, batches: Iterable[Batch]) -> float:
     """The pruned network's negative log-likelihood per action."""
     loss = weight = 0.0
-    for batch in (batch.to(posterior.device) for batch in batches):
-        context = posterior.network.read(batch.prompt, posterior.latents(batch.prompt.field))
-        logits = posterior.network.predict(context, batch)
-        costs = nn.functional.cross_entropy(logits.flatten(0, -2), batch.actions.flatten(), reduction="none")
-        loss += float(costs @ batch.action_weights.flatten())
-        weight += float(batch.action_weights.sum())
+    for batch in (batch.to(decoder.encoders.device) for batch in batches):
+        loss, weight = loss + float(caption_cost(decoder, batch)), weight + float(batch.action_weights.sum())
     return loss / weight
+
+
+def caption_cost(decoder: Decoder, batch: Batch) -> Tensor:
+    logits = decoder.network.predict(batch, decoder.latents(batch.field))["caption"]
+    costs = nn.functional.cross_entropy(logits.flatten(0, -2), batch.actions.flatten(), reduction="none")
+    return costs @ batch.action_weights.flatten()
 
 
 @contextmanager

@@ -12,18 +12,19 @@ CERTAIN = 30.0  # a logit whose probability is 0 or 1 for every purpose, yet lea
 
 
 class Mask(TorchDistribution):
-    """Bernoulli masks. With a ``temperature``, samples are relaxed to the Concrete distribution to carry gradients.
+    """Bernoulli masks, whose samples carry gradients. A ``temperature`` relaxes them to the Concrete distribution.
 
+    Without one they are 0 or 1, with a relaxed sample's gradient (the straight-through estimator).
     Its density and KL are the Bernoulli's either way. Pyro would reject a ``RelaxedBernoulli`` guide against a
     ``Bernoulli`` prior, and torch's Bernoulli KL is infinite once a probability rounds to 0 or 1.
     """
 
     arg_constraints: ClassVar[dict] = {"logits": constraints.real}
-    support = constraints.unit_interval
+    support = constraints.boolean  # so that Pyro's continuous autoguides refuse it
+    has_rsample = True
 
     def __init__(self, logits: Tensor, temperature: float | None = None) -> None:
         self.logits, self.temperature = logits, temperature
-        self.has_rsample = temperature is not None
         super().__init__(logits.shape, validate_args=False)
 
     def expand(self, batch_shape: tuple[int, ...], _instance: None = None) -> "Mask":
@@ -32,9 +33,8 @@ class Mask(TorchDistribution):
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         uniform = torch.rand(self._extended_shape(sample_shape), device=self.logits.device)
         noisy = self.logits + uniform.logit(eps=1e-7)
-        if self.temperature is None:
-            return (noisy > 0).to(noisy.dtype)
-        return (noisy / self.temperature).clamp(-CERTAIN, CERTAIN).sigmoid()
+        relaxed = (noisy / (self.temperature or 1.0)).clamp(-CERTAIN, CERTAIN).sigmoid()
+        return relaxed if self.temperature else (noisy > 0) + (relaxed - relaxed.detach())
 
     def log_prob(self, value: Tensor) -> Tensor:
         return value * logsigmoid(self.logits) + (1 - value) * logsigmoid(-self.logits)
@@ -64,4 +64,4 @@ class Choice(TorchDistribution):
         return torch.distributions.Categorical(logits=self.logits).sample(sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.logits.float().log_softmax(-1).gather(-1, value[..., None]).squeeze(-1)
+        return self.logits.float().log_softmax(-1).gather(-1, value.expand(self.batch_shape)[..., None]).squeeze(-1)

@@ -109,7 +109,21 @@ class ExpandableLayer(nn.Module):
         self.multiplicative = multiplicative
         self.dropout = Dropout(dropout)
 
-    def attend_to_self(self, x: Tensor, tokens: Bank | None, bias: Tensor, layout: Layout = IN_ROWS) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        tokens: Bank | None,
+        units: Bank | None,
+        bias: Tensor,
+        prompt: KeysValues,
+        prompt_bias: Tensor | None,
+        layout: Layout,
+    ) -> Tensor:
+        x = self.attend_to_self(x, tokens, bias, layout)
+        x = x + self.dropout(self.cross_attention(self.cross_norm(x), prompt, prompt_bias, layout))  # Eq. 12
+        return self.transform(x, units)
+
+    def attend_to_self(self, x: Tensor, tokens: Bank | None, bias: Tensor, layout: Layout) -> Tensor:
         """Eqs. 6 and 7: attend to the pseudo-tokens, and to those of ``x`` that ``bias`` shows."""
         normed = self.self_norm(x)
         memory = self.self_attention.remember(normed, layout)
@@ -118,15 +132,11 @@ class ExpandableLayer(nn.Module):
             pairs = zip(self.self_attention.remember(weights), memory, strict=True)
             memory = KeysValues(*(torch.cat([_for_each_row(first, len(own)), own], 2) for first, own in pairs))
             # Eq. 2, on the logit: a pseudo-token that was merely zeroed would still draw attention.
-            shown = mask.clamp_min(SHUT).log()[:, None, None]
+            shown = (mask + SHUT).log()[:, None, None]
             if tokens.stacked:
                 shown, bias = (_for_each_row(part, len(memory.keys)) for part in (shown, bias))
             bias = torch.cat([shown.expand(*bias.shape[:3], -1), bias], -1)
         return x + self.dropout(self.self_attention(normed, memory, bias, layout))
-
-    def attend_to_prompt(self, x: Tensor, prompt: KeysValues, bias: Tensor | None, layout: Layout = IN_ROWS) -> Tensor:
-        """Eq. 12."""
-        return x + self.dropout(self.cross_attention(self.cross_norm(x), prompt, bias, layout))
 
     def transform(self, x: Tensor, units: Bank | None) -> Tensor:
         """Eqs. 8 and 9."""

@@ -1,5 +1,6 @@
 """Word embeddings: a frozen *meaning* from a text encoder, projected, plus a learned part for each fitted word."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,17 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyro_kacap.models.products import Product
+from pyro_kacap.models.priors import WordOffsets
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES, STRANGER
 
 NEVER = -1e4  # a logit that softmax turns into 0, but that keeps sums and entropies finite
-
-
-class WordOffsets(NamedTuple):
-    """What updates have learned about words, for one field."""
-
-    word: Tensor  # (rows,)
-    offsets: Tensor  # (rows, width + 1): an embedding, then a bias
 
 
 class Words(NamedTuple):
@@ -27,7 +21,7 @@ class Words(NamedTuple):
     strangers: Tensor  # (strangers, width)
     # How taught words differ from the above in each of several samples, which share out the rows as a bank's do.
     deviations: WordOffsets | None = None
-    product: Product | None = None  # a faster way to multiply by the embeddings
+    product: Callable[[Tensor], Tensor] | None = None  # a faster way to multiply by the embeddings
 
     def varied(self, mean: WordOffsets, samples: WordOffsets) -> "Words":
         return (

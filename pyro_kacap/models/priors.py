@@ -33,8 +33,25 @@ class Bank(NamedTuple):
 
     def acting(self, owner: Tensor, field: int) -> "Bank":
         """Drop the members that are shut, or that belong to another field. The network's output is unchanged."""
-        keep = acts_on(owner, field) & (self.mask > 0)
+        keep = acts_on(owner, field) & ((self.mask > 0) | self.mask.requires_grad)  # a shut mask has a gradient too
         return self if keep.all() else Bank(self.weights[keep], self.mask[keep])
+
+
+class BankShape(NamedTuple):
+    members: int  # at the fit; updates widen a bank
+    fan_in_scale: Tensor  # (row,): the natural size of each weight
+    prior_scale: Tensor
+    outputs: slice = slice(0)  # the weights that start at 0 when a member joins a trained network, to keep it silent
+
+    def initial_rows(self, members: int) -> Tensor:
+        return torch.randn(members, len(self.fan_in_scale)) * self.fan_in_scale * 0.6
+
+
+class WordOffsets(NamedTuple):
+    """What updates have learned about words, for one field."""
+
+    word: Tensor  # (rows,)
+    offsets: Tensor  # (rows, width + 1): an embedding, then a bias
 
 
 def acts_on(owner: Tensor, field: int) -> Tensor:
@@ -55,9 +72,7 @@ class Tempering:
         return poutine.scale(scale=self.mask)
 
     def weights(self, mask: Tensor | None = None) -> AbstractContextManager:
-        return poutine.scale(
-            scale=self.gaussian * mask.clamp_min(SHUT) if self.slab and mask is not None else self.gaussian
-        )
+        return poutine.scale(scale=self.gaussian * (mask + SHUT) if self.slab and mask is not None else self.gaussian)
 
 
 def stick_breaking_logits(sticks: Tensor) -> Tensor:
@@ -72,9 +87,10 @@ class BankPrior(nn.Module):
     Members marked ``inherited`` have an earlier guide as their prior (Eq. 20); the others share out the sticks.
     """
 
-    stick_a: Tensor  # (members,)
+    stick_a: Tensor  # (members,): the concentration α
     stick_b: Tensor
     inherited: Tensor  # (members,) bool
+    inherited_sticks: Tensor  # (2, members), read where inherited
     mask_logit: Tensor  # (members,), read where inherited
     loc: Tensor  # (members, row)
     scale: Tensor
@@ -85,15 +101,17 @@ class BankPrior(nn.Module):
         self.register_buffer("stick_a", torch.ones(members))
         self.register_buffer("stick_b", torch.ones(members))
         self.register_buffer("inherited", torch.zeros(members, dtype=torch.bool))
+        self.register_buffer("inherited_sticks", torch.ones(2, members))
         self.register_buffer("mask_logit", torch.zeros(members))
         self.register_buffer("loc", torch.zeros(members, len(row_scale)))
         self.register_buffer("scale", row_scale.repeat(members, 1))
         self.register_buffer("owner", torch.zeros(members, dtype=torch.long))
 
     def forward(self, name: str, tempering: Tempering) -> Bank:
-        with pyro.plate(name, len(self.loc)):
+        a, b = torch.where(self.inherited, self.inherited_sticks, torch.stack([self.stick_a, self.stick_b]))
+        with pyro.plate(name, len(self.loc), dim=-1):
             with tempering.masks():
-                sticks = pyro.sample(f"{name}.sticks", dist.Beta(self.stick_a, self.stick_b))
+                sticks = pyro.sample(f"{name}.sticks", dist.Beta(a, b))
                 fresh_logit = stick_breaking_logits(sticks.masked_fill(self.inherited, 1.0))
                 mask = pyro.sample(f"{name}.mask", Mask(torch.where(self.inherited, self.mask_logit, fresh_logit)))
             with tempering.weights(mask):
@@ -123,7 +141,7 @@ class WordPrior(nn.Module):
 def sample_word_offsets(loc: Tensor, scale: Tensor, tempering: Tempering) -> Tensor:
     if not len(loc):  # Pyro has no empty plates
         return loc
-    with pyro.plate("words", len(loc)), tempering.weights():
+    with pyro.plate("words", len(loc), dim=-1), tempering.weights():
         return pyro.sample("words.offsets", gaussian_rows(loc, scale))
 
 

@@ -1,10 +1,13 @@
 """Text to tokens and back. A token is a word or a punctuation mark, with its letter case."""
 
+import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import regex
+
+logger = logging.getLogger(__name__)
 
 MAX_CAPTION_TOKENS = 320
 MAX_CAPTION_CHARACTERS = 10_000
@@ -26,6 +29,13 @@ _TOKEN = regex.compile(
 
 def tokenize(text: str) -> list[str]:
     return [token for chunk in text.split() for token in _chunk_tokens(chunk)]
+
+
+def training_tokens(captions: Iterable[str | None]) -> list[list[str]]:
+    tokens = [tokenize(caption or "") for caption in captions]
+    if count := sum(len(caption) > MAX_CAPTION_TOKENS for caption in tokens):
+        logger.warning("%d captions were shortened to %d words and marks for training.", count, MAX_CAPTION_TOKENS)
+    return [caption[:MAX_CAPTION_TOKENS] for caption in tokens] if count else tokens
 
 
 @lru_cache(maxsize=1 << 16)

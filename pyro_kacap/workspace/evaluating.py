@@ -62,7 +62,7 @@ def score_versions(
 
 def write_mask_analysis(store: Store, version: Version, out: Path) -> list[Path]:
     from pyro_kacap import analysis  # loads torch, which scoring a file of results does not need
-    from pyro_kacap.analysis.files import write_results
+    from pyro_kacap.analysis.output import write_results
 
     captioner, stored = store.load(version, "cpu"), [other for other in store.versions() if not other.pruned]
     counts, training = analysis.active_counts(captioner), analysis.counts_over_training(captioner)

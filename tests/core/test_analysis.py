@@ -47,7 +47,7 @@ def test_the_command_writes_tables_and_figures(fitted, tmp_path):
     workspace.update()
     result = CliRunner().invoke(main, ["analyze", "masks", "--out", tmp_path, "--workspace", workspace.folder])
     files = [Path(line) for line in result.stdout.splitlines()]
-    assert [Image.open(file).width > 300 for file in files if file.suffix == ".png"] == [True] * 5
+    assert [Image.open(file).width > 300 for file in files if file.suffix == ".png"] == [True] * 6
     assert set(pd.read_csv(tmp_path / "versions.csv").version) == {0, 1, 2}
 
 

@@ -67,4 +67,5 @@ def test_a_captioner_pays_a_penalty_for_its_members(records, monkeypatch):
     [run] = captioner.runs(records, encoders, 0, False)
     assert run["D"] == 120
     assert run["ELBO"] < run["log-likelihood"] < 0
-    assert run["BIC by parameters"] <= run["BIC by neurons"] <= run["log-likelihood"]
+    # Trained members raise the likelihood by more than a neuron's price, but not by that of all their weights.
+    assert run["size by BIC by parameters"] < run["size by BIC by neurons"]

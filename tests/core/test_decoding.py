@@ -1,27 +1,24 @@
 import itertools
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from toy_world import random_meanings, random_posterior
+from toy_world import example, random_posterior
 
-from pyro_kacap.decoding import Draws, Request, captions, describe, sample
-from pyro_kacap.decoding.drafts import Rules, Verdict
-from pyro_kacap.decoding.draws import POSTERIOR_SAMPLES
-from pyro_kacap.decoding.requests import make_prompt
-from pyro_kacap.decoding.search import beam_search
-from pyro_kacap.decoding.uncertainty import under_samples
+from pyro_kacap.decoding import Request, Search
+from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES
+from pyro_kacap.decoding.insertion.fast import FastInsertion
+from pyro_kacap.decoding.mc3.cache import KVCache
+from pyro_kacap.decoding.mc3.search import ActionRules, beam_search
+from pyro_kacap.decoding.rules import Verdict
+from pyro_kacap.decoding.small import frozen
+from pyro_kacap.decoding.small.frozen import FrozenStack
 from pyro_kacap.errors import KeywordError
-from pyro_kacap.guides import inherit
-from pyro_kacap.models import Bank, Tempering, products
-from pyro_kacap.models.batch import Canvas
-from pyro_kacap.models.passes import Passes
-from pyro_kacap.models.steps import Steps
-from pyro_kacap.settings import DECODERS
+from pyro_kacap.models import Bank, Tempering
+from pyro_kacap.models.insertion import Canvas
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 from pyro_kacap.text.vocabulary import END, START
@@ -29,6 +26,7 @@ from pyro_kacap.text.vocabulary import END, START
 WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
 FEATURES = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
 FLOAT16_WEIGHTS = {"atol": 5e-3, "rtol": 1e-5}
+DECODERS = ("mc3", "insertion")
 DECODER = st.sampled_from(DECODERS)
 either_decoder = pytest.mark.parametrize("decoder", DECODERS)
 
@@ -41,12 +39,15 @@ def no_gradients():
 
 def caption(keywords, *, ordered=False, beam=4, **model):
     request = Request(FEATURES, parse_keywords(keywords), ordered)
-    return describe(random_posterior(WORDS, **model), random_meanings, [request], beam)[0]
+    return random_posterior(WORDS, **model).caption([request], beam)[0]
 
 
-def read(posterior, keywords, latents=None):
-    prompt = make_prompt(posterior, random_meanings, [Request(FEATURES, keywords)], 0)
-    return posterior.network.read(prompt, latents or posterior.latents(0))
+def read(decoder, keywords, latents=None):
+    return decoder.network.read(decoder.prompt([Request(FEATURES, keywords)]), latents or decoder.latents(0))
+
+
+def fast(path, decoder, context):
+    return path(decoder.network, context, FrozenStack(decoder.network, context.latents))
 
 
 @settings(max_examples=160, deadline=None, derandomize=True, database=None)
@@ -104,24 +105,24 @@ def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(ty
 @either_decoder
 def test_the_same_input_gives_the_same_caption_whatever_the_random_state(decoder):
     posterior, request = random_posterior(WORDS, decoder=decoder), Request(FEATURES, ("dog",))
-    first = describe(posterior, random_meanings, [request], 4)
+    first = posterior.caption([request], 4)
     torch.manual_seed(99)
-    assert describe(posterior, random_meanings, [request], 4) == first
+    assert posterior.caption([request], 4) == first
 
 
 @either_decoder
 def test_a_batch_gives_what_its_members_give_alone(decoder):
     posterior = random_posterior(WORDS, gain=2.0, decoder=decoder)
     requests = [Request(FEATURES), Request(-FEATURES, ("hot dog", "zebu")), Request(FEATURES, ("sand", "red"), True)]
-    for request, together in zip(requests, describe(posterior, random_meanings, requests, 3), strict=True):
-        [alone] = describe(posterior, random_meanings, [request], 3)
+    for request, together in zip(requests, posterior.caption(requests, 3), strict=True):
+        [alone] = posterior.caption([request], 3)
         assert together.text == alone.text
         assert [w.uncertainty for w in together.words] == pytest.approx([w.uncertainty for w in alone.words], abs=1e-4)
 
 
 @either_decoder
 def test_posterior_samples_vary_and_keep_the_keywords(decoder):
-    drawn = sample(random_posterior(WORDS, decoder=decoder), random_meanings, Request(FEATURES, ("zebu",)), 8, seed=0)
+    drawn = random_posterior(WORDS, decoder=decoder).sample(Request(FEATURES, ("zebu",)), 8, seed=0)
     assert len(set(drawn)) > 4
     assert all("zebu" in text for text in drawn)
 
@@ -131,81 +132,80 @@ def test_posterior_samples_vary_and_keep_the_keywords(decoder):
 )
 @pytest.mark.parametrize("slots", [2, 7])
 def test_cached_steps_equal_the_whole_pass_as_beams_swap_and_outgrow_the_cache(shape, slots):
-    posterior = random_posterior(WORDS, **shape)
-    context, size = read(posterior, ("hot dog", "zebu", *"vwxyz")[:slots]), len(posterior.vocabulary)
+    decoder = random_posterior(WORDS, **shape).decoder
+    context, size = read(decoder, ("hot dog", "zebu", *"vwxyz")[:slots]), len(decoder.vocabulary)
     beams = [[3, size + 1, 9, size, *[5, 7] * 20, END], [4, 6, size, 8, *[9, 3] * 20, END]]
-    wholes = [posterior.network(context, torch.tensor([actions]))[0] for actions in beams]
-    steps = Steps(posterior.network, context)
-    steps(np.array([[START]]), np.ones((1, 1, slots), bool))
+    wholes = [decoder.network(context, torch.tensor([actions]))[0] for actions in beams]
+    cache = fast(KVCache, decoder, context)
+    cache.step(np.array([[START]]), np.ones((1, 1, slots), bool))
     for t in range(1, len(beams[0])):
-        steps.keep([0], [[0, 0] if t == 1 else [1, 0]])
+        cache.keep([0], [[0, 0] if t == 1 else [1, 0]])
         beams, wholes = beams[::-1], wholes[::-1]
         pending = [[size + k not in actions[:t] for k in range(slots)] for actions in beams]
-        logits = steps(np.array([[actions[t - 1] for actions in beams]]), np.array([pending]))
+        logits = cache.step(np.array([[actions[t - 1] for actions in beams]]), np.array([pending]))
         torch.testing.assert_close(logits[0], torch.stack([whole[t] for whole in wholes]), **FLOAT16_WEIGHTS)
 
 
 @pytest.mark.parametrize("images", [[0], [0, 0, 0], [1, 0, 1], [1, 0, 1, 0]])
 def test_a_fast_stage_equals_the_readable_one(images):
-    posterior = random_posterior(WORDS, decoder="insertion")
+    decoder = random_posterior(WORDS, decoder="insertion").decoder
     requests = [Request(FEATURES), Request(-FEATURES)][: max(images) + 1]
-    context = posterior.network.read(make_prompt(posterior, random_meanings, requests, 0), posterior.latents(0))
-    disguised = [(len(posterior.vocabulary) + 5, True, True), *[(4, False, True)] * 20]
+    context = decoder.network.read(decoder.prompt(requests), decoder.latents(0))
+    disguised = [(len(decoder.vocabulary) + 5, True, True), *[(4, False, True)] * 20]
     bodies = [[(6, True, False), (5, True, True), (9, False, True)], [], [(4, False, True)], disguised][: len(images)]
     canvas = Canvas.of([[(START, False, True), *body, (END, False, False)] for body in bodies], images)
-    fast, readable = Passes(posterior.network, context)(canvas), posterior.network(context, canvas)
-    torch.testing.assert_close(fast.clamp_min(-100), readable.clamp_min(-100), **FLOAT16_WEIGHTS)
+    quick, readable = fast(FastInsertion, decoder, context)(canvas), decoder.network(context, canvas)
+    torch.testing.assert_close(quick.clamp_min(-100), readable.clamp_min(-100), **FLOAT16_WEIGHTS)
 
 
 def test_captions_are_the_same_where_weights_cannot_be_packed(monkeypatch):
     packed = caption("hot dog, zebu", gain=2.0)
-    monkeypatch.setattr(products, "_packing_works", lambda: False)
+    monkeypatch.setattr(frozen, "_packing_works", lambda: False)
     assert caption("hot dog, zebu", gain=2.0).text == packed.text
 
 
 @either_decoder
 def test_all_samples_in_one_pass_equal_each_sample_alone(decoder):
-    old = random_posterior(WORDS, decoder=decoder)
-    model, guide = inherit(old.model, old.guide, old.network, Tempering(), field=1, wake={"units": 2}, words=[3, 5, 9])
-    guide.words.log_scale.fill_(-1.0)
-    posterior, generator = replace(old, model=model.eval(), guide=guide), torch.Generator().manual_seed(0)
-    draws, requests = Draws(posterior), [Request(FEATURES, field=1), Request(-FEATURES, field=1)]
-    writer, prompt = captions._decoder(draws), make_prompt(posterior, random_meanings, requests, 1)
-    context = posterior.network.read(prompt, draws.mean(1))
-    written = [best for best, *_ in writer.search(prompt, context, requests, 2)]
+    old, generator = random_posterior(WORDS, decoder=decoder).decoder, torch.Generator().manual_seed(0)
+    decoder = old.grown([example("a dog runs")], 1, Tempering(), {"units": 2}, False)
+    decoder.guide.words.log_scale.fill_(-1.0)
+    requests = [Request(FEATURES), Request(-FEATURES)]
+    context = decoder.network.read(prompt := decoder.prompt(requests), decoder.mean(1))
+    stack = FrozenStack(decoder.network, context.latents)
+    written = [best for best, *_ in decoder.write(prompt, context, stack, requests, Search(1, 6, beam=2))]
 
-    together = writer.retrace(under_samples(draws, 1, context, [0, 1]), written * POSTERIOR_SAMPLES)
-    samples = [posterior.network.read(prompt, posterior.latents(1, generator)) for _ in range(POSTERIOR_SAMPLES)]
-    alone = torch.cat([writer.retrace(sample, written) for sample in samples])
+    together = decoder.retrace(decoder.under_samples(context, 1, [0, 1]), written * POSTERIOR_SAMPLES)
+    samples = [decoder.network.read(prompt, decoder.latents(1, generator)) for _ in range(POSTERIOR_SAMPLES)]
+    alone = torch.cat([decoder.retrace(sample, written) for sample in samples])
     torch.testing.assert_close(together.softmax(-1), alone.softmax(-1), atol=1e-5, rtol=1e-3)
 
 
 def test_the_pruned_network_equals_the_masked_one():
-    posterior = random_posterior(WORDS)
-    pruned = posterior.latents(0)
-    masked = pruned._replace(banks={n: Bank(b.loc, b.active.float()) for n, b in posterior.guide.banks.items()})
+    decoder = random_posterior(WORDS).decoder
+    pruned = decoder.latents(0)
+    masked = pruned._replace(banks={n: Bank(b.loc, b.active.float()) for n, b in decoder.guide.banks.items()})
     assert all(len(pruned.banks[name].mask) < len(bank.mask) for name, bank in masked.banks.items())
     actions = torch.tensor([[3, 5, 9, END]])
-    outputs = [posterior.network(read(posterior, (), latents), actions) for latents in (pruned, masked)]
+    outputs = [decoder.network(read(decoder, (), latents), actions) for latents in (pruned, masked)]
     torch.testing.assert_close(*outputs, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
-    posterior = random_posterior(["cat", "sits"], seed=seed, gain=2.0)
-    context = read(posterior, ("zebu",))
-    rules = Rules(posterior.vocabulary.spellings, [("zebu",)], ordered=False, free_words=2)
+    decoder = random_posterior(["cat", "sits"], seed=seed, gain=2.0).decoder
+    context = read(decoder, ("zebu",))
+    rules = ActionRules([("zebu",)], ordered=False, free_words=2, vocabulary=decoder.vocabulary)
     best = (-torch.inf, ())
     for actions in ((*body, END) for n in range(1, 5) for body in itertools.product((3, 4, 5), repeat=n)):
-        draft = rules.start()
+        hypothesis = rules.start()
         for action in actions:
-            if rules.judge(draft, action) != Verdict.FLUENT:
+            if rules.judge(hypothesis, action) != Verdict.FLUENT:
                 break
-            draft = rules.extend(draft, action, 0.0)
+            hypothesis = rules.extend(hypothesis, action, 0.0)
         else:
-            log_probabilities = posterior.network(context, torch.tensor([actions]))[0].log_softmax(-1)
+            log_probabilities = decoder.network(context, torch.tensor([actions]))[0].log_softmax(-1)
             best = max(best, (log_probabilities[range(len(actions)), actions].sum().item(), actions))
-    found = beam_search(Steps(posterior.network, context), [rules], 30, length_exponent=0.0)[0][0]
+    found = beam_search(fast(KVCache, decoder, context), [rules], 30, length_exponent=0.0)[0][0]
     assert found.actions == best[1]
     assert found.log_probability == pytest.approx(best[0], abs=1e-2)
 
@@ -213,7 +213,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
 def styled(keywords="", *, exclude=None, prefix=None, max_words=None, **model):
     style, keywords = Style.of(exclude, prefix, max_words), parse_keywords(keywords)
     style.check(keywords)
-    return describe(random_posterior(WORDS, **model), random_meanings, [Request(FEATURES, keywords, style=style)], 4)[0]
+    return random_posterior(WORDS, **model).caption([Request(FEATURES, keywords, style=style)], 4)[0]
 
 
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
@@ -269,5 +269,5 @@ def test_keywords_that_can_only_form_an_excluded_phrase_give_an_error_and_no_cap
 @pytest.mark.parametrize("seed", range(3))
 def test_articles_agree_and_no_word_is_echoed(seed):
     posterior = random_posterior(["a", "an", "and", "road", "roads"], seed=seed, gain=3.0)
-    [result] = describe(posterior, random_meanings, [Request(FEATURES, ("airport", "tank"))], 4)
+    [result] = posterior.caption([Request(FEATURES, ("airport", "tank"))], 4)
     assert not re.search(r"\b(a a|an tank|roads? (and )?road)", " | ".join([result.text, *result.alternatives]).lower())

@@ -6,29 +6,26 @@ import torch
 from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 from torch.distributions import kl_divergence
-from toy_world import random_posterior
+from toy_world import example, random_posterior
 
 from pyro_kacap.guides import inherit
-from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.learning.examples import Example
-from pyro_kacap.learning.makers import batch_maker
+from pyro_kacap.learning.svi import ExactKL_ELBO
 from pyro_kacap.models import Bank, Tempering
 from pyro_kacap.models.distributions import Mask
 from pyro_kacap.models.priors import stick_breaking_logits
 
 WORDS = ["red", "dog", "runs", "on", "grass"]
-EXAMPLES = [Example(0, (3, 4, 5)), Example(1, (4, 5, 6, 7)), Example(2, (4, 5), weights=(0.5, 0.25, 1.0))]
+EXAMPLES = [example("red dog runs"), example("dog runs on grass", seed=1), example("dog runs", (), (0.5, 0.25, 1.0), 2)]
 
 
-def toy_batch(posterior, total=30):
-    features = torch.randn(3, 3, 5, generator=torch.Generator().manual_seed(0))
-    return batch_maker(posterior, EXAMPLES, 0.0).batch(EXAMPLES, features, total, random.Random(1))
+def toy_batch(decoder, total=30):
+    return decoder.batcher(EXAMPLES, 0.0)(EXAMPLES, total, random.Random(1))
 
 
-def elbo_by_hand(posterior, batch, sampled, tempering):
+def elbo_by_hand(decoder, batch, sampled, tempering):
     """Eqs. 15 to 18 in scalar arithmetic, given the guide's samples."""
     loss, banks = 0.0, {}
-    for name, guide in posterior.guide.banks.items():
+    for name, guide in decoder.guide.banks.items():
         sticks, mask, weights = (sampled[f"{name}.{site}"]["value"] for site in ("sticks", "mask", "weights"))
         banks[name] = Bank(weights, mask)
         prior_scales = [1.0] * 8 if name.endswith("tokens") else [8**-0.5] * 9 + [6**-0.5] * 8
@@ -44,8 +41,8 @@ def elbo_by_hand(posterior, batch, sampled, tempering):
             ):
                 kl = math.log(s0 / sigma) + (sigma**2 + mu**2) / (2 * s0**2) - 0.5
                 loss += tempering.gaussian * (mask[c].item() if tempering.slab else 1) * kl
-    context = posterior.network.read(batch.prompt, posterior.model.latents(banks, torch.zeros(0, 9), 0))
-    actions, topics = posterior.network(context, batch.actions), posterior.network.keyword_logits(context)
+    context = decoder.network.read(batch.prompt, decoder.model.latents(banks, torch.zeros(0, 9), 0))
+    actions, topics = decoder.network(context, batch.actions), decoder.network.keyword_logits(context)
     for i in range(3):
         for t, action in enumerate(batch.actions[i].tolist()):
             loss -= batch.total / 3 * batch.action_weights[i, t].item() * actions[i, t].log_softmax(0)[action].item()
@@ -56,24 +53,25 @@ def elbo_by_hand(posterior, batch, sampled, tempering):
 @pytest.mark.parametrize("tempering", [Tempering(), Tempering(0.1, 0.5), Tempering(slab=False)])
 @pytest.mark.parametrize("temperature", [None, 0.5])
 def test_loss_is_the_elbo_worked_out_by_hand(tempering, temperature):
-    posterior = random_posterior(WORDS, tempering=tempering)
-    posterior.guide.temperature = temperature
-    batch = toy_batch(posterior)
+    decoder = random_posterior(WORDS, tempering=tempering).decoder
+    decoder.guide.temperature = temperature
+    batch = toy_batch(decoder)
     torch.manual_seed(5)
-    sampled = poutine.trace(posterior.guide).get_trace(batch).nodes
+    sampled = poutine.trace(decoder.guide).get_trace(batch).nodes
     torch.manual_seed(5)
-    loss = sum(elbo_terms(posterior.model, posterior.guide, batch).values()).item()
-    assert loss == pytest.approx(elbo_by_hand(posterior, batch, sampled, tempering), rel=1e-4)
+    loss = ExactKL_ELBO().differentiable_loss(decoder.model, decoder.guide, batch).item()
+    assert loss == pytest.approx(elbo_by_hand(decoder, batch, sampled, tempering), rel=1e-4)
 
 
-def test_loss_and_gradient_are_those_of_pyros_mean_field_elbo():
-    posterior = random_posterior(WORDS, tempering=Tempering(0.1, 1.0))
-    posterior.guide.temperature = 0.5
-    batch, parameters = toy_batch(posterior), [p for p in posterior.guide.parameters() if p.numel()]
+@pytest.mark.parametrize("temperature", [None, 0.5])
+def test_loss_and_gradient_are_those_of_pyros_mean_field_elbo(temperature):
+    decoder = random_posterior(WORDS, tempering=Tempering(0.1, 1.0)).decoder
+    decoder.guide.temperature = temperature
+    batch, parameters = toy_batch(decoder), [p for p in decoder.guide.parameters() if p.numel()]
     torch.manual_seed(2)
-    ours = sum(elbo_terms(posterior.model, posterior.guide, batch).values())
+    ours = ExactKL_ELBO().differentiable_loss(decoder.model, decoder.guide, batch)
     torch.manual_seed(2)
-    pyros = TraceMeanField_ELBO().differentiable_loss(posterior.model, posterior.guide, batch)
+    pyros = TraceMeanField_ELBO().differentiable_loss(decoder.model, decoder.guide, batch)
     torch.testing.assert_close(ours, pyros)
     gradients = torch.autograd.grad(ours, parameters)
     torch.testing.assert_close(gradients, torch.autograd.grad(pyros, parameters), rtol=1e-3, atol=1e-4)
@@ -96,7 +94,7 @@ def test_mask_kl_and_its_gradient_stay_finite_where_the_sticks_run_out():
 
 
 def test_kl_is_zero_at_inherited_sites_and_woken_members_widen_a_full_bank():
-    old = random_posterior(WORDS)
+    old = random_posterior(WORDS).decoder
     model, guide = inherit(old.model, old.guide, old.network, Tempering(), field=1, wake={"units": 5}, words=[4])
     batch = toy_batch(old)
     guide_trace = poutine.trace(guide).get_trace(batch)

@@ -9,9 +9,9 @@ import torch
 import toy_world
 from click.testing import CliRunner
 
-from pyro_kacap import storage
 from pyro_kacap.cli import main
-from pyro_kacap.decoding import Request, advice, describe
+from pyro_kacap.decoding import Request, advice
+from pyro_kacap.learning import storage
 from pyro_kacap.settings import STARTER_FOLDER
 
 
@@ -45,9 +45,9 @@ def test_fit_caption_update_and_rollback_with_a_timm_encoder(records, tmp_path, 
 
 def test_the_starter_is_small_and_writes_a_sentence_around_keywords():
     assert sum(file.stat().st_size for file in STARTER_FOLDER.iterdir()) <= 25_000_000
-    starter, _ = storage.load_model(STARTER_FOLDER)
-    request = Request(starter.network.feature_mean, ("ball", "dog"))
-    [caption] = describe(starter, lambda _: torch.zeros(0), [request], beam=4)
+    starter, _ = storage.load_model(STARTER_FOLDER, torch.device("cpu"))
+    request = Request(starter.router.feature_mean, ("ball", "dog"))
+    [caption] = starter.caption([request], beam=4)
     assert caption.text.index("dog") < caption.text.index("ball")
     assert 4 < len(caption.words) < 20
 

@@ -71,7 +71,8 @@ def test_an_interrupted_fit_resumes_and_ends_where_an_unbroken_one_does(records,
 def test_switches_choose_the_sites_and_priors(records, switches, banks):
     captioner = Captioner.fit(records[:20], settings=replace(QUICK, **switches))
     assert list(captioner.guide.banks) == banks
-    assert "ball" in captioner.update([Feedback(records[0].image, "ball")]).caption(records[1].image, "ball").text
+    scan, caption = scans(1, seed=0)[0]
+    assert "lesion" in captioner.update([Feedback(scan, caption=caption)]).caption(scan).text
     if "priors" in switches:
         assert (captioner.model.banks["layer0_units"].scale == 1).all()
         assert captioner.training["settings"]["gaussian_kl"] == 1
@@ -81,7 +82,7 @@ def test_fit_and_caption_run_in_bfloat16(records, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True, raising=False)
     captioner = Captioner.fit(records[:30], settings=replace(QUICK, epochs=3))
     assert captioner.training["epochs"][-1]["validation_loss"] < captioner.training["epochs"][0]["validation_loss"]
-    assert "zebu" in captioner.update([Feedback(records[0].image, "zebu")]).caption(records[0].image, "zebu").text
+    assert "zebu" in captioner.update([Feedback(records[0].image, "zebu")]).caption(records[0].image).text.lower()
 
 
 def test_fit_can_start_from_a_model(fitted, tmp_path):
@@ -127,7 +128,7 @@ def test_a_saved_model_loads_as_it_was_beside_one_of_another_width(fitted, recor
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "newer format"),
+        ({"format": 99}, "newer format"),
         ({"weights_sha256": "0"}, "damaged"),
         ({"words": []}, "damaged"),
         ({"about": {}}, "damaged"),

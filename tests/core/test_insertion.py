@@ -9,17 +9,16 @@ import toy_world
 from click.testing import CliRunner
 from pyro import poutine
 from pyro.infer import Predictive, TraceMeanField_ELBO
-from toy_world import random_meanings, random_posterior
+from toy_world import random_posterior
 
 from pyro_kacap import Captioner, Feedback, KacapError, Workspace
 from pyro_kacap.cli import main
-from pyro_kacap.decoding import Draws, Request, describe
-from pyro_kacap.decoding.in_stages import InStages
-from pyro_kacap.decoding.requests import make_prompt
-from pyro_kacap.decoding.sketches import Cell, Sketch
-from pyro_kacap.decoding.stage_search import Beam
-from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.models.batch import Canvas
+from pyro_kacap.decoding import Request, Search
+from pyro_kacap.decoding.insertion.rules import Cell, Hypothesis
+from pyro_kacap.decoding.insertion.search import Beam
+from pyro_kacap.decoding.small.frozen import FrozenStack
+from pyro_kacap.learning.svi import ExactKL_ELBO
+from pyro_kacap.models.insertion import Canvas
 
 WORDS = ["a", "with", "dog", "hot", "kitchen", "red", "runs", "sand", "ball", "."]
 FEATURES = torch.randn(3, 5, generator=torch.Generator().manual_seed(0))
@@ -33,14 +32,14 @@ def inserting(records, fitted):
 
 def biased(*, none=0.0, word=None, longest=20):
     posterior = random_posterior(WORDS, decoder="insertion", longest=longest)
-    posterior.network.slot[-1].bias.data[-1] = none
+    posterior.decoder.network.slot[-1].bias.data[-1] = none
     if word:
-        posterior.network.lexicon.bias.data[posterior.vocabulary.id(word)] = 50.0
+        posterior.decoder.network.lexicon.bias.data[posterior.decoder.vocabulary.index(word)] = 50.0
     return posterior
 
 
 def written(posterior, keywords=(), beam=1):
-    return describe(posterior, random_meanings, [Request(FEATURES, keywords)], beam)[0]
+    return posterior.caption([Request(FEATURES, keywords)], beam)[0]
 
 
 @pytest.mark.parametrize("beam", [1, 3, None])
@@ -62,9 +61,9 @@ def test_keywords_in_any_order_are_the_first_stage(inserting):
 def test_from_scratch_the_estimator_is_surest_of_what_is_there_and_least_sure_of_stop_words(records):
     captioner = Captioner.fit(records[:96], settings=replace(SETTINGS, epochs=6))
     image, truth = toy_world.ball("red", "snow", random.Random(1))
-    posterior = captioner._posterior
-    context = posterior.network.read(captioner.batch([Feedback(image, caption=truth)]).prompt, posterior.latents(0))
-    doubt = dict(zip(captioner.vocabulary, posterior.network.word_uncertainty(context)[0].tolist(), strict=True))
+    decoder = captioner._decoder
+    context = decoder.network.read(captioner.batch([Feedback(image, caption=truth)]).prompt, decoder.latents(0))
+    doubt = dict(zip(captioner.vocabulary, decoder.network.word_uncertainty(context)[0].tolist(), strict=True))
     assert doubt["red"] < doubt["green"]
     assert max(doubt["red"], doubt["snow"]) < min(doubt["a"], doubt["the"], doubt["."])
 
@@ -76,7 +75,7 @@ def test_it_is_a_pyro_model_whose_loss_is_pyros_elbo(inserting):
     sites = poutine.trace(model).get_trace(batch).observation_nodes
     assert {"keywords", "bag", "order", "caption"} <= set(sites)
     torch.manual_seed(0)
-    ours = sum(elbo_terms(model, guide, batch).values()).item()
+    ours = ExactKL_ELBO().loss(model, guide, batch)
     torch.manual_seed(0)
     assert ours == pytest.approx(TraceMeanField_ELBO().loss(model, guide, batch), rel=1e-4)
     drawn = Predictive(model, guide=guide, num_samples=3, return_sites=["caption"])(batch, observe=False)["caption"]
@@ -104,8 +103,7 @@ def test_the_commands_work_with_it(inserting, tmp_path, monkeypatch):
     for record in scans:
         kacap("teach", record.image, "--caption", record.caption)
     kacap("update")
-    # So small a model leaves out words when its search is narrow.
-    assert kacap("caption", scans[0].image, "--beam", 4).strip() == scans[0].caption
+    assert kacap("caption", scans[0].image).strip() == scans[0].caption
     for record in balls:
         record.image.with_suffix(".txt").write_text(record.caption)
     assert Workspace("w").evaluate("balls").scores["BLEU-4"].value > 0.99
@@ -137,32 +135,32 @@ def test_two_slots_of_a_stage_never_take_the_same_content_word():
 def test_the_adaptive_beam_widens_from_one_to_five_with_the_uncertainty():
     def width(*numbers):
         cells = tuple(Cell(number, "") for number in (0, *numbers, 1))
-        return Beam(None, None, torch.tensor([1, 1, 1, 0.0, 0.7, 1, 0.1]).numpy(), [Sketch(cells, 0.0)]).current_width()
+        return Beam(
+            None, None, torch.tensor([1, 1, 1, 0.0, 0.7, 1, 0.1]).numpy(), [Hypothesis(cells, 0.0)]
+        ).current_width()
 
     assert [width(), width(3), width(6), width(3, 5), width(4), width(5), width(99)] == [1, 1, 2, 2, 3, 5, 5]
 
 
 @torch.no_grad()
 def test_a_slot_sees_words_on_its_right_and_no_padding():
-    posterior = biased()
-    context = posterior.network.read(
-        make_prompt(posterior, random_meanings, [Request(FEATURES)], 0), posterior.latents(0)
-    )
+    decoder = biased().decoder
+    context = decoder.network.read(decoder.prompt([Request(FEATURES)]), decoder.latents(0))
 
     def logits(*sentences):
         rows = [[(word, False, word != 1) for word in (0, *words, 1)] for words in sentences]
-        return posterior.network(context, Canvas.of(rows, [0] * len(rows)))
+        return decoder.network(context, Canvas.of(rows, [0] * len(rows)))
 
     assert not torch.allclose(logits([3, 4, 5, 6])[0], logits([3, 4, 5, 7])[0], atol=1e-4)
     torch.testing.assert_close(logits([3], [4, 5, 6]), torch.cat([logits([3]), logits([4, 5, 6])]))
 
 
 def test_retracing_gives_the_logits_that_each_word_was_chosen_from(inserting):
-    posterior, (image, _) = inserting._posterior, toy_world.balls(1, seed=4)[0]
+    decoder, (image, _) = inserting._decoder, toy_world.balls(1, seed=4)[0]
     requests = [Request(inserting._encoders.features([image])[[0]][0], ("ball",))]
-    prompt, decoder = make_prompt(posterior, random_meanings, requests, 0), InStages(Draws(posterior))
     with torch.no_grad():
-        context = posterior.network.read(prompt, posterior.latents(0))
-        [[caption]] = decoder.search(prompt, context, requests, 1)
+        context = decoder.network.read(prompt := decoder.prompt(requests), decoder.latents(0))
+        stack = FrozenStack(decoder.network, context.latents)
+        [[caption]] = decoder.write(prompt, context, stack, requests, Search(0, 8, beam=1))
         likeliest = [inserting.vocabulary[word] for word in decoder.retrace(context, [caption]).argmax(1)]
     assert likeliest == [piece.text for piece in caption.pieces if not piece.keyword]

@@ -2,17 +2,13 @@ import random
 from itertools import combinations, pairwise
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy_world import random_posterior
+from toy_world import example, random_posterior
 
-from pyro_kacap.learning.examples import Example
-from pyro_kacap.learning.stage_pairs import PairMaker
-from pyro_kacap.learning.stages import heaviest_apart, insertion_stages, without_waiting
-from pyro_kacap.models.insertion_network import NONE
+from pyro_kacap.decoding.insertion.batches import heaviest_apart, insertion_stages, without_waiting
+from pyro_kacap.models.insertion import NONE
 from pyro_kacap.text import Vocabulary
-from pyro_kacap.text.tokens import tokenize
 
 WEIGHTS = st.lists(st.integers(1, 4) | st.floats(0.01, 1.0), max_size=10)
 quickly = settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -55,11 +51,10 @@ def test_the_surest_word_comes_first_and_the_most_uncertain_last():
 
 @pytest.mark.parametrize("keywords", [(), ("wet sand", "dog")])
 def test_the_pairs_lead_from_the_first_stage_to_a_closing_pair_that_inserts_nothing(keywords):
-    tokens = tokenize("a red dog runs over the wet sand.")
-    vocabulary = Vocabulary().extended([tokens])
-    example, size = Example.of(0, tokens, keywords, vocabulary), len(vocabulary)
-    maker = PairMaker(random_posterior(vocabulary.words, decoder="insertion"), [example], unaided=not keywords)
-    batch = maker.batch([example] * 80, torch.zeros(80, 3, 5), 80, random.Random(0))
+    caption = example("a red dog runs over the wet sand.", keywords)
+    vocabulary = Vocabulary().extended([caption.tokens])
+    decoder, size = random_posterior(vocabulary.words, decoder="insertion").decoder, len(vocabulary)
+    batch = decoder.batcher([caption], unaided=not keywords)([caption] * 80, 80, random.Random(0))
 
     actions, following = iter(batch.actions.tolist()), {}
     for words, present, slots in zip(batch.canvas.words % size, batch.canvas.present, batch.canvas.open, strict=True):
@@ -73,4 +68,4 @@ def test_the_pairs_lead_from_the_first_stage_to_a_closing_pair_that_inserts_noth
     assert [vocabulary.spellings[word] for word in canvas[1:-1]] == (["dog", "wet", "sand"] if keywords else [])
     while following[canvas] != canvas:
         canvas = following[canvas]
-    assert canvas[1:-1] == example.words
+    assert canvas[1:-1] == tuple(map(vocabulary.id, caption.tokens))

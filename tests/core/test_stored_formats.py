@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pyro_kacap import Workspace, storage
+from pyro_kacap import Workspace
+from pyro_kacap.learning import storage
 from pyro_kacap.workspace import database
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("*.zip"))

@@ -1,9 +1,7 @@
 import random
 
-import torch
-from toy_world import random_posterior
+from toy_world import example, random_posterior
 
-from pyro_kacap.learning.examples import Example, TupleMaker
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.tokens import tokenize
 from pyro_kacap.text.vocabulary import END
@@ -14,10 +12,9 @@ VOCABULARY = Vocabulary().extended([TOKENS])
 
 def draw(keywords=(), unaided=0.3):
     """Each of 300 tuples as its keywords and the caption that its actions spell."""
-    size, example = len(VOCABULARY), Example.of(0, TOKENS, keywords, VOCABULARY)
-    batch = TupleMaker(random_posterior(VOCABULARY.words), [example], unaided).batch(
-        [example] * 300, torch.zeros(300), 300, random.Random(0)
-    )
+    size, caption = len(VOCABULARY), example(" ".join(TOKENS), keywords)
+    batcher = random_posterior(VOCABULARY.words).decoder.batcher([caption], unaided)
+    batch = batcher([caption] * 300, 300, random.Random(0))
     for padded, actions in zip(batch.prompt.keywords.tolist(), batch.actions.tolist(), strict=True):
         drawn = [[VOCABULARY.spellings[word % size] for word in keyword if word] for keyword in padded if any(keyword)]
         pieces = [drawn[a - size] if a >= size else [VOCABULARY.spellings[a]] for a in actions if a != END]

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from toy_world import balls, scans
+from PIL import Image
+from toy_world import balls, router, scans
 
-from pyro_kacap import Captioner, Feedback, KacapError, storage
-from pyro_kacap.learning import growth, held_out
-from pyro_kacap.models.atlas import Atlas
+from pyro_kacap import Captioner, Feedback, KacapError
+from pyro_kacap.learning.update import held_out, methods
 
 
 def corrected(pairs):
@@ -47,14 +47,20 @@ def test_an_image_is_unfamiliar_until_its_kind_is_taught(fitted, taught):
     assert sum(fitted.caption(image).unfamiliar for image, _ in balls(12, seed=1)) <= 3
 
 
+# The weak label can be "on the MRI on the snow", which the toy learns as "on the snow". CPUs differ in this.
+REPEATED_PAIR = pytest.mark.xfail(
+    raises=AssertionError, reason="a label that repeats a pair of words can lose a keyword"
+)
+
+
 @pytest.mark.parametrize("count", [1, 12])
-def test_keywords_alone_appear_unaided_afterwards(fitted, count):
+@pytest.mark.parametrize("word", ["coal", pytest.param("lesion", marks=REPEATED_PAIR)])
+def test_keywords_alone_appear_unaided_afterwards(fitted, count, word):
     pairs = scans(count, seed=0)
-    assert not any("coal" in text for text in texts(fitted, pairs))
-    # One known word and one new. Two new ones can give "on the MRI on the snow", which so small a model cuts short.
-    updated = fitted.update([Feedback(image, f"coal, {caption.split()[1]}") for image, caption in pairs])
+    assert not any(word in text for text in texts(fitted, pairs))
+    updated = fitted.update([Feedback(image, f"{word}, {caption.split()[1]}") for image, caption in pairs])
     for text, (_, caption) in zip(texts(updated, pairs), pairs, strict=True):
-        assert "coal" in text
+        assert word in text.lower()
         assert caption.split()[1] in text
 
 
@@ -110,8 +116,8 @@ def test_held_out_scores_choose_the_stage():
 def test_an_update_that_ruins_the_captions_is_reported_as_clearly_worse(fitted, monkeypatch):
     feedback = corrected(balls(30, seed=3))
     assert not fitted.update(feedback).report.clearly_worse
-    schedule = growth._schedule
-    monkeypatch.setattr(growth, "_schedule", lambda steps: replace(schedule(steps), learning_rate=30.0))
+    schedule = methods._schedule
+    monkeypatch.setattr(methods, "_schedule", lambda steps: replace(schedule(steps), learning_rate=30.0))
     assert fitted.update(feedback).report.clearly_worse
 
 
@@ -132,13 +138,13 @@ def test_a_field_whose_captions_are_all_different_is_marked_and_stays_marked(fit
     updated = fitted.update(corrected(pairs))
     updated.save(tmp_path)
     assert updated.report.steps < taught.report.steps / 2
-    assert storage.load_model(tmp_path)[0].diffuse_fields == {1}
+    assert Captioner.load(tmp_path)._posterior.diffuse_fields == {1}
 
 
 def test_familiar_images_found_a_narrow_field_unless_the_lessons_clearly_help(fitted, tmp_path):
     def narrow_after(pairs):
         fitted.update(corrected(pairs)).save(folder := tmp_path / pairs[0][1])
-        return storage.load_model(folder)[0].atlas.narrow_fields
+        return Captioner.load(folder)._posterior.router.narrow_fields
 
     pairs = balls(30, seed=3)
     assert narrow_after(pairs) == {1}
@@ -146,7 +152,23 @@ def test_familiar_images_found_a_narrow_field_unless_the_lessons_clearly_help(fi
 
 
 def test_a_narrow_field_takes_only_near_copies():
-    atlas = Atlas(torch.eye(3)[:2], torch.tensor([0, 1]), 0.1, 0.0, 0.0)
-    images = torch.tensor([[0.1, 1.0, 0.0], [0.5, 0.8, 0.3]])
-    assert atlas.locate(images)[0].tolist() == [1, 1]
-    assert replace(atlas, narrow_fields=frozenset({1})).locate(images)[0].tolist() == [1, 0]
+    wide, images = router(torch.eye(3)[:2], [0, 1], 0.1), torch.tensor([[[0.1, 1.0, 0.0]], [[0.5, 0.8, 0.3]]])
+    assert list(map(wide.field_of, images)) == [1, 1]
+    assert list(map(replace(wide, narrow_fields=frozenset({1})).field_of, images)) == [1, 0]
+
+
+def test_two_taught_fields_leave_each_others_captions_unchanged(taught):
+    def seen(captioner, images):
+        return [(c.text, c.alternatives) for image in images for c in map(captioner.caption, [image] * 2, ("", "coal"))]
+
+    def cyan(shade):
+        return Image.new("RGB", (24, 24), (0, 215 + shade, 215))
+
+    first, second = [image for image, _ in scans(4, seed=1)], [cyan(1), cyan(15)]
+    both = taught.update([Feedback(cyan(shade), caption="A lagoon lies on the reef.") for shade in range(0, 40, 8)])
+    assert [both.caption(image).text for image in second] == ["A lagoon lies on the reef."] * 2
+    assert seen(both, first) == seen(taught, first)
+
+    again = both.update(corrected((image, text.replace("lesion", "cyst")) for image, text in scans(6, seed=2)))
+    assert "cyst" in again.caption(first[0]).text
+    assert seen(again, second) == seen(both, second)

@@ -7,29 +7,30 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
-from toy_world import random_posterior
+from toy_world import example, random_posterior
 
 from pyro_kacap.cli import main
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.learning.distributed import ProcessGroup
-from pyro_kacap.learning.examples import Example, TupleMaker
 from pyro_kacap.learning.svi import Schedule, Trainer
 
 # Five, so that the parts are unequal. With these weights and given keywords, a batch does not depend on chance.
-EXAMPLES = [Example(i, (3 + i, 4, 5 + i % 2), ((3 + i,),), (0.5, 1.0, 1.0, 1.0)) for i in range(5)]
+WORDS = ["red", "dog", "runs", "on", "grass"]
+EXAMPLES = [example(f"{w} dog {WORDS[2 + i % 2]}", [w], (0.5, 1.0, 1.0, 1.0), seed=i) for i, w in enumerate(WORDS)]
 
 
-@patch("pyro_kacap.devices.uses_bfloat16", lambda device: False)  # its rounding would hide a small error
+@patch("pyro_kacap.encoders.devices.uses_bfloat16", lambda device: False)  # its rounding would hide a small error
 def gradients(group):
-    posterior = random_posterior(["red", "dog", "runs", "on", "grass"])
-    features = torch.randn(5, 3, 5, generator=torch.Generator().manual_seed(0))
-    trainer = Trainer(posterior, Schedule(steps=10, learning_rate=1e-3), point_estimates=True, group=group)
+    decoder, found = random_posterior(WORDS).decoder, {}
+    trainer = Trainer(decoder, Schedule(steps=10, learning_rate=1e-3), point_estimates=True, group=group)
+    parameters = [*decoder.model.named_parameters(), *decoder.guide.named_parameters()]
+    trainer.optimizer.register_step_pre_hook(
+        lambda *_: found.update({name: p.grad for name, p in parameters if p.grad is not None})
+    )
     part, weight = group.part_of_batch(EXAMPLES)
-    maker = TupleMaker(posterior, EXAMPLES, 1.0)
     torch.manual_seed(3)
-    trainer.step(maker.batch(part, features[[example.image for example in part]], 20, random.Random(0)), weight)
-    parameters = [*posterior.model.named_parameters(), *posterior.guide.named_parameters()]
-    return {name: parameter.grad for name, parameter in parameters if parameter.grad is not None}
+    trainer.step(decoder.batcher(EXAMPLES, 1.0)(part, 20, random.Random(0)), weight)
+    return found
 
 
 if __name__ == "__main__":

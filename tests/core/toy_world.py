@@ -13,11 +13,13 @@ from safetensors.torch import save_file
 from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
 
 from pyro_kacap import FitSettings, Record
+from pyro_kacap.decoding import Example, Posterior, decoder_class
+from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import initial_pair
-from pyro_kacap.models import Architecture, Tempering, new_network
-from pyro_kacap.models.atlas import Atlas
-from pyro_kacap.posterior import Posterior
+from pyro_kacap.models import Tempering
+from pyro_kacap.models.transformer import Architecture
 from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.tokens import tokenize
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 GROUNDS = {"snow": (245, 245, 245), "coal": (15, 15, 15)}
@@ -88,16 +90,18 @@ def write_records(folder, pairs):
     return [Record(folder / f"{i}.png", caption) for i, (_, caption) in enumerate(pairs)]
 
 
-def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, **shape):
+def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, decoder="mc3", **shape):
     """An untrained model with half its masks shut. ``gain`` scales every weight."""
     torch.manual_seed(seed)
     vocabulary = Vocabulary(words)
     sizes = {"width": 8, "layers": 2, "units": 6, "pseudo_tokens": 4, "dropout": 0.0, "feature_dropout": 0.0, **shape}
     size = len(vocabulary)
-    network = new_network(
+    kind = decoder_class(decoder)
+    network = kind.network_class(
         Architecture(
             feature_tokens=3, feature_width=5, meaning_width=5, aligned=True, fitted_words=size, words=size, **sizes
-        )
+        ),
+        vocabulary,
     )
     model, guide = initial_pair(network, tempering or Tempering())
     with torch.no_grad():
@@ -106,9 +110,25 @@ def random_posterior(words, *, seed=0, gain=1.0, longest=6, tempering=None, **sh
             parameter.add_(0.1 * torch.randn_like(parameter)).mul_(gain)
         for bank in guide.banks.values():
             bank.mask_logit.copy_(torch.rand_like(bank.mask_logit) + 0.1)[::2].neg_()
-    atlas = Atlas(torch.eye(5)[:1], torch.zeros(1, dtype=torch.long), 0.0, 0.0, 0.0)
-    return Posterior(model.eval(), guide, vocabulary, atlas, longest, capitalized=True)
+    return Posterior(
+        kind(model, guide, RandomEncoders()), router(torch.eye(5)[:1], [0], 0.0), longest, capitalized=True
+    )
 
 
-def random_meanings(words):
-    return torch.stack([torch.tensor([random.Random(f"{word}{i}").gauss() for i in range(5)]) for word in words])
+def router(landmarks, fields, familiar_above):
+    width = landmarks.shape[1]
+    return Router(
+        torch.zeros(3, width), torch.ones(3, width), landmarks, torch.tensor(fields), familiar_above, 0.0, 0.0
+    )
+
+
+def example(text, keywords=(), weights=None, seed=0):
+    features = torch.randn(3, 5, generator=torch.Generator().manual_seed(seed))
+    return Example(features.numpy(), tokenize(text), tuple(keywords), weights)
+
+
+class RandomEncoders:
+    device = torch.device("cpu")
+
+    def meanings(self, words, progress=False):
+        return torch.stack([torch.tensor([random.Random(f"{word}{i}").gauss() for i in range(5)]) for word in words])

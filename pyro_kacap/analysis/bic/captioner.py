@@ -12,22 +12,18 @@ from itertools import cycle, islice
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from pyro_kacap.data import Record
+from pyro_kacap.decoding import Decoder, Example
+from pyro_kacap.decoding.examples import shuffled_batches
 from pyro_kacap.encoders import Encoders
 from pyro_kacap.errors import DataError
 from pyro_kacap.guides import initial_pair
-from pyro_kacap.learning import fitting
-from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.learning.examples import Example, TupleMaker, shuffled_batches
-from pyro_kacap.learning.svi import Schedule, Trainer, seeded
-from pyro_kacap.models import Batch, Network, Tempering, new_network
-from pyro_kacap.posterior import Posterior
+from pyro_kacap.learning.fit.training import fit
+from pyro_kacap.learning.svi import ExactKL_ELBO, Schedule, Trainer, caption_cost, seeded
+from pyro_kacap.models import Batch, Network, Tempering
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.text import MAX_CAPTION_TOKENS
-from pyro_kacap.text.tokens import tokenize
+from pyro_kacap.text.tokens import training_tokens
 
 FEWEST_CAPTIONS, MOST_CAPTIONS = 600, 10_000
 SUBSETS = 5  # each a third of the next
@@ -40,21 +36,16 @@ def runs(records: Sequence[Record], encoders: Encoders, seed: int, progress: boo
     rng = random.Random(seed)
     first, later = _divide([replace(record, split=None) for record in records if record.caption], rng)
     epochs = max(2, round(1.5 * _STEPS * _SMALL.batch_size / len(first)))
-    backbone, _ = fitting.fit(first, encoders, replace(_SMALL, epochs=epochs, seed=seed), progress=progress)
-    network = new_network(replace(backbone.network.architecture, dropout=0.0, feature_dropout=0.0))
+    backbone = fit(first, encoders, replace(_SMALL, epochs=epochs, seed=seed), progress=progress)[0].decoder
+    shape = replace(backbone.network.architecture, dropout=0.0, feature_dropout=0.0)
+    network = type(backbone.network)(shape, backbone.network.vocabulary).requires_grad_(False)
     network.load_state_dict(backbone.network.state_dict())
-    network.requires_grad_(False)
 
-    features = encoders.features([record.image for record in later], progress)
-    examples = [
-        Example.of(i, tokenize(record.caption or "")[:MAX_CAPTION_TOKENS], (), backbone.vocabulary)
-        for i, record in enumerate(later)
-        if i not in features.failures
-    ]
-    maker = TupleMaker(backbone, examples, unaided=1.0)
+    features, tokens = encoders.features([r.image for r in later], progress), training_tokens(r.caption for r in later)
+    examples = [Example(features.on_disk(i), words) for i, words in enumerate(tokens) if i not in features.failures]
+    batcher: Any = backbone.batcher(examples, unaided=1.0)
     for size in sorted({max(4, len(examples) // 3**k) for k in range(SUBSETS)}):
-        chunks = shuffled_batches(examples[:size], _SMALL.batch_size, rng)
-        batches = [maker.batch(chunk, features[[e.image for e in chunk]], size, rng) for chunk in chunks]
+        batches = [batcher(chunk, size, rng) for chunk in shuffled_batches(examples[:size], _SMALL.batch_size, rng)]
         # The keyword head does not depend on the banks, so its term is left out.
         batches = [replace(batch, topics=torch.zeros_like(batch.topics)) for batch in batches]
         with seeded(seed):
@@ -72,10 +63,9 @@ def _divide(records: list[Record], rng: random.Random) -> tuple[list[Record], li
     return [r for r in shuffled if r.image in first], [r for r in shuffled if r.image in later]
 
 
-def _run(backbone: Posterior, network: Network, batches: list[Batch], size: int) -> dict[str, Any]:
-    def fresh() -> Posterior:
-        model, guide = initial_pair(network, Tempering())
-        return replace(backbone, model=model, guide=guide)
+def _run(backbone: Decoder, network: Network, batches: list[Batch], size: int) -> dict[str, Any]:
+    def fresh() -> Decoder:
+        return type(backbone)(*initial_pair(network, Tempering()), backbone.encoders)
 
     learned = fresh()
     trainer = Trainer(learned, Schedule(steps=_STEPS, learning_rate=1e-2, scale_travel=25.0), point_estimates=False)
@@ -94,35 +84,28 @@ def _run(backbone: Posterior, network: Network, batches: list[Batch], size: int)
     return {**chosen, "ELBO": elbo, "size by ELBO": chosen["neurons"], **sizes}
 
 
-@torch.no_grad()
-def _elbo(posterior: Posterior, batches: list[Batch]) -> float:
+def _elbo(decoder: Decoder, batches: list[Batch]) -> float:
     """Each batch's estimate stands for the whole data set, so they are averaged by their sizes."""
     losses = [
-        float(sum(elbo_terms(posterior.model, posterior.guide, batch).values())) * len(batch.actions) / batch.total
+        ExactKL_ELBO().loss(decoder.model, decoder.guide, batch) * len(batch) / batch.total
         for batch in batches * max(_ELBO_SAMPLES, 100 // len(batches))
     ]
     return -sum(losses) * len(batches) / len(losses)
 
 
-def _at_maximum_likelihood(posterior: Posterior, batches: list[Batch], size: int) -> dict[str, Any]:
+def _at_maximum_likelihood(decoder: Decoder, batches: list[Batch], size: int) -> dict[str, Any]:
     """Train the active members with no prior. Gradient descent finds a local maximum, and so a lower bound."""
-
-    def cost(batch: Batch) -> Tensor:
-        logits = posterior.network(posterior.network.read(batch.prompt, posterior.latents(0)), batch.actions)
-        costs = F.cross_entropy(logits.flatten(0, 1), batch.actions.flatten(), reduction="none")
-        return costs @ batch.action_weights.flatten()
-
-    banks = posterior.guide.banks.values()
+    banks = decoder.guide.banks.values()
     neurons = sum(int(bank.active.sum()) for bank in banks)
     parameters = sum(bank.loc[bank.active].numel() for bank in banks)
     optimizer = torch.optim.Adam([bank.loc for bank in banks])
     for step, batch in enumerate(islice(cycle(batches), _STEPS * 3 // 5 if neurons else 0)):
         optimizer.param_groups[0]["lr"] = 0.04 * (1 - step / (_STEPS * 3 // 5))
         optimizer.zero_grad()
-        cost(batch).backward()
+        caption_cost(decoder, batch).backward()
         optimizer.step()
     with torch.no_grad():
-        likelihood = -sum(float(cost(batch)) for batch in batches)
+        likelihood = -sum(float(caption_cost(decoder, batch)) for batch in batches)
     return {
         "neurons": neurons,
         "parameters": parameters,

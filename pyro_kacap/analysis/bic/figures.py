@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pyro_kacap.analysis.drawing import legend_below, panels, series
+from pyro_kacap.analysis.output import legend_below, panels, series
 
 _CRITERIA = ("ELBO", "BIC by neurons", "BIC by parameters", "evidence")
 _TITLES = {"fit": "Fit, output width {}", "update": "Update, output width {}", "captioner": "Captioner of width {}"}

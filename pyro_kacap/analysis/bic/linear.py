@@ -16,9 +16,8 @@ from pyro_kacap.analysis.bic import exact
 from pyro_kacap.analysis.bic.exact import Regression
 from pyro_kacap.guides import BankGuide
 from pyro_kacap.guides.inheritance import inherit_bank, wake_members
-from pyro_kacap.learning.elbo import elbo_terms
-from pyro_kacap.learning.svi import seeded
-from pyro_kacap.models import BankPrior, Tempering
+from pyro_kacap.learning.svi import ExactKL_ELBO, seeded
+from pyro_kacap.models import BankPrior, BankShape, Tempering
 
 MEMBERS, PLANTED, PLANTED_LATER = 10, 3, 2
 FIRST_DATA = 200  # behind the learned prior of an update
@@ -32,22 +31,22 @@ def runs(widths: Sequence[int], sizes: Sequence[int], seeds: Sequence[int]) -> I
         with seeded(seed):
             signs = torch.randn(MEMBERS, width).sign()
             planted = signs * (0.7 + 0.6 * torch.rand(MEMBERS, width))  # all large enough to show in little data
-            scale = torch.ones(width)
-            first_prior, first = _start(scale)
+            shape = BankShape(MEMBERS, torch.ones(width), torch.ones(width))
+            first_prior, first = _start(shape)
             _train(first_prior, first, _draw(planted, PLANTED, FIRST_DATA))
             rows = []
             for size in sizes:
                 place = {"width": width, "D": size, "seed": seed}
-                rows.append({"case": "fit", **place, **_run(*_start(scale), planted, PLANTED, size)})
-                prior, guide = inherit_bank(first_prior.owner, first, scale, scale, 0, int((~first.active).sum()))
+                rows.append({"case": "fit", **place, **_run(*_start(shape), planted, PLANTED, size)})
+                prior, guide = inherit_bank(first_prior, first, shape, 0, int((~first.active).sum()))
                 rows.append({"case": "update", **place, **_run(prior, guide, planted, PLANTED + PLANTED_LATER, size)})
         yield from rows
 
 
-def _start(scale: Tensor) -> tuple[BankPrior, BankGuide]:
-    guide = BankGuide(MEMBERS, len(scale))
-    wake_members(guide, torch.arange(MEMBERS), scale)
-    return BankPrior(MEMBERS, scale), guide
+def _start(shape: BankShape) -> tuple[BankPrior, BankGuide]:
+    guide = BankGuide(MEMBERS, len(shape.prior_scale))
+    wake_members(guide, torch.arange(MEMBERS), shape)
+    return BankPrior(MEMBERS, shape.prior_scale), guide
 
 
 def _draw(weights: Tensor, units: int, size: int) -> Regression:
@@ -87,7 +86,7 @@ def _train(prior: BankPrior, guide: BankGuide, data: Regression) -> float:
         pyro.sample("y", dist.Normal(inputs @ (layer.weights * layer.mask[:, None]), 1.0).to_event(2), obs=outputs)
 
     def loss(pruned: bool) -> Tensor:
-        return torch.stack(list(elbo_terms(model, partial(guide, "units", _UNTEMPERED, 0.5, pruned)).values())).sum()
+        return ExactKL_ELBO().differentiable_loss(model, partial(guide, "units", _UNTEMPERED, 0.5, pruned))
 
     others = [guide.log_scale, guide.log_stick_a, guide.log_stick_b]
     groups = [{"params": [guide.loc]}, {"params": others}, {"params": [guide.mask_logit]}]

@@ -13,7 +13,7 @@ from scipy import stats
 from tqdm import tqdm
 
 from pyro_kacap.analysis.bic import captioner, figures, linear
-from pyro_kacap.analysis.files import write_results
+from pyro_kacap.analysis.output import write_results
 from pyro_kacap.data import Record
 from pyro_kacap.encoders import Encoders
 

@@ -1,0 +1,1 @@
+"""The insertion decoder, which writes in parallel stages."""

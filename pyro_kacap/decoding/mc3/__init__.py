@@ -1,0 +1,1 @@
+"""MC³, which writes from left to right."""

@@ -1,0 +1,115 @@
+"""A trained decoder with its router: from requests, through their fields and the search, to captions."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from pyro_kacap.decoding import advice
+from pyro_kacap.decoding.decoder import Decoder, Piece, Request, Search
+from pyro_kacap.errors import KeywordError
+from pyro_kacap.fields.router import Router
+from pyro_kacap.results import Caption, Word
+from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
+
+_CHUNK = 64
+_DIFFUSE_LENGTH_EXPONENT = 1.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A finished beam. Its words' uncertainties are NaN unless they were asked for."""
+
+    words: tuple[Word, ...]
+    word_stages: tuple[int, ...]
+
+    @property
+    def text(self) -> str:
+        return join_tokens(word.text for word in self.words)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Everything that learning produces and captioning needs."""
+
+    decoder: Decoder
+    router: Router
+    longest_caption: int  # in tokens, among the captions learned from
+    capitalized: bool  # most of those captions begin with a capital
+    diffuse_fields: frozenset[int] = frozenset()  # where no two captions are alike, so that search favours short ones
+
+    @torch.no_grad()
+    def complete(
+        self, requests: Sequence[Request], beam: int | None = None, *, measured: int = 0, quick: bool = False
+    ) -> list[list[Candidate]]:
+        """Each request's candidates, best first. The first ``measured`` of each carry uncertainties.
+
+        A list is empty only if the request's exclusions left no way to place its keywords.
+        """
+        self.decoder.notice_edits()
+        by_field: dict[int, list[int]] = {}
+        for i, request in enumerate(requests):
+            by_field.setdefault(self.field_of(request), []).append(i)
+        results: list[list[Candidate]] = [[] for _ in requests]
+        for field, members in by_field.items():
+            exponent = _DIFFUSE_LENGTH_EXPONENT if field in self.diffuse_fields else 1.0
+            search = Search(field, self.longest_caption, exponent, beam, measured, quick)
+            for chunk in (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK)):
+                for i, found in zip(chunk, self.decoder.search([requests[i] for i in chunk], search), strict=True):
+                    results[i] = [self._candidate(pieces, requests[i]) for pieces in found]
+        return results
+
+    def caption(
+        self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
+    ) -> list[Caption | KeywordError]:
+        """A ``quick`` caption has no warnings."""
+        completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
+        return [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
+
+    @torch.no_grad()
+    def sample(self, request: Request, count: int, seed: int) -> list[str]:
+        """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
+        search = Search(self.field_of(request), self.longest_caption, beam=1, noise=torch.Generator().manual_seed(seed))
+        return [self._candidate(self.decoder.search([request], search)[0][0], request).text for _ in range(count)]
+
+    def suggest_keywords(self, request: Request, count: int) -> list[str]:
+        self.decoder.notice_edits()
+        scores = self.decoder.keyword_scores(request.features, self.field_of(request))
+        return advice.suggestions(scores, count) if scores else []
+
+    def warnings(self, request: Request, familiar: bool) -> tuple[str, ...]:
+        scores = request.keywords and self.decoder.keyword_scores(request.features, self.field_of(request))
+        return advice.warnings(scores, request.keywords, familiar) if scores else ()
+
+    def copy(self) -> "Posterior":
+        """One whose model and guide can be changed apart from this one's."""
+        return copy.deepcopy(self, {id(self.decoder.encoders): self.decoder.encoders})
+
+    def field_of(self, request: Request) -> int:
+        return self.router.field_of(request.features) if request.field is None else request.field
+
+    def _caption(self, request: Request, found: list[Candidate], quick: bool) -> Caption | KeywordError:
+        if not found:
+            return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
+        familiar = self.router.is_familiar(request.features)
+        return Caption(
+            text=found[0].text,
+            keywords=request.keywords,
+            words=found[0].words,
+            alternatives=tuple(other.text for other in found[1:]),
+            unfamiliar=not familiar,
+            warnings=() if quick else self.warnings(request, familiar),
+            word_stages=found[0].word_stages,
+        )
+
+    def _candidate(self, pieces: list[Piece], request: Request) -> Candidate:
+        """A keyword is the user's word, and has no uncertainty."""
+        prefix, texts, typed = request.style.prefix, [p.text for p in pieces], [p.keyword for p in pieces]
+        if self.capitalized:
+            texts = capitalize_sentences(texts, typed, opens=not prefix or tokenize(prefix)[-1] in SENTENCE_ENDS)
+        given = [Word(prefix, sum(typed) < len(request.keywords), 0.0)] if prefix else []
+        words = (
+            Word(text, p.keyword, 0.0 if p.keyword else p.uncertainty) for text, p in zip(texts, pieces, strict=True)
+        )
+        return Candidate((*given, *words), (0,) * len(given) + tuple(piece.stage for piece in pieces))

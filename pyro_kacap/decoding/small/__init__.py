@@ -1,0 +1,1 @@
+"""What the two decoders on the small transformer share."""

@@ -1,0 +1,43 @@
+"""Where, and in what precision, the networks run."""
+
+import os
+
+import torch
+
+from pyro_kacap.encoders import int8
+from pyro_kacap.errors import KacapError
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise KacapError(f"PyTorch cannot use the device '{name}' here; choose cpu, or a GPU that it sees.") from error
+    return device
+
+
+def uses_bfloat16(device: torch.device) -> bool:
+    """Only CPUs with bfloat16 instructions gain by it. The others emulate it, several times slower than float32."""
+    # PyTorch has no public test for these instructions.
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def fast_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=uses_bfloat16(device))
+
+
+def image_precision(family: str, device: torch.device, wanted: str | None = None) -> str:
+    """The fastest that this encoder and device allow, unless ``wanted`` or KACAP_PRECISION names another."""
+    allowed = {
+        "int8": family == "siglip" and device.type == "cpu" and int8.works_here(),
+        "bfloat16": uses_bfloat16(device),
+        "float32": True,
+    }
+    choices = [name for name, possible in allowed.items() if possible]
+    wanted = wanted or os.environ.get("KACAP_PRECISION") or choices[0]
+    if wanted not in choices:
+        raise KacapError(f"This encoder cannot run in '{wanted}' here; set KACAP_PRECISION to {' or '.join(choices)}.")
+    return wanted

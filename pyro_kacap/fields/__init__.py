@@ -1,0 +1,1 @@
+"""Which field an image belongs to, whether it is like any that were learned, and which to teach next."""

@@ -1,0 +1,77 @@
+"""A nearest-neighbour summary of the images that a model has learned from. It is no part of the Pyro model."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+FITTED_LANDMARKS = 256
+_NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
+
+
+@dataclass(frozen=True)
+class Router:
+    """Landmarks among the pooled features: cluster centres of the fitted images (field 0), and each taught image."""
+
+    feature_mean: Tensor  # (image tokens, feature width), of the images of the first fit
+    feature_scale: Tensor
+    landmarks: Tensor  # (landmarks, feature width), unit vectors
+    fields: Tensor  # (landmarks,)
+    familiar_above: float  # the cosine to the nearest landmark that all but a few unseen images of field 0 exceed
+    oddness_weight: float  # what makes the oddness of unseen images of field 0 vary as much as that cosine does
+    typical_above: float  # the cosine less the weighted oddness that all but a few of them exceed
+    narrow_fields: frozenset[int] = frozenset()  # these take only near copies of their taught images
+
+    @classmethod
+    def of(cls, features: Tensor, unseen: Tensor, earlier: "Router | None" = None) -> "Router":
+        """Summarise training images by spherical k-means. ``unseen`` images of the same kind set the thresholds."""
+        if earlier:
+            mean, scale = earlier.feature_mean, earlier.feature_scale
+        else:
+            # The floor keeps a feature that hardly varies here from being blown up on other images.
+            mean, spread = features.mean(0), features.std(0, correction=0)
+            scale = spread.clamp_min(max(0.5 * float(spread.mean()), 1e-3))
+        points = F.normalize(features[:, 0], dim=-1)
+        centres = points[torch.linspace(0, len(points) - 1, min(FITTED_LANDMARKS, (len(points) + 3) // 4)).long()]
+        for _ in range(15):
+            sums = torch.zeros_like(centres).index_add(0, (points @ centres.T).argmax(1), points)
+            centres = F.normalize(sums[sums.any(1)], dim=-1)
+        router = cls(mean, scale, centres, torch.zeros(len(centres), dtype=torch.long), 0.0, 0.0, 0.0)
+        closeness, oddness = router._closeness_and_oddness(unseen)
+        weight = float(closeness.std(correction=0) / oddness.std(correction=0).clamp_min(1e-3))
+        familiar, typical = (float(values.quantile(0.02)) for values in (closeness, closeness - weight * oddness))
+        return replace(router, familiar_above=familiar, oddness_weight=weight, typical_above=typical)
+
+    def field_of(self, features: Tensor) -> int:
+        """The nearest landmark's, or 0 if none is near."""
+        if not self.fields.any():
+            return 0
+        cosines = self.landmarks @ F.normalize(features[0], dim=-1)
+        for field in self.narrow_fields:
+            cosines = cosines.masked_fill((self.fields == field) & (cosines < _NEAR_COPY), -torch.inf)
+        closeness, nearest = cosines.max(0)
+        return int(self.fields[nearest]) if closeness >= self.familiar_above else 0
+
+    def is_familiar(self, features: Tensor) -> bool:
+        """Whether an image is like those learned from. The cosine alone would pass most aerial images as photos."""
+        closeness, oddness = self._closeness_and_oddness(features[None])
+        return self.field_of(features) > 0 or bool(closeness - self.oddness_weight * oddness >= self.typical_above)
+
+    def fields_to_teach(self, pooled: Tensor) -> Tensor:
+        """For each image the nearest taught field, if that is near enough to be familiar, else the next unused one."""
+        cosines = (F.normalize(pooled, dim=-1) @ self.landmarks.T).masked_fill(self.fields == 0, -torch.inf)
+        closeness, nearest = cosines.max(1)
+        return torch.where(closeness >= self.familiar_above, self.fields[nearest], self.fields.max() + 1)
+
+    def with_images(self, pooled: Tensor, field: int) -> "Router":
+        """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""
+        points = F.normalize(pooled, dim=-1)
+        kept = (self.landmarks @ points.T).amax(1) < 0.9995
+        fields = torch.cat([self.fields[kept], torch.full((len(points),), field)])
+        return replace(self, landmarks=torch.cat([self.landmarks[kept], points]), fields=fields)
+
+    def _closeness_and_oddness(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The cosine to the nearest landmark, and the mean squared z-score of the average grid feature."""
+        closeness = (F.normalize(features[:, 0], dim=-1) @ self.landmarks.T).amax(1)
+        return closeness, ((features - self.feature_mean) / self.feature_scale)[:, 1:].mean(1).square().mean(1)

@@ -1,0 +1,1 @@
+"""Training a decoder on captioned images (Eq. 15)."""

@@ -1,0 +1,1 @@
+"""Offline knowledge acquisition (Eq. 20): learning from feedback with the learned guide as the prior."""

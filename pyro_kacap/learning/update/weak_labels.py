@@ -1,0 +1,101 @@
+"""Captions to learn from when a person gave only keywords: the model's own completions, weighted by λ (Eq. 20)."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch.nn import functional as F
+
+from pyro_kacap.decoding import Candidate, Example, Posterior, Request
+from pyro_kacap.decoding.examples import features_of
+from pyro_kacap.text.tokens import token_key, token_keys, tokenize
+
+_BEAM, _BEAMS_KEPT = 4, 2
+_NEIGHBOURS, _LEAST_COSINE = 4, 0.3
+_PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
+_MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
+
+Neighbours = list[tuple[Example, float]]  # nearest first, each with its cosine
+
+
+def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list[Example]]:
+    """The paper's: every beam of the completion of each example's own keywords."""
+    requests = {example: Request(features_of([example])[0], example.keywords, field=0) for example in examples}
+    return list(_completions(posterior, requests, _BEAM).values())
+
+
+def informed_labels(
+    posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example], field: int
+) -> list[list[Example]]:
+    """Labels that draw on what the person said about similar images among ``peers``.
+
+    Two or three keywords leave the rest of the sentence to a model that does not know the field, and it fills the
+    gaps with things from the photos it was fitted on. So keywords that the nearest peers agree on are added, and
+    content words that the person has not used for any of them are discouraged. Better still is a sentence that the
+    person wrote for a similar image, if it bears the keywords out.
+    """
+    labels: dict[Example, list[Example]] = {}
+    requests: dict[Example, Request] = {}
+    for example, ranked in zip(examples, _ranked_peers(posterior, examples, peers), strict=True):
+        if sentences := _fitting_captions(example, ranked):
+            labels[example] = [Example(example.features, sentence) for sentence in sentences]
+            continue
+        neighbours = ranked[:_NEIGHBOURS]
+        keywords = _with_borrowed(example, neighbours)
+        # A phrase is written whole. Left free, its words would be the cheapest filler: "a cm lesion of 3 cm".
+        in_phrases = {key for keys in map(token_keys, keywords) if len(keys) > 1 for key in keys}
+        used = example.content.union(*(peer.content for peer, _ in neighbours)) - in_phrases
+        requests[example] = Request(features_of([example])[0], keywords, field=field, preferred=frozenset(used))
+    labels |= _completions(posterior, requests, _BEAMS_KEPT)
+    return [labels[example] for example in examples]
+
+
+def _ranked_peers(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> list[Neighbours]:
+    centre = posterior.router.feature_mean[0]
+    ours, theirs = (F.normalize(features_of(part)[:, 0] - centre, dim=-1) for part in (examples, peers))
+    cosines, order = (ours @ theirs.T).topk(min(len(peers), _PEERS))
+    return [
+        [
+            (peers[i], cosine)
+            for i, cosine in zip(*row, strict=True)
+            if peers[i] is not example and cosine > _LEAST_COSINE
+        ]
+        for example, *row in zip(examples, order.tolist(), cosines.tolist(), strict=True)
+    ]
+
+
+def _fitting_captions(example: Example, ranked: Neighbours) -> list[Sequence[str]]:
+    """Peers' captions that hold most of the example's keywords, or some if the images are nearest neighbours."""
+    wanted = example.content
+    return [
+        peer.tokens
+        for rank, (peer, _) in enumerate(ranked)
+        if peer.tokens and len(wanted & peer.content) > (0.3 if rank < _CLOSE_PEERS else 0.6) * len(wanted)
+    ][:_BEAMS_KEPT]
+
+
+def _with_borrowed(example: Example, neighbours: Neighbours) -> tuple[str, ...]:
+    votes: Counter[str] = Counter()
+    weights = (torch.tensor([cosine for _, cosine in neighbours]) / _VOTE_TEMPERATURE).softmax(0).tolist()
+    for (peer, _), weight in zip(neighbours, weights, strict=True):
+        votes.update(dict.fromkeys(peer.keywords, weight))
+    backers = Counter(keyword for peer, _ in neighbours for keyword in peer.keywords)
+    keywords, said = list(example.keywords), set(map(token_key, example.typed))
+    for keyword, vote in votes.most_common():
+        agreed = vote >= _LEAST_VOTE and backers[keyword] > 1
+        if agreed and len(keywords) < _MOST_KEYWORDS and said.isdisjoint(token_keys(keyword)):
+            keywords.append(keyword)
+            said.update(token_keys(keyword))
+    return tuple(keywords)
+
+
+def _completions(posterior: Posterior, requests: dict[Example, Request], kept: int) -> dict[Example, list[Example]]:
+    completions = zip(requests, posterior.complete(list(requests.values()), _BEAM, measured=kept), strict=True)
+    return {example: [_label(example, candidate) for candidate in found[:kept]] for example, found in completions}
+
+
+def _label(example: Example, candidate: Candidate) -> Example:
+    """Keywords have no uncertainty, so their λ is 1."""
+    tokens = [(token, 1 - word.uncertainty) for word in candidate.words for token in tokenize(word.text)]
+    keywords = tuple(word.text for word in candidate.words if word.keyword)
+    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), 1.0))
