@@ -41,7 +41,9 @@ def decode(data: bytes, path: Path) -> str:
 
     # Terminal colours, Ctrl-Z and padding would make text look binary. Three zeros may end a wide character.
     shown = data[: len(data.rstrip(b"\0")) + 3].translate(_BLANK_CONTROLS)
-    encoding = chardet.detect(shown, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)["encoding"]
+    guesses = chardet.detect_all(shown, ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)
+    # Captions are English, so Windows-1252 is likelier beforehand. Without that, a lone "à" is a Russian word.
+    encoding = max(guesses, key=lambda g: g["confidence"] * (3 if g["encoding"] == "Windows-1252" else 1))["encoding"]
     if encoding is None:
         raise DataError(f"{path} is not a caption file in a known format; save it as CSV, JSON or xlsx.")
     try:

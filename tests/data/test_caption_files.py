@@ -81,9 +81,7 @@ def test_other_scripts_are_detected_with_a_note(read, caplog, encoding, caption)
 
 @pytest.mark.parametrize("word", ["café", "piñata", "naïve", "Ménière's", "Málaga", "à", "m²", "20°C", "man’s", "€5"])
 @pytest.mark.parametrize("rows_before", [0, 9_000])
-def test_a_lone_accent_in_windows_1252(read, request, word, rows_before):
-    if (word, rows_before) == ("à", 0):
-        request.applymarker(pytest.mark.xfail(reason="the same byte is a Russian word, and chardet prefers that"))
+def test_a_lone_accent_in_windows_1252(read, word, rows_before):
     table = "image,caption\n" + f"b.jpg,{DOG * 3}\n" * rows_before + f"a.jpg,A {word} here\n"
     assert pairs(read(table.encode("cp1252")))[-1] == ("a.jpg", f"A {word} here")
 
