@@ -116,5 +116,10 @@ class CaptionGuide(nn.Module):
                 raise KacapError(f"{site} is 0 or 1 for each member when captioning; round a relaxed sample.")
             mean.copy_(value.view_as(mean))
 
+    def __getstate__(self) -> dict:
+        for parameter in self.parameters():
+            vars(parameter).pop("unconstrained", None)  # Pyro's weak reference, which cannot be pickled
+        return super().__getstate__()
+
     def active_counts(self) -> dict[str, int]:
         return {name: int(bank.active.sum()) for name, bank in self.banks.items()}
