@@ -1,4 +1,4 @@
-"""The peak memory of ``kacap caption`` on folders of 800 and 8,000 images, which are linked from under IMAGES."""
+"""The small starter's peak memory in ``kacap caption``, on folders of 800 and 8,000 images from under IMAGES."""
 
 import os
 import random
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from pyro_kacap import Workspace
 from pyro_kacap.data import find_images
 
 SIZES = (800, 8_000)
@@ -20,6 +21,7 @@ def peak_bytes(images: list[Path]) -> int:
         folder.mkdir()
         for number, image in enumerate(images):
             (folder / f"{number}{image.suffix}").symlink_to(image.resolve())
+        Workspace(f"{scratch}/workspace").use("mc3")
         command = [sys.executable, "-m", "pyro_kacap", "caption", str(folder), "--workspace", f"{scratch}/workspace"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout

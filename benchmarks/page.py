@@ -74,6 +74,7 @@ def teaching(data: Path, scratch: Path) -> None:
     folder.mkdir()
     chosen = rng.sample(list(truth), TAUGHT + CLIENTS * EACH)
     captions = {Path(shutil.copy(image, folder)).name: truth[image][0] for image in chosen}
+    Workspace(scratch / "workspace").use("mc3")
     with serving(folder, scratch / "workspace") as call:
         wait_until(call, lambda state: state["captioned"] == state["images"])
         images = rng.sample(call("GET", "images?limit=500")["images"], len(chosen))

@@ -21,7 +21,6 @@ from pyro_kacap.learning.svi import caption_cost, seeded
 from pyro_kacap.learning.update import weak_labels
 from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import (
-    BATCH_SIZE,
     before_update,
     endless_batches,
     examples_of,
@@ -119,7 +118,7 @@ def maximum_likelihood(
         posterior = before_update(old, taught, 0, Tempering(), {}, progress=False)
         decoder = posterior.decoder
         optimizer = torch.optim.Adam([*choose(decoder), decoder.guide.words.loc], lr=rate, fused=True)
-        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // BATCH_SIZE))
+        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // decoder.recipe.update_batch))
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1, 3 - 3 * step / steps))
         choices = labelled(taught, partial(labels, posterior))
         decoder.network.train()

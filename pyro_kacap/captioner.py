@@ -13,17 +13,17 @@ from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
-from pyro_kacap import settings
 from pyro_kacap.data import ImageLike, Record
 from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.decoding.examples import features_of
-from pyro_kacap.encoders import Encoders, Source
 from pyro_kacap.encoders.devices import resolve_device
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.guides import CaptionGuide
-from pyro_kacap.learning import storage
-from pyro_kacap.learning.fit.training import fit
+from pyro_kacap.learning import starters, storage
+from pyro_kacap.learning.fit.training import decoder_for, fit
 from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
@@ -66,9 +66,9 @@ class Captioner:
         self.report = report  # what the update that made this model did; None after a fit
 
     @classmethod
-    def starter(cls, *, device: str = "cpu") -> "Captioner":
-        """The model that ships with kacap."""
-        return cls.load(settings.STARTER_FOLDER, device=device)
+    def starter(cls, decoder: str = "mc3", *, device: str = "cpu") -> "Captioner":
+        """A model that ships with kacap: the small one, or with "vlm" the pretrained one."""
+        return cls.load(starters.folder(decoder), device=device)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> Self:
@@ -76,7 +76,9 @@ class Captioner:
         try:
             if report := about["update"]:
                 report = UpdateReport(**{k: tuple(v) if isinstance(v, list) else v for k, v in report.items()})  # type: ignore[arg-type]
-            if (precision := posterior.decoder.encoders.precision) not in (known := about["fit"]["precisions"]):
+            if (precision := posterior.decoder.encoders.precision) not in (
+                known := about["fit"]["precisions"]
+            ) and known:
                 logger.warning(
                     "The model in %s learned from %s features, but here they are %s; a few captions may differ.",
                     *(folder, " and ".join(known), precision),
@@ -102,9 +104,9 @@ class Captioner:
         progress: bool = False,
     ) -> "Captioner":
         """Train on captioned images, from nothing or from ``start``. With a ``checkpoint`` folder it can resume."""
-        where = resolve_device(device)
+        where, settings = resolve_device(device), settings or FitSettings()
         if start is None:
-            encoders = Encoders.named(encoder, where)
+            encoders = decoder_for(settings, None).encoders_named(encoder, where)
         elif encoder is None or Source.find(encoder).fingerprint == start._encoders.images.fingerprint:
             encoders = Encoders(start._encoders.images, start._encoders.words, where)
         else:
@@ -112,12 +114,13 @@ class Captioner:
         posterior, training = fit(
             records,
             encoders,
-            settings or FitSettings(),
+            settings,
             None if start is None else start._posterior,
             None if checkpoint is None else Path(checkpoint),
             progress,
         )
-        return cls(storage.as_stored(posterior), training | {"precisions": [encoders.precision]})
+        sources = start.training.get("sources", []) if start else []  # their terms bind whatever descends from them
+        return cls(storage.as_stored(posterior), training | {"precisions": [encoders.precision], "sources": sources})
 
     def update(
         self,

@@ -7,11 +7,14 @@ from pathlib import Path
 from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
+STARTERS = {"vlm": STARTER_FOLDER / "vlm", "mc3": STARTER_FOLDER}
+DEFAULT_BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 # The one registry of decoders. They are named and not imported, so that listing them loads no torch.
 DECODERS = {
     "mc3": "pyro_kacap.decoding.mc3.decoder:MC3Decoder",
     "insertion": "pyro_kacap.decoding.insertion.decoder:InsertionDecoder",
+    "vlm": "pyro_kacap.decoding.vlm.decoder:VlmDecoder",
 }
 
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}

@@ -12,7 +12,7 @@ from torch import Tensor
 from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.decoding.mc3.cache import KVCache
 from pyro_kacap.decoding.mc3.decoder import MC3Decoder
-from pyro_kacap.decoding.mc3.search import ActionRules
+from pyro_kacap.decoding.mc3.search import WordRules
 from pyro_kacap.decoding.rules import Hypothesis, Verdict
 from pyro_kacap.decoding.small.frozen import FrozenStack
 from pyro_kacap.decoding.small.networks import with_vocabulary
@@ -55,7 +55,7 @@ def constrained_captions(posterior: Posterior, requests: Sequence[Request]) -> l
     return captions
 
 
-def _extend(rules: ActionRules, live: list[Hypothesis], log_probabilities: Tensor) -> list[tuple[int, Hypothesis]]:
+def _extend(rules: WordRules, live: list[Hypothesis], log_probabilities: Tensor) -> list[tuple[int, Hypothesis]]:
     """The best extensions in each state, with their parents."""
     size = len(rules.vocabulary)
     always = torch.tensor([END, *range(size, size + len(rules.keywords))]).expand(len(live), -1)

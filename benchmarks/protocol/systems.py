@@ -12,7 +12,7 @@ from benchmarks.rivals import adapter, kacap_update, writer
 from pyro_kacap import Feedback, FitSettings
 from pyro_kacap.decoding import Example, Posterior, Request
 from pyro_kacap.decoding.mc3.decoder import MC3Batcher
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.learning.fit.corpus import Corpus
 from pyro_kacap.learning.fit.training import UNAIDED_SHARE, before_fit, train
 from pyro_kacap.learning.svi import seeded

@@ -16,7 +16,8 @@ from PIL import Image
 from benchmarks.speed.clock import Rows, in_turns, operations, stage
 from pyro_kacap import Workspace
 from pyro_kacap.data import load_image
-from pyro_kacap.encoders import Encoders, towers
+from pyro_kacap.encoders import towers
+from pyro_kacap.encoders.encoders import Encoders
 
 ROUNDS, EACH, STOCK_BATCH = 3, 64, 8
 _KACAP = (sys.executable, "-m", "pyro_kacap")
@@ -37,6 +38,7 @@ def _folders(images: Sequence[Path], scratch: Path) -> Rows:
     ours, stock = encoders._image_tower, towers.siglip_image_tower(encoders.images.folder(), cpu, "float32")
     pixels = torch.stack([stock.prepare(load_image(image)) for image in images[:STOCK_BATCH]])
     workspace, folders = Workspace(scratch / "workspace"), (scratch / str(number) for number in range(ROUNDS))
+    workspace.use("mc3")
 
     alone, whole = in_turns(
         ROUNDS,
@@ -65,7 +67,7 @@ def _processes(images: Sequence[Path], scratch: Path) -> Rows:
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
 
     fresh, encoder = iter(images), Encoders.named(None, torch.device("cpu")).images.folder()
-    caption = partial(run, *_KACAP, "caption", "--workspace", scratch / "none")
+    caption = partial(run, *_KACAP, "caption", "--workspace", scratch / "workspace")
     stock, new, cached = in_turns(
         3,
         partial(run, sys.executable, Path(__file__).with_name("stock.py"), encoder, images[0]),

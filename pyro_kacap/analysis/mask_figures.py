@@ -12,6 +12,7 @@ from pyro_kacap.analysis.output import legend_below, panels, series
 
 _NAMES = {"units": "feed-forward units", "tokens": "pseudo-tokens"}
 _DORMANT, _ACTIVE, _WOKEN = "#e8e8e8", "#5b9bd5", "#3a1500"  # light, middle and dark
+_MOST_LAYERS = 5  # that get a line, a panel or a label each
 
 
 def plot_counts(counts: pd.DataFrame) -> Figure:
@@ -22,10 +23,10 @@ def plot_counts(counts: pd.DataFrame) -> Figure:
         axes.bar(rows.layer, rows.members, color=_DORMANT, label="dormant")
         axes.bar(rows.layer, rows.active - rows.woken, color=_ACTIVE, label="active since the fit")
         top = axes.bar(rows.layer, rows.woken, bottom=rows.active - rows.woken, color=_WOKEN, label="woken by updates")
-        axes.bar_label(top, rows.active, padding=2)
-        axes.set(
-            xlabel="Layer", ylabel=_NAMES[kind].capitalize(), xticks=rows.layer, ylim=(0, 1.1 * rows.members.max())
-        )
+        if len(rows) <= _MOST_LAYERS:
+            axes.bar_label(top, rows.active, padding=2)
+        axes.set(xlabel="Layer", ylabel=_NAMES[kind].capitalize(), xticks=_some(rows.layer))
+        axes.set_ylim(0, 1.1 * rows.members.max())
     legend_below(figure)
     return figure
 
@@ -56,9 +57,13 @@ def _lines(counts: pd.DataFrame, along: str) -> Figure:
     kinds = _by_kind(counts)
     figure, [row] = panels(1, len(kinds))
     for axes, (kind, rows) in zip(row, kinds, strict=True):
-        for number, (layer, line) in enumerate(rows.groupby("layer")):
-            axes.plot(line[along], line.active, label=f"layer {layer}", **series(number))
-        axes.set(xlabel=along.capitalize(), ylabel=f"Active {_NAMES[kind]}", ylim=(0, 1.1 * max(1, rows.active.max())))
+        lines = {f"layer {layer}": line.set_index(along).active for layer, line in rows.groupby("layer")}
+        if len(lines) > _MOST_LAYERS:
+            lines = {"all layers": rows.groupby(along).active.sum()}
+        for number, (label, line) in enumerate(lines.items()):
+            axes.plot(line, label=label, **series(number))
+        highest = max(1, *(line.max() for line in lines.values()))
+        axes.set(xlabel=along.capitalize(), ylabel=f"Active {_NAMES[kind]}", ylim=(0, 1.1 * highest))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     legend_below(figure)
@@ -69,7 +74,14 @@ def plot_grid(before: Trained, after: Trained | None = None) -> Figure:
     """The paper's Figure 10: a row for each layer and a column for each member, before and after an update."""
     stages = [mask_probabilities(trained) for trained in (before, after) if trained is not None]
     kinds = [kind for kind, _ in _by_kind(stages[0])]
-    figure, grid = panels(len(stages), len(kinds), 5.2, 1.7, sharex="col", width_ratios=[2.5, 1][: len(kinds)])
+    figure, grid = panels(
+        len(stages),
+        len(kinds),
+        5.2,
+        max(1.7, stages[-1].layer.nunique() / 8),
+        sharex="col",
+        width_ratios=[2.5, 1][: len(kinds)],
+    )
     for row, masks, title in zip(grid, stages, ("Before: ", "After: ") if after else ("",), strict=False):
         # A place that an update freed and woke again holds a new member, whatever it held before.
         masks = masks.assign(state=masks.active * (1 + (masks.field > 0)))
@@ -78,7 +90,7 @@ def plot_grid(before: Trained, after: Trained | None = None) -> Figure:
             shades = ListedColormap([_DORMANT, _ACTIVE, _WOKEN])
             axes.imshow(cells, cmap=shades, vmin=0, vmax=2, aspect="auto", interpolation="nearest")
             axes.hlines(np.arange(len(cells) - 1) + 0.5, -0.5, cells.shape[1] - 0.5, color="white")
-            axes.set(title=f"{title}{int(np.nansum(cells > 0)):,} active {_NAMES[kind]}", yticks=range(len(cells)))
+            axes.set(title=f"{title}{int(np.nansum(cells > 0)):,} active {_NAMES[kind]}", yticks=_some(masks.layer))
             axes.set(xlabel="Position in the layer", ylabel="Layer")
     names = {_DORMANT: "dormant", _ACTIVE: "active since the fit", _WOKEN: "woken by updates"}
     patches = [Patch(color=colour, label=name) for colour, name in names.items()]
@@ -87,7 +99,8 @@ def plot_grid(before: Trained, after: Trained | None = None) -> Figure:
 
 
 def plot_probabilities(masks: pd.DataFrame) -> Figure:
-    """``mask_probabilities`` against the stick-breaking prior."""
+    """``mask_probabilities`` against the stick-breaking prior. Of many layers, a few evenly spread ones."""
+    masks = masks[masks.layer.isin(_some(masks.layer))]
     kinds = _by_kind(masks)
     figure, grid = panels(len(kinds), masks.layer.nunique(), 3.4, 2.5, sharey=True)
     for row, (kind, rows) in zip(grid, kinds, strict=True):
@@ -102,6 +115,10 @@ def plot_probabilities(masks: pd.DataFrame) -> Figure:
         row[0].set_ylabel("Probability of being open")
     legend_below(figure)
     return figure
+
+
+def _some(layers: pd.Series) -> list[int]:
+    return sorted(set(np.linspace(0, layers.max(), _MOST_LAYERS).round().astype(int).tolist()))
 
 
 def _by_kind(frame: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:

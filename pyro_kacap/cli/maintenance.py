@@ -1,4 +1,4 @@
-"""Looking after a workspace: ``history``, ``rollback``, ``import``, ``prune``, ``info`` and ``clear-cache``."""
+"""Looking after a workspace: its versions, ``info`` and ``clear-cache``."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -42,6 +42,17 @@ def rollback(version: int | None) -> None:
     result(f"Version {options.open_workspace().rollback(version).number} is now current.")
 
 
+@click.command()
+@click.argument("starter", type=click.Choice(["vlm", "mc3"]))
+def use(starter: str) -> None:
+    """Make a starter model current.
+
+    vlm is pretrained, and knows most everyday things. mc3 is ten times as fast, knows photos of people and dogs, and
+    is for research only. Feedback stays, and is pending.
+    """
+    result(f"Version {options.open_workspace().use(starter).number} is now current.")
+
+
 @click.command("import")
 @click.argument("folder", type=options.PATH)
 def import_model(folder: Path) -> None:
@@ -75,8 +86,10 @@ def info(as_json: bool) -> None:
     result(f"Workspace:  {found.workspace} ({_size(found.workspace_bytes) if found.exists else 'not created yet'})")
     if found.version is not None:
         words = f" {found.words:,} words," if found.words else ""
-        result(f"Model:      version {found.version} ({found.kind}),{words} in {found.model}")
+        result(f"Model:      version {found.version} ({found.kind}, {found.decoder}),{words} in {found.model}")
         result(f"Encoder:    {found.encoder}")
+    for source in found.sources:
+        result(f"Source:     {source.get('name')}: {source.get('terms')}. Credit: {source.get('credit')}")
     result(f"Feedback:   {found.feedback:,}, of which {found.pending:,} pending")
     result(f"Cache:      {found.cache} ({_size(found.cache_bytes)})")
 
@@ -97,11 +110,12 @@ def _size(size: int) -> str:
 def _origin(version: "Version") -> str:
     details = version.details
     if version.kind == "starter":
-        return "the starter model"
+        return f"the starter model ({details['starter']})" if details else "the starter model"
     if version.kind == "import":
         return f"imported from {details['from']}"
     if version.kind == "fit":
-        start = "scratch" if version.parent is None else f"version {version.parent}"
+        start = f"the {details['starter']} starter" if "starter" in details else "scratch"
+        start = start if version.parent is None else f"version {version.parent}"
         return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"
     report = details["report"]
     return (

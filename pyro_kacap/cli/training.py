@@ -23,7 +23,7 @@ _concentration_option = click.option(
 @click.argument("data", type=options.PATH)
 @options.images_option
 @options.caption_column_option
-@click.option("--encoder", metavar="NAME", help="The frozen image encoder: a timm model, or SigLIP by default.")
+@click.option("--encoder", metavar="NAME", help="A SigLIP or timm encoder; for vlm, a SmolVLM backbone.")
 @click.option(
     "--decoder", type=click.Choice(decoder_names()), help="[default: mc3, or with --from current that model's]"
 )

@@ -18,8 +18,8 @@ from pyro_kacap.errors import ImageError
 
 logger = logging.getLogger(__name__)
 
-STORED_SHORT_SIDE = 384
-STORED_LONG_SIDE = 1536
+STORED_SHORT_SIDE = 512
+STORED_LONG_SIDE = 2048
 
 # A list, because some of Pillow's other readers start outside programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")

@@ -3,8 +3,8 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pyro_kacap.decoding.examples import Example
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import CaptionGuide, inherit
 from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
@@ -73,6 +73,24 @@ class KeywordScores(NamedTuple):
     fit: Tensor  # (words,): how much better a word suits this image than an average one; 0 where it is unknown
 
 
+class Recipe(NamedTuple):
+    """How much training suits a decoder."""
+
+    defaults: Mapping[str, Any] = {}  # in place of those of ``FitSettings``
+    fit_steps: int = 2_500  # about so many, unless the user gives the epochs
+    fewest_epochs: int = 3
+    update_batch: int = 32
+    update_pace: float = 1.0  # scales an update's steps
+    update_rate: float = 1e-2
+    most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
+
+    def settings(self, given: FitSettings) -> FitSettings:
+        left = {
+            name: value for name, value in self.defaults.items() if getattr(given, name) == getattr(FitSettings, name)
+        }
+        return replace(given, **left)
+
+
 class Batcher(Protocol):
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> Batch: ...
 
@@ -82,6 +100,7 @@ class Decoder(ABC):
 
     name: ClassVar[str]
     stored_names: ClassVar[dict[str, str]]  # each network tensor's name in a saved model, and its attribute
+    recipe: ClassVar[Recipe] = Recipe()
 
     def __init__(self, model: CaptionModel, guide: CaptionGuide, encoders: Encoders) -> None:
         self.model, self.guide, self.encoders = model.to(encoders.device), guide.to(encoders.device), encoders
@@ -89,6 +108,10 @@ class Decoder(ABC):
         self.editable = True  # someone may change the weights between two captions
         self._cache: dict[tuple[str, int], Any] = {}
         self._checksum = b""
+
+    @classmethod
+    def encoders_named(cls, name: str | None, device: torch.device) -> Encoders:
+        return Encoders.named(name, device)
 
     @classmethod
     @abstractmethod
@@ -135,6 +158,11 @@ class Decoder(ABC):
     def vocabulary(self) -> tuple[str, ...]:
         """What each action of the ``caption`` site writes."""
         return self.network.vocabulary.spellings
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """Those that it has learned from, oldest first."""
+        return self.vocabulary
 
     def latents(self, field: int, generator: torch.Generator | None = None) -> Latents:
         """A sample of what acts on ``field``, or with no generator the pruned network at its mean."""

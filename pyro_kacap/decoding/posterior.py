@@ -84,7 +84,7 @@ class Posterior:
 
     def copy(self) -> "Posterior":
         """One whose model and guide can be changed apart from this one's."""
-        return copy.deepcopy(self, {id(self.decoder.encoders): self.decoder.encoders})
+        return copy.deepcopy(self)
 
     def field_of(self, request: Request) -> int:
         return self.router.field_of(request.features) if request.field is None else request.field

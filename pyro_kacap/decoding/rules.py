@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyro_kacap.text.english import DANGLING, same_but_for_number, wrong_article
 from pyro_kacap.text.style import Style
@@ -32,6 +32,7 @@ class Hypothesis(NamedTuple):
     dangling: bool = True  # it cannot stop here
     written: int = 0  # words and marks of the model's own
     spaces: int = 0  # those of them that stand after a space
+    state: Any = None  # the decoder's own
 
     def score(self, length_exponent: float) -> float:
         return self.log_probability / max(1, len(self.actions)) ** length_exponent
@@ -77,7 +78,7 @@ class Rules:
         self, so_far: Hypothesis, action: int, log_probability: float, added: str | int | None, own: bool = True
     ) -> Hypothesis:
         """``action`` adds a word, the keyword of that number, or nothing. A prefix's words are not ``own``."""
-        pending, actions, words, _, dangling, written, spaces = so_far
+        pending, actions, words, _, dangling, written, spaces, _ = so_far
         if isinstance(added, str):
             words, dangling = (*words, added), added in DANGLING or (dangling and not is_word(added))
             written, spaces = written + own, spaces + (own and _takes_room(so_far, added))

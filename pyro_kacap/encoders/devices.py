@@ -32,7 +32,7 @@ def fast_precision(device: torch.device) -> torch.autocast:
 def image_precision(family: str, device: torch.device, wanted: str | None = None) -> str:
     """The fastest that this encoder and device allow, unless ``wanted`` or KACAP_PRECISION names another."""
     allowed = {
-        "int8": family == "siglip" and device.type == "cpu" and int8.works_here(),
+        "int8": family != "timm" and device.type == "cpu" and int8.works_here(),
         "bfloat16": uses_bfloat16(device),
         "float32": True,
     }

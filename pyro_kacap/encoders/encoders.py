@@ -18,6 +18,7 @@ from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
 from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
 from pyro_kacap.encoders.devices import fast_precision, image_precision, uses_bfloat16
+from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ImageError
 from pyro_kacap.progress import Bar
@@ -147,10 +148,19 @@ class Encoders:
         except ImageError as error:
             return error
 
+    def __deepcopy__(self, memo: dict) -> "Encoders":
+        return self  # nothing here is ever changed
+
+    @cached_property
+    def language_model(self) -> LanguageModel:
+        return _shared(LanguageModel, self.images, self.device)
+
     @cached_property
     def _image_tower(self) -> towers.ImageTower:
         if self.images.family == "siglip":
             return _shared(towers.siglip_image_tower, self.images, self.device, self.precision)
+        if self.images.family == "smolvlm":
+            return _shared(towers.smolvlm_image_tower, self.images, self.device, self.precision)
         return _shared(towers.timm_image_tower, self.images, self.device)
 
     @cached_property

@@ -12,7 +12,17 @@ from pyro_kacap.errors import ModelError
 logger = logging.getLogger(__name__)
 
 WEIGHTS = "model.safetensors"
-_SIGLIP_FILES = ("preprocessor_config.json", "tokenizer_config.json", "special_tokens_map.json", "spiece.model")
+REVISIONS = {
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
+}
+_FAMILIES = {"siglip": "siglip", "idefics3": "smolvlm"}  # by the configuration's model_type
+_FILES = {
+    "siglip": ("preprocessor_config.json", "tokenizer_config.json", "special_tokens_map.json", "spiece.model"),
+    "smolvlm": ("preprocessor_config.json", "tokenizer.json"),
+    "timm": (),
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Source:
     """An encoder as a stored model names it."""
 
     name: str
-    family: str  # "siglip" or "timm"
+    family: str  # "siglip", "smolvlm" or "timm"
     fingerprint: str
 
     @classmethod
@@ -37,6 +47,20 @@ class Source:
                 "point KACAP_ENCODERS at a copy of the original, or fit again."
             )
         return folder
+
+
+def is_on_this_machine(name: str) -> bool:
+    return bool(_local_folder(name) or _cached_revision(name))
+
+
+def can_download(name: str) -> bool:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=REVISIONS.get(name)), timeout=5)
+    except Exception:  # the hub client passes on the errors of whichever HTTP library it uses
+        return False
+    return True
 
 
 def _full_name(name: str) -> str:
@@ -61,32 +85,45 @@ def _fetch(name: str) -> tuple[Path, str]:
         config = dict(json.loads(config_file.read_text("utf-8")))
     except (ValueError, TypeError) as error:
         raise ModelError(f"{config_file} is damaged; download the encoder {name} again.") from error
-    if config.get("model_type") != "siglip" and "architecture" not in config:
-        raise ModelError(f"The encoder {name} is neither a SigLIP nor a timm model; choose one that is.")
-    family = "siglip" if config.get("model_type") == "siglip" else "timm"
-    for filename in (WEIGHTS, *(_SIGLIP_FILES if family == "siglip" else ())):
+    family = _FAMILIES.get(str(config.get("model_type")), "timm")
+    if family == "timm" and "architecture" not in config:
+        raise ModelError(f"The encoder {name} is no SigLIP, SmolVLM or timm model; choose one that is.")
+    for filename in (WEIGHTS, *_FILES[family]):
         _file(name, filename)
     return config_file.parent, family
 
 
+def _local_folder(name: str) -> Path | None:
+    root = os.environ.get("KACAP_ENCODERS")
+    folders = [*([Path(root, name.rpartition("/")[2])] if root else []), *([Path(name)] * Path(name).is_absolute())]
+    return next(filter(Path.is_dir, folders), None)
+
+
+def _cached_revision(name: str) -> str | None:
+    """A copy of the main branch counts too, since a machine may have gone offline with one."""
+    from huggingface_hub import try_to_load_from_cache
+
+    revisions = (REVISIONS.get(name, "main"), "main")
+    return next((r for r in revisions if isinstance(try_to_load_from_cache(name, WEIGHTS, revision=r), str)), None)
+
+
 def _file(name: str, filename: str) -> Path:
     short_name = name.rpartition("/")[2]
-    root = os.environ.get("KACAP_ENCODERS")
-    for folder in [*([Path(root, short_name)] if root else []), *([Path(name)] if Path(name).is_absolute() else [])]:
-        if folder.is_dir():
-            if not (folder / filename).is_file():
-                raise ModelError(f"The encoder folder {folder} has no {filename}; copy all of the encoder's files.")
-            return folder / filename
+    if folder := _local_folder(name):
+        if not (folder / filename).is_file():
+            raise ModelError(f"The encoder folder {folder} has no {filename}; copy all of the encoder's files.")
+        return folder / filename
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         # The cache comes first, so that a machine without a network never waits for one.
-        if isinstance(cached := try_to_load_from_cache(name, filename), str):
+        revision = _cached_revision(name) or REVISIONS.get(name)
+        if isinstance(cached := try_to_load_from_cache(name, filename, revision=revision), str):
             return Path(cached)
         if filename == WEIGHTS:
-            logger.info("Downloading the encoder %s; this happens once.", name)
-        return Path(hf_hub_download(name, filename))
+            logger.info("Downloading %s; this happens once.", name)
+        return Path(hf_hub_download(name, filename, revision=revision))
     except Exception as error:  # the hub client passes on the errors of whichever HTTP library it uses
         raise ModelError(
             f"The encoder {name} could not be downloaded ({type(error).__name__}); check its name and the network, "

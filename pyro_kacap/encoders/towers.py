@@ -1,18 +1,25 @@
 """The pretrained networks themselves. Each brings its own preprocessing."""
 
+import json
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
+from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pyro_kacap.encoders import int8
+from pyro_kacap.encoders.sources import WEIGHTS
 
 GRID = 3
+_loading = threading.Lock()
 
 TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
 
@@ -21,21 +28,17 @@ TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
 class ImageTower:
     side: int  # of the pictures that the network reads
     prepare: Callable[[Image], Tensor]  # (3, side, side)
-    encode: Callable[[Tensor], Tensor]  # (images, 1 + GRID², width): the pooled vector, then the grid
+    encode: Callable[[Tensor], Tensor]  # (images, tokens, width): the pooled vector, then a grid
 
 
 def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
-    with _quiet_transformers():
+    with quiet_transformers():
         from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
         processor = SiglipImageProcessorPil.from_pretrained(folder)
         network = SiglipVisionModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
     if precision == "int8":
-        layers = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
-        int8.quantize(layers)
-        if network.config.hidden_act == "gelu_pytorch_tanh":
-            for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
-                layer.mlp.activation_fn = nn.GELU()
+        _quantize(network)
 
     def prepare(image: Image) -> Tensor:
         return processor([image], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
@@ -47,8 +50,42 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
     return ImageTower(network.config.image_size, prepare, encode)
 
 
+def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
+    """It gives the mean of the tokens that the language model reads, and then those. The image is one square tile."""
+    with quiet_transformers():
+        from transformers import Idefics3Config, Idefics3VisionTransformer
+        from transformers.models.idefics3.modeling_idefics3 import Idefics3Connector
+
+        config, names = Idefics3Config.from_pretrained(folder), {r"^model\.vision_model\.": ""}
+        network = Idefics3VisionTransformer.from_pretrained(
+            folder, config=config.vision_config, key_mapping=names, dtype=torch.float32, use_safetensors=True
+        ).to(device)
+    with torch.device("meta"):
+        connector = Idefics3Connector(config)
+    with safe_open(folder / WEIGHTS, "pt") as file:
+        weights = {name: file.get_tensor(f"model.connector.{name}").float() for name in connector.state_dict()}
+    connector.load_state_dict(weights, assign=True)
+    if precision == "int8":
+        _quantize(network)
+    side, preprocessing = (
+        config.vision_config.image_size,
+        json.loads((folder / "preprocessor_config.json").read_bytes()),
+    )
+    mean, spread = (torch.tensor(preprocessing[name])[:, None, None] for name in ("image_mean", "image_std"))
+
+    def prepare(image: Image) -> Tensor:
+        pixels = torch.from_numpy(np.array(image.resize((side, side), Resampling.LANCZOS))).permute(2, 0, 1)
+        return (pixels / 255 - mean) / spread
+
+    def encode(pixels: Tensor) -> Tensor:
+        tokens = connector.to(device)(network(pixels.to(device)).last_hidden_state).float().cpu()
+        return torch.cat([tokens.mean(1, keepdim=True), tokens], 1)
+
+    return ImageTower(side, prepare, encode)
+
+
 def siglip_text_tower(folder: Path, device: torch.device) -> TextTower:
-    with _quiet_transformers():
+    with quiet_transformers():
         from transformers import SiglipTextModel, SiglipTokenizer
 
         tokenizer = SiglipTokenizer.from_pretrained(folder)
@@ -81,6 +118,14 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
     return ImageTower(max(config["input_size"]), timm.data.create_transform(**config), encode)
 
 
+def _quantize(network: nn.Module) -> None:
+    layers: Any = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
+    int8.quantize(layers)
+    for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
+        if layer.mlp.config.hidden_act == "gelu_pytorch_tanh":
+            layer.mlp.activation_fn = nn.GELU()
+
+
 def _as_map(tokens: Tensor) -> Tensor:
     """A transformer's patch tokens as (images, width, side, side). Class and register tokens come first, and go."""
     side = int(tokens.shape[1] ** 0.5)
@@ -93,16 +138,17 @@ def _pool(pooled: Tensor, feature_map: Tensor) -> Tensor:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Loading one tower of two makes transformers list every weight of the other as unexpected."""
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+    with _loading:  # loading changes global state, in transformers and in torch
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()

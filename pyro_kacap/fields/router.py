@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 FITTED_LANDMARKS = 256
+_SAME_KIND = 0.968  # between two of SmolVLM's mean tokens; 2% of other kinds come this near to one of 20 taught images
 _NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
 
 
@@ -26,7 +27,7 @@ class Router:
     @classmethod
     def of(cls, features: Tensor, unseen: Tensor, earlier: "Router | None" = None) -> "Router":
         """Summarise training images by spherical k-means. ``unseen`` images of the same kind set the thresholds."""
-        if earlier:
+        if earlier and earlier.feature_mean.any():
             mean, scale = earlier.feature_mean, earlier.feature_scale
         else:
             # The floor keeps a feature that hardly varies here from being blown up on other images.
@@ -42,6 +43,12 @@ class Router:
         weight = float(closeness.std(correction=0) / oddness.std(correction=0).clamp_min(1e-3))
         familiar, typical = (float(values.quantile(0.02)) for values in (closeness, closeness - weight * oddness))
         return replace(router, familiar_above=familiar, oddness_weight=weight, typical_above=typical)
+
+    @classmethod
+    def without_images(cls, tokens: int, width: int) -> "Router":
+        """For a model that was fitted on text alone. It has no ground to call any image unfamiliar."""
+        nowhere, field = torch.zeros(1, width), torch.zeros(1, dtype=torch.long)
+        return cls(torch.zeros(tokens, width), torch.ones(tokens, width), nowhere, field, _SAME_KIND, 0.0, -1.0)
 
     def field_of(self, features: Tensor) -> int:
         """The nearest landmark's, or 0 if none is near."""

@@ -23,6 +23,8 @@ def initial_pair(network: Network, tempering: Tempering) -> tuple[CaptionModel, 
         priors[name] = BankPrior(shape.members, shape.prior_scale)
         guides[name] = BankGuide(shape.members, len(shape.prior_scale))
         wake_members(guides[name], torch.arange(shape.members), shape)
+        if network.pretrained:
+            guides[name].loc[:, shape.outputs] = 0
     word_prior, word_guide = _no_words(network)
     return CaptionModel(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)
 

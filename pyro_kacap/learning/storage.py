@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.decoding import Decoder, Posterior, decoder_class
-from pyro_kacap.encoders import Encoders, Source
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ModelError
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import BankGuide, CaptionGuide, WordGuide
+from pyro_kacap.learning import starters
 from pyro_kacap.models import BankPrior, CaptionModel, Tempering, WordPrior
 from pyro_kacap.settings import DECODERS
 
@@ -72,11 +74,20 @@ def load_model(folder: Path, device: torch.device) -> tuple[Posterior, dict[str,
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError("its weights do not match their checksum")
         tensors, about = safetensors.torch.load(weights), dict(description["about"])
+        about["fit"]["sources"] = starters.sources_of(description)
         if description["format"] == 1:
             tensors |= _added_in_format_2(tensors)
         encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), device)
         return _assemble(description, tensors, encoders), about
-    except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+    except (
+        FileNotFoundError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
         raise damaged(folder, error) from error
 
 

@@ -13,11 +13,9 @@ from pyro import poutine
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyro_kacap.models.distributions import Choice
 from pyro_kacap.models.layers import Attention, KeysValues, Layout, slopes
 from pyro_kacap.models.lexicon import NEVER
-from pyro_kacap.models.model import Latents, Tensors
-from pyro_kacap.models.priors import SHUT
+from pyro_kacap.models.model import Latents, Tensors, observe_in_one_row, observe_keywords
 from pyro_kacap.models.transformer import (
     Architecture,
     Context,
@@ -25,7 +23,6 @@ from pyro_kacap.models.transformer import (
     Transformer,
     WordBatch,
     keyword_parts,
-    observe_keywords,
 )
 from pyro_kacap.text.vocabulary import END, START, STRANGER, Vocabulary
 
@@ -132,25 +129,19 @@ class InsertionNetwork(Transformer):
         ``caption``  (slots,)                    a word or none for each slot of the batch's stages (Eq. 9)
         ===========  ==========================  ===========================================================
         """
-        scores, logits = self.bag_scores(predicted["keywords"]), predicted["caption"]
+        scores = self.bag_scores(predicted["keywords"])
         bag = scores.new_zeros(scores.shape[-2:]).scatter_(1, batch.bag, (batch.bag > 0).to(scores.dtype))
         present = batch.prompt.keywords[..., 0] > 0
         pairs = (present[:, :, None] & present[:, None]).triu(1).flatten(1)  # the prompt has them in their true order
         with captions:
-            observe_keywords(batch, predicted["keywords"], observe)
+            observe_keywords(batch.topics, predicted["keywords"], observe)
             # With this variance the log-density has no constant: it is -π times the squared error.
             error = dist.Normal(scores[..., None, :], math.tau**-0.5, validate_args=False).to_event(1)
             pyro.sample("bag", error, obs=bag[:, None] if observe else None)
             with pyro.plate("pairs", pairs.shape[1], dim=-1), poutine.mask(mask=pairs):
                 in_order = dist.Bernoulli(logits=predicted["order"], validate_args=False)
                 pyro.sample("order", in_order, obs=pairs.float() if observe else None)
-        with (
-            pyro.plate("slots", len(batch.actions), dim=-1),
-            poutine.mask(mask=batch.action_weights > 0),
-            poutine.scale(scale=batch.action_weights.clamp_min(SHUT) * batch.total / len(batch)),
-        ):
-            choice = Choice(logits if logits.dim() == 2 else logits.unsqueeze(-3))  # particles lie left of both plates
-            return pyro.sample("caption", choice, obs=batch.actions if observe else None)
+        return observe_in_one_row(batch, "slots", predicted["caption"], observe)
 
     def forward(self, context: Context, canvas: Canvas) -> Tensor:
         """Eq. 5: the logits of a word or of ``NONE`` for each open slot, row by row: (slots, vocabulary)."""

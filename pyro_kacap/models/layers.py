@@ -74,7 +74,7 @@ def _split_heads(x: Tensor) -> Tensor:
     return x.unflatten(-1, (HEADS, -1)).transpose(1, 2)
 
 
-def _for_each_row(shared: Tensor, rows: int) -> Tensor:
+def for_each_row(shared: Tensor, rows: int) -> Tensor:
     """From one value, or one for each sample, to one for each row."""
     return shared[:, None].expand(-1, rows // len(shared), *shared.shape[1:]).flatten(0, 1)
 
@@ -130,11 +130,11 @@ class ExpandableLayer(nn.Module):
         if tokens is not None:
             weights, mask = tokens if tokens.stacked else (part[None] for part in tokens)
             pairs = zip(self.self_attention.remember(weights), memory, strict=True)
-            memory = KeysValues(*(torch.cat([_for_each_row(first, len(own)), own], 2) for first, own in pairs))
+            memory = KeysValues(*(torch.cat([for_each_row(first, len(own)), own], 2) for first, own in pairs))
             # Eq. 2, on the logit: a pseudo-token that was merely zeroed would still draw attention.
             shown = (mask + SHUT).log()[:, None, None]
             if tokens.stacked:
-                shown, bias = (_for_each_row(part, len(memory.keys)) for part in (shown, bias))
+                shown, bias = (for_each_row(part, len(memory.keys)) for part in (shown, bias))
             bias = torch.cat([shown.expand(*bias.shape[:3], -1), bias], -1)
         return x + self.dropout(self.self_attention(normed, memory, bias, layout))
 

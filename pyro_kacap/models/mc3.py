@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from pyro_kacap.models.layers import causal_bias
 from pyro_kacap.models.lexicon import NEVER
-from pyro_kacap.models.model import Latents
+from pyro_kacap.models.model import Latents, observe_keywords
 from pyro_kacap.models.transformer import (
     Architecture,
     Context,
@@ -22,7 +22,6 @@ from pyro_kacap.models.transformer import (
     Transformer,
     WordBatch,
     keyword_parts,
-    observe_keywords,
 )
 from pyro_kacap.text.vocabulary import END, START, STRANGER, Vocabulary
 
@@ -91,7 +90,7 @@ class MC3Network(Transformer):
 
     def likelihood(self, batch: WordBatch, predicted: dict[str, Tensor], captions: pyro.plate, observe: bool) -> Tensor:
         with captions:
-            observe_keywords(batch, predicted["keywords"], observe)
+            observe_keywords(batch.topics, predicted["keywords"], observe)
         return super().likelihood(batch, predicted, captions, observe)
 
     def forward(self, context: MC3Context, actions: Tensor) -> Tensor:

@@ -45,6 +45,7 @@ class Network(nn.Module):
     """A decoder's network and its likelihood. Its parameters are point estimates; what is random is an argument."""
 
     word_width = 1  # of the embeddings that taught words get offsets to
+    pretrained = False  # it works without its banks, so their members start silent
 
     def banks(self) -> dict[str, BankShape]:
         """By name: ``layer{i}_units`` and ``layer{i}_tokens``."""
@@ -129,6 +130,23 @@ class CaptionModel(nn.Module):
             own = {name: Bank(part(bank.weights, 2, i), part(bank.mask, 1, i)) for name, bank in banks.items()}
             outputs.append(self.network.predict(batch, self.latents(own, part(offsets, 2, i), batch.field)))
         return {site: torch.stack([each[site] for each in outputs]).unflatten(0, particles) for site in outputs[0]}
+
+
+def observe_keywords(topics: Tensor, logits: Tensor, observe: bool) -> None:
+    """p(Z | image) of Eq. 15: the site ``keywords``, (batch, topics). It belongs inside the plate of captions."""
+    with pyro.plate("topics", topics.shape[1], dim=-1), poutine.mask(mask=topics > 0):
+        pyro.sample("keywords", Choice(logits[..., None, :]), obs=topics if observe else None)
+
+
+def observe_in_one_row(batch: Batch, plate: str, logits: Tensor, observe: bool) -> Tensor:
+    """The site ``caption``, for a batch whose actions stand one after the other, with no padding."""
+    with (
+        pyro.plate(plate, len(batch.actions), dim=-1),
+        poutine.mask(mask=batch.action_weights > 0),
+        poutine.scale(scale=batch.action_weights.clamp_min(SHUT) * batch.total / len(batch)),
+    ):
+        choice = Choice(logits if logits.dim() == 2 else logits.unsqueeze(-3))  # particles lie left of two plates
+        return pyro.sample("caption", choice, obs=batch.actions if observe else None)
 
 
 def declare_parameters(prefix: str, module: nn.Module) -> None:

@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import pyro
 import torch
-from pyro import poutine
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyro_kacap.models.distributions import Choice
 from pyro_kacap.models.layers import IN_ROWS, Dropout, ExpandableLayer, KeysValues, Layout
 from pyro_kacap.models.lexicon import Lexicon, Words
 from pyro_kacap.models.model import Batch, Latents, Network, Tensors, pad_rows
@@ -159,12 +156,6 @@ def keyword_parts(words: Words, keywords: Tensor) -> tuple[Tensor, Tensor, Tenso
     lengths = in_keyword.sum(2, keepdim=True).clamp_min(1)
     last = inputs.take_along_dim(lengths - 1, 2)
     return inputs[:, :, 0], (inputs * in_keyword).sum(2) / lengths[:, :, 0], last[:, :, 0]
-
-
-def observe_keywords(batch: WordBatch, logits: Tensor, observe: bool) -> None:
-    """p(Z | image) of Eq. 15: the site ``keywords``, (batch, topics). It belongs inside the plate of captions."""
-    with pyro.plate("topics", batch.topics.shape[1], dim=-1), poutine.mask(mask=batch.topics > 0):
-        pyro.sample("keywords", Choice(logits[..., None, :]), obs=batch.topics if observe else None)
 
 
 def pad_keywords(keywords: Sequence[Sequence[Sequence[int]]]) -> Tensor:

@@ -130,6 +130,8 @@ class Info:
     pending: int
     cache: Path
     cache_bytes: int
+    decoder: str | None = None
+    sources: tuple[dict[str, str], ...] = ()  # the name, terms and credit of each that the model descends from
 
 
 def plural(number: int, noun: str) -> str:

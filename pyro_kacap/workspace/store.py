@@ -8,14 +8,16 @@ import sqlite3
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from pyro_kacap import settings
 from pyro_kacap.errors import ModelError, WorkspaceError
+from pyro_kacap.learning import starters
 from pyro_kacap.workspace import database
 from pyro_kacap.workspace.results import FeedbackItem, Version, VersionKind
 
@@ -27,6 +29,25 @@ log = logging.getLogger(__name__)
 _DEFAULT_NAME, _UNFINISHED = ".kacap", ".unfinished-"
 
 
+class Metadata(NamedTuple):
+    """What a model's folder says without the model being loaded."""
+
+    decoder: str
+    encoder: str
+    words: int
+    sources: tuple[dict[str, str], ...]
+    checksum: str
+
+
+def read_metadata(folder: Path) -> Metadata:
+    try:
+        found = json.loads((folder / "model.json").read_bytes())
+        encoder, sources = found["about"]["image_encoder"]["name"], tuple(starters.sources_of(found))
+        return Metadata(found["decoder"], encoder, len(found.get("words", ())), sources, found["weights_sha256"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"The model in {folder} is damaged; restore it from a copy, or roll back.") from error
+
+
 class Store:
     def __init__(self, folder: str | Path | None) -> None:
         self.folder = _locate(folder)
@@ -34,6 +55,11 @@ class Store:
         if any(self._numbers()) and not (self._file.exists() and self._file.stat().st_size):
             raise database.damaged(self._file, "it is missing or empty")
         self.versions()  # an unreadable file fails now, and not after slow work
+
+    @cached_property
+    def first_starter(self) -> str:
+        """Which one version 0 is, or will be. It is asked for only until that is stored."""
+        return starters.default()
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         return database.reading(self._file)
@@ -46,8 +72,9 @@ class Store:
             with database.writing(self._file) as db:
                 if _current_number(db) is None and _starter_exists():
                     if not (self._models / "0").exists():  # a killed first write may have got this far
-                        self._write_folder(0, _copy_starter)
-                    _insert_current(db, Version(0, "starter"))
+                        self._write_folder(0, partial(_copy_model, starters.folder(self.first_starter)))
+                    details = {"starter": read_metadata(self._models / "0").decoder}
+                    _insert_current(db, Version(0, "starter", details=details))
                 yield db
 
     @contextmanager
@@ -111,16 +138,7 @@ class Store:
         return found
 
     def model_folder(self, version: Version) -> Path:
-        return self._models / str(version.number) if version.created else settings.STARTER_FOLDER
-
-    def read_metadata(self, version: Version) -> tuple[str, int]:
-        """The name of a model's image encoder and the size of its vocabulary, without loading it."""
-        folder = self.model_folder(version)
-        try:
-            metadata = json.loads((folder / "model.json").read_text("utf-8"))
-            return metadata["about"]["image_encoder"]["name"], len(metadata.get("words") or ())
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"The model in {folder} is damaged; restore it from a copy, or roll back.") from error
+        return self._models / str(version.number) if version.created else starters.folder(self.first_starter)
 
     @staticmethod
     def captioner_class() -> "type[Captioner]":
@@ -141,8 +159,7 @@ class Store:
         learned: Sequence[FeedbackItem] = (),
     ) -> Version:
         """Store a model and make it current. The caller holds the model lock."""
-        # A folder with no row was left by a kill: its number is skipped.
-        number = max([0, *self._numbers(), *(version.number for version in self.versions())]) + 1
+        number = self._next_number()
         updated = parent if kind != "fit" else None  # a fit starts a new line, which has learned no feedback
         self._write_folder(number, captioner.save)
         with self.writing() as db:
@@ -163,6 +180,20 @@ class Store:
             db.executemany("INSERT INTO learned VALUES (?, ?, ?)", [(number, i.id, i.revision) for i in learned])
         return self.usable(number)
 
+    def add_starter(self, name: str) -> Version:
+        """Make a starter current: a version that holds it, or else a new one. The caller holds the model lock."""
+        wanted = read_metadata(starters.folder(name))
+        for version in self.versions():
+            if version.kind == "starter" and not version.pruned and read_metadata(self.model_folder(version)) == wanted:
+                return self.make_current(version)
+        self._write_folder(number := self._next_number(), partial(_copy_model, starters.folder(name)))
+        with self.writing() as db:
+            details = {"starter": name}
+            _insert_current(
+                db, Version(number, "starter", previous=_current_number(db), fitted=number, details=details)
+            )
+        return self.usable(number)
+
     def make_current(self, version: Version) -> Version:
         with self.writing() as db:
             db.execute("UPDATE state SET current_version = ?", (version.number,))
@@ -172,6 +203,10 @@ class Store:
         shutil.rmtree(self.model_folder(version).rename(self._unfinished()))
         with self.writing() as db:
             db.execute("DELETE FROM captions WHERE version = ?", (version.number,))
+
+    def _next_number(self) -> int:
+        """A folder with no row was left by a kill: its number is skipped."""
+        return max([0, *self._numbers(), *(version.number for version in self.versions())]) + 1
 
     def _numbers(self) -> set[int]:
         return {int(folder.name) for folder in self._models.glob("[0-9]*") if folder.name.isdecimal()}
@@ -219,14 +254,14 @@ def _insert_current(db: sqlite3.Connection, version: Version) -> None:
 
 
 def _starter_exists() -> bool:
-    """False only while the starter itself is being trained, or in a broken installation."""
-    return any(settings.STARTER_FOLDER.glob("*.safetensors"))
+    """False only in a broken installation."""
+    return all(any(folder.glob("*.safetensors")) for folder in settings.STARTERS.values())
 
 
-def _copy_starter(folder: Path) -> None:
+def _copy_model(source: Path, folder: Path) -> None:
     # Contents only: an installed package may be read-only, and the copy must not be.
     folder.mkdir()
-    for file in settings.STARTER_FOLDER.iterdir():
+    for file in source.iterdir():
         if file.is_file():
             shutil.copyfile(file, folder / file.name)
 

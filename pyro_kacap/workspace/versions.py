@@ -1,5 +1,6 @@
 """Making versions by fitting, importing and updating, and going back to old ones or pruning them."""
 
+import logging
 import shutil
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -7,13 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.errors import WorkspaceError
+from pyro_kacap.learning import starters
 from pyro_kacap.learning.distributed import ProcessGroup
+from pyro_kacap.settings import FitSettings
 from pyro_kacap.workspace import feedback
 from pyro_kacap.workspace.results import UpdateOutcome, Version
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.store import Store, read_metadata
 
 if TYPE_CHECKING:
     from pyro_kacap.data import Record
+
+log = logging.getLogger(__name__)
 
 
 def fit(store: Store, source: Path, records: "list[Record]", from_current: bool, **options: Any) -> Version:
@@ -24,14 +29,36 @@ def fit(store: Store, source: Path, records: "list[Record]", from_current: bool,
         parent = store.usable() if from_current else None
         if group.leads:
             checkpoint.mkdir(exist_ok=True)
-        start = store.load(parent, options["device"]) if parent else None
+        details: dict[str, Any] = {"data": str(source.absolute()), "captions": len(records)}
+        if parent and _needs_small_starter(store, parent, options["settings"], options["encoder"]):
+            log.warning(
+                "This fit cannot start from the vlm starter, so it starts from the small one: for research only."
+            )
+            parent, details["starter"] = None, "mc3"
+        folder = store.model_folder(parent) if parent else starters.folder("mc3")
+        start = store.captioner_class().load(folder, device=options["device"]) if from_current else None
         captioner = store.captioner_class().fit(records, start=start, checkpoint=checkpoint, **options)
         if group.leads:
-            settings = asdict(options["settings"])
-            details = {"data": str(source.absolute()), "captions": len(records), "settings": settings}
-            version = store.add_version(captioner, "fit", parent, details)
+            version = store.add_version(captioner, "fit", parent, details | {"settings": asdict(options["settings"])})
             shutil.rmtree(checkpoint, ignore_errors=True)
     return group.from_leader(version)
+
+
+def _needs_small_starter(store: Store, parent: Version, settings: FitSettings, encoder: str | None) -> bool:
+    """What a fit asked of the starter before there were two. It drops what updates taught in any case."""
+    fitted = next(version for version in store.versions() if version.number == parent.fitted)
+    if fitted.kind != "starter" or (current := read_metadata(store.model_folder(parent))).decoder != "vlm":
+        return False
+    return settings.decoder != "vlm" and bool(
+        settings.decoder or settings.distil or encoder not in (None, current.encoder)
+    )
+
+
+def use(store: Store, name: str) -> Version:
+    starters.folder(name)  # first, so that a wrong name creates no workspace
+    store.first_starter = name
+    with store.model_lock():
+        return store.add_starter(name)
 
 
 def import_model(store: Store, folder: Path) -> Version:

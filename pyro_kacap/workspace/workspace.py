@@ -23,7 +23,7 @@ from pyro_kacap.workspace.results import (
     Version,
     plural,
 )
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.store import Store, read_metadata
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
@@ -52,20 +52,23 @@ class Workspace:
 
     def info(self) -> Info:
         version, (total, pending, _) = self._store.current(), feedback.counts(self._store)
-        encoder, words = self._store.read_metadata(version) if version else (None, 0)
+        model = self._store.model_folder(version) if version else None
+        found = read_metadata(model) if model else None
         return Info(
             workspace=self.folder,
             exists=self.folder.exists(),
             workspace_bytes=cache.folder_bytes(self.folder),
             version=version.number if version else None,
             kind=version.kind if version else None,
-            model=self._store.model_folder(version) if version else None,
-            encoder=encoder,
-            words=words,
+            model=model,
+            encoder=found.encoder if found else None,
+            words=found.words if found else 0,
             feedback=total,
             pending=pending,
             cache=cache.cache_folder(),
             cache_bytes=cache.cache_bytes(),
+            decoder=found.decoder if found else None,
+            sources=found.sources if found else (),
         )
 
     def load(self, version: int | None = None, *, device: str = "cpu") -> "Captioner":
@@ -139,6 +142,12 @@ class Workspace:
         """Serve the annotation page until interrupted. Any address but loopback needs a token, by default random."""
         # The one call upwards. It is bound late, since the page is built on this class and may not be imported by it.
         pkgutil.resolve_name("pyro_kacap.web.server:serve")(self, Path(folder), host, port, token, open_browser, device)
+
+    def use(self, starter: str) -> Version:
+        """Make the "vlm" or the "mc3" starter current. Feedback stays, and is pending."""
+        version = versions.use(self._store, starter)
+        self._log_status()
+        return version
 
     def import_model(self, folder: str | Path) -> Version:
         """Copy in a model's folder, from another workspace or from ``Captioner.save``, and make it current."""

@@ -60,7 +60,7 @@ def test_fit_passes_its_flags_on(kacap, monkeypatch):
     assert seen["settings"] == FitSettings(
         epochs=2, seed=7, priors="paper", gaussian_kl=0.5, mask_kl=2, concentration=3, expandable_tokens=False
     )
-    assert (seen["encoder"], seen["device"], seen["start"].knows) == ("timm/x", "cuda", ["starter"])
+    assert (seen["encoder"], seen["device"], seen["start"].knows) == ("timm/x", "cuda", ["small"])
     kacap("fit captions.csv")
     assert (seen["settings"], seen["start"]) == (FitSettings(), None)
 

@@ -6,9 +6,10 @@ from pyro_kacap import Captioner
 
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
-    """A folder whose tiny random SigLIP stands in for the default encoder."""
+    """A folder whose tiny random SigLIP and SmolVLM stand in for the real ones."""
     folder = tmp_path_factory.mktemp("world")
     toy_world.write_siglip(folder / "encoders" / "siglip-base-patch16-224")
+    toy_world.write_backbone(folder / "encoders" / "SmolVLM-256M-Instruct")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KACAP_ENCODERS", str(folder / "encoders"))
         patch.setenv("KACAP_CACHE", str(folder / "cache"))

@@ -7,7 +7,7 @@ import torch
 from pyro_kacap import KacapError
 from pyro_kacap.analysis import BicStudy, study_bic
 from pyro_kacap.analysis.bic import captioner, exact
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.models import BankPrior, Tempering
 
 

@@ -12,7 +12,7 @@ from pyro_kacap.decoding import Request, Search
 from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES
 from pyro_kacap.decoding.insertion.fast import FastInsertion
 from pyro_kacap.decoding.mc3.cache import KVCache
-from pyro_kacap.decoding.mc3.search import ActionRules, beam_search
+from pyro_kacap.decoding.mc3.search import WordRules, beam_search
 from pyro_kacap.decoding.rules import Verdict
 from pyro_kacap.decoding.small import frozen
 from pyro_kacap.decoding.small.frozen import FrozenStack
@@ -194,7 +194,7 @@ def test_the_pruned_network_equals_the_masked_one():
 def test_a_wide_beam_finds_what_exhaustive_search_finds(seed):
     decoder = random_posterior(["cat", "sits"], seed=seed, gain=2.0).decoder
     context = read(decoder, ("zebu",))
-    rules = ActionRules([("zebu",)], ordered=False, free_words=2, vocabulary=decoder.vocabulary)
+    rules = WordRules([("zebu",)], ordered=False, free_words=2, vocabulary=decoder.vocabulary)
     best = (-torch.inf, ())
     for actions in ((*body, END) for n in range(1, 5) for body in itertools.product((3, 4, 5), repeat=n)):
         hypothesis = rules.start()

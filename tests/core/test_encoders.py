@@ -9,8 +9,10 @@ from toy_world import balls
 
 from pyro_kacap import Captioner
 from pyro_kacap.data import store_image
-from pyro_kacap.encoders import Encoders, Source, int8, towers
+from pyro_kacap.encoders import int8, towers
 from pyro_kacap.encoders.cache import RowCache
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError, ModelError
 
 CPU = torch.device("cpu")
@@ -52,7 +54,7 @@ def test_other_weights_under_the_same_name_are_refused():
 
 
 def test_no_network_names_the_encoder_and_the_remedy(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

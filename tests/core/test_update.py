@@ -117,7 +117,7 @@ def test_an_update_that_ruins_the_captions_is_reported_as_clearly_worse(fitted, 
     feedback = corrected(balls(30, seed=3))
     assert not fitted.update(feedback).report.clearly_worse
     schedule = methods._schedule
-    monkeypatch.setattr(methods, "_schedule", lambda steps: replace(schedule(steps), learning_rate=30.0))
+    monkeypatch.setattr(methods, "_schedule", lambda steps, rate: schedule(steps, 30.0))
     assert fitted.update(feedback).report.clearly_worse
 
 

@@ -10,7 +10,7 @@ import torch
 from toy_world import example, random_posterior
 
 from pyro_kacap.cli import main
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.learning.svi import Schedule, Trainer
 

@@ -10,7 +10,14 @@ import timm
 import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
-from transformers import SiglipConfig, SiglipImageProcessorPil, SiglipModel
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import (
+    Idefics3Config,
+    Idefics3ForConditionalGeneration,
+    SiglipConfig,
+    SiglipImageProcessorPil,
+    SiglipModel,
+)
 
 from pyro_kacap import FitSettings, Record
 from pyro_kacap.decoding import Example, Posterior, decoder_class
@@ -47,6 +54,52 @@ def write_siglip(folder):
     (folder / "spiece.model").write_bytes(pieces.getvalue())
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
         (folder / name).write_text("{}")
+
+
+def write_backbone(folder):
+    """A random SmolVLM. It has a token for each word of the balls' captions, and spells the rest in pieces."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<|endoftext|>", "<|im_start|>"], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([*(f" {caption}" for _, caption in balls(6, 0)), " a with dog hot sand"], trainer)
+    tokenizer.add_special_tokens(["<global-img>", "<fake_token_around_image>", "<image>", "<end_of_utterance>"])
+    torch.manual_seed(0)
+    text = {
+        "model_type": "llama",
+        "hidden_size": 64,
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "pad_token_id": 0,
+    }
+    text |= {
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "vocab_size": tokenizer.get_vocab_size(),
+        "initializer_range": 0.1,
+    }
+    vision = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "image_size": 32,
+        "patch_size": 8,
+    }
+    config = Idefics3Config(
+        text_config=text,
+        vision_config=vision,
+        scale_factor=2,
+        image_token_id=tokenizer.token_to_id("<image>"),
+        pad_token_id=0,
+    )
+    model = Idefics3ForConditionalGeneration(config)
+    torch.nn.init.normal_(model.lm_head.weight, std=0.4)  # or no token could become certain
+    model.save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
 
 
 def write_timm(folder, architecture):

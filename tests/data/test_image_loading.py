@@ -149,7 +149,7 @@ def test_digests(tmp_path, picture):
         image_digest(tmp_path / "gone.png")
 
 
-@pytest.mark.parametrize(("size", "kept"), [((64, 32), (64, 32)), ((1000, 500), (768, 384)), ((9000, 2), (1536, 1))])
+@pytest.mark.parametrize(("size", "kept"), [((64, 32), (64, 32)), ((2000, 1000), (1024, 512)), ((9000, 2), (2048, 1))])
 def test_stored_copy_is_small_and_outlives_the_file(tmp_path, picture, size, kept):
     picture.resize(size).save(path := tmp_path / "a.bmp")
     stored, digest = store_image(path), image_digest(path)

@@ -43,13 +43,13 @@ def test_storing_nothing_creates_nothing(workspace):
 
 def test_an_upgrade_does_not_change_the_starter_after_the_first_write(workspace):
     workspace.teach("a.png", keywords="red")
-    (settings.STARTER_FOLDER / "weights.safetensors").write_text('{"knows": ["upgraded"]}')
+    (settings.STARTERS["vlm"] / "weights.safetensors").write_text('{"knows": ["upgraded"]}')
     assert workspace.load().knows == ["starter"]
     assert Workspace("fresh").load().knows == ["upgraded"]
 
 
 def test_fit_works_without_a_starter(workspace):
-    shutil.rmtree(settings.STARTER_FOLDER)
+    shutil.rmtree(settings.STARTERS["vlm"])
     with pytest.raises(WorkspaceError, match="kacap fit"):
         workspace.load()
     workspace.fit("captions.csv")

@@ -44,7 +44,7 @@ def start():
     children = []
 
     def start_child(code, first_line="paused"):
-        command = [sys.executable, "-c", PRELUDE + code, str(Path(__file__).parent), str(settings.STARTER_FOLDER)]
+        command = [sys.executable, "-c", PRELUDE + code, str(Path(__file__).parent), str(settings.STARTERS["vlm"])]
         child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         children.append(child)
         child.first_line = child.stdout.readline()

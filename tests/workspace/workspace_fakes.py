@@ -8,6 +8,7 @@ from PIL import Image
 
 from pyro_kacap import settings
 from pyro_kacap.data import load_image
+from pyro_kacap.encoders import sources
 from pyro_kacap.errors import KacapError
 from pyro_kacap.results import Caption, UpdateReport, Word
 from pyro_kacap.text import parse_keywords
@@ -29,8 +30,10 @@ class FakeCaptioner:
     def save(self, folder):
         folder.mkdir()
         (folder / "weights.safetensors").write_text(json.dumps({"knows": self.knows, "rehearsed": self.rehearsed}))
-        about = {"image_encoder": {"name": self.encoder_name}}
-        (folder / "model.json").write_text(json.dumps({"about": about, "words": self.knows}))
+        about = {"image_encoder": {"name": self.encoder_name}, "fit": {"sources": []}}
+        decoder = "mc3" if "small" in self.knows else "vlm"
+        description = {"about": about, "words": self.knows, "decoder": decoder, "weights_sha256": str(self.knows)}
+        (folder / "model.json").write_text(json.dumps(description))
 
     @classmethod
     def fit(cls, records, *, encoder=None, settings=None, start=None, checkpoint=None, device="cpu", progress=False):
@@ -66,7 +69,9 @@ def _lesson(item):
 def install(starter: Path, patch: pytest.MonkeyPatch) -> None:
     if not starter.exists():
         FakeCaptioner(["starter"]).save(starter)
-    patch.setattr(settings, "STARTER_FOLDER", starter)
+        FakeCaptioner(["small"]).save(starter / "small")
+    patch.setattr(settings, "STARTERS", {"vlm": starter, "mc3": starter / "small"})
+    patch.setattr(sources, "is_on_this_machine", lambda name: True)
     patch.setattr(Store, "captioner_class", staticmethod(lambda: FakeCaptioner))
 
 

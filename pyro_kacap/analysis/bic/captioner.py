@@ -16,7 +16,7 @@ import torch
 from pyro_kacap.data import Record
 from pyro_kacap.decoding import Decoder, Example
 from pyro_kacap.decoding.examples import shuffled_batches
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import DataError
 from pyro_kacap.guides import initial_pair
 from pyro_kacap.learning.fit.training import fit

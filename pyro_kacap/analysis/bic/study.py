@@ -15,7 +15,7 @@ from tqdm import tqdm
 from pyro_kacap.analysis.bic import captioner, figures, linear
 from pyro_kacap.analysis.output import write_results
 from pyro_kacap.data import Record
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 
 COUNTS = ("neurons", "parameters", "new parameters")
 _TOLERANCE = 0.15  # a prediction fits if it lies in the slope's interval, widened by this share of the prediction

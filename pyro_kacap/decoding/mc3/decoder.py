@@ -6,10 +6,11 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from pyro_kacap.decoding.beam import DEFAULT_BEAM
 from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.examples import ORDERED_SHARE, Example, Span
 from pyro_kacap.decoding.mc3.cache import KVCache
-from pyro_kacap.decoding.mc3.search import ActionRules, beam_search
+from pyro_kacap.decoding.mc3.search import WordRules, beam_search
 from pyro_kacap.decoding.small.decoder import SmallDecoder, WordBatcher, Written
 from pyro_kacap.decoding.small.frozen import FrozenStack
 from pyro_kacap.models.mc3 import MC3Context, MC3Network
@@ -17,8 +18,6 @@ from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.transformer import Context, Prompt, WordBatch
 from pyro_kacap.text.tokens import token_keys, tokenize
 from pyro_kacap.text.vocabulary import END, STRANGER
-
-DEFAULT_BEAM = 4
 
 
 class MC3Batcher(WordBatcher):
@@ -86,10 +85,10 @@ class MC3Decoder(SmallDecoder):
         ]
         return self.network(context, actions).flatten(0, 1)[guessed]
 
-    def rules(self, request: Request, longest: int) -> ActionRules:
+    def rules(self, request: Request, longest: int) -> WordRules:
         vocabulary, prefix = self.network.vocabulary, tokenize(request.style.prefix)
         pops = iter(range(len(vocabulary), len(vocabulary) + len(prefix)))
-        return ActionRules(
+        return WordRules(
             [tuple(key.lower() for key in token_keys(keyword)) for keyword in self.poppable(request)],
             request.ordered,
             longest,

@@ -14,7 +14,7 @@ from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES, Decoder, KeywordScore
 from pyro_kacap.decoding.examples import Example, KeywordSampler, features_of
 from pyro_kacap.decoding.small import networks
 from pyro_kacap.decoding.small.frozen import FrozenStack
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit
@@ -91,7 +91,9 @@ class SmallDecoder(Decoder):
             vocabulary = networks.corpus_vocabulary(corpus, Vocabulary())
             return networks.untrained(cls.network_class, vocabulary, router, encoders, settings, progress)
         if not isinstance(start, SmallDecoder):
-            raise KacapError(f"The {cls.name} decoder cannot start from a {start.name} model; fit it from scratch.")
+            raise KacapError(
+                f"The {cls.name} decoder cannot start from a {start.name} model; run `kacap use mc3` first."
+            )
         fitted = Vocabulary(start.vocabulary[len(SPECIAL_NAMES) : start.network.architecture.fitted_words])
         vocabulary = networks.corpus_vocabulary(corpus, fitted)
         network = networks.with_vocabulary(start.network, vocabulary, encoders, progress, fitted=True)

@@ -8,7 +8,7 @@ from itertools import chain
 import torch
 
 from pyro_kacap.decoding.examples import Example
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.fields.router import Router
 from pyro_kacap.models.transformer import Architecture, Transformer
 from pyro_kacap.settings import FitSettings

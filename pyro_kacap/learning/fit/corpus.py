@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyro_kacap.data import Record
 from pyro_kacap.decoding.examples import Example, features_of
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import DataError, KeywordError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.progress import Bar

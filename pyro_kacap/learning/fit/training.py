@@ -16,9 +16,9 @@ from tqdm import tqdm
 
 from pyro_kacap.data import Record
 from pyro_kacap.decoding import Example, Posterior, Request, decoder_class
-from pyro_kacap.decoding.decoder import Batcher
+from pyro_kacap.decoding.decoder import Batcher, Decoder, Recipe
 from pyro_kacap.decoding.examples import features_of, shuffled_batches
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit, initial_pair, without_updates
@@ -48,7 +48,7 @@ def fit(
     """The posterior of the epoch with the lowest validation loss, and a record of the run."""
     if settings.distil and start is None:
         raise KacapError("Distilling needs a model to learn from; start the fit from the current one.")
-    group = ProcessGroup.launched()
+    group, settings = ProcessGroup.launched(), decoder_for(settings, start).recipe.settings(settings)
     progress, checkpoint = progress and group.leads, checkpoint if group.leads else None
     corpus = Corpus.of(records, encoders, settings.seed, progress, group)
     with seeded(settings.seed):
@@ -57,6 +57,10 @@ def fit(
     batcher = posterior.decoder.batcher(corpus.training, UNAIDED_SHARE_BESIDE_TEACHER if distilled else UNAIDED_SHARE)
     warm = start is not None and start.decoder.name == posterior.decoder.name
     return posterior, train(posterior, corpus, settings, batcher, distilled, warm, checkpoint, progress, group)
+
+
+def decoder_for(settings: FitSettings, start: Posterior | None) -> type[Decoder]:
+    return decoder_class(settings.decoder or (start.decoder.name if start else "mc3"))
 
 
 @torch.no_grad()
@@ -69,7 +73,7 @@ def before_fit(
     features = spread_of_features(examples)
     unseen = spread_of_features(corpus.validation) if corpus.validation else features
     router = Router.of(features, unseen, start.router if start else None)
-    kind = decoder_class(settings.decoder or (old.name if old else "mc3"))
+    kind = decoder_for(settings, start)
     network = kind.new_network(examples, router, encoders, settings, old, progress)
     if old is None:
         model, guide = initial_pair(network, tempering)
@@ -120,7 +124,7 @@ def train(
         return caption_loss(decoder, batches) if validation else None
 
     steps_per_epoch = -(-len(training) // size)
-    epochs = settings.epochs or _default_epochs(steps_per_epoch, warm)
+    epochs = settings.epochs or _default_epochs(decoder.recipe, steps_per_epoch, warm)
     rate = settings.learning_rate / (3 if warm else 1)
     group.agree((settings, len(training), decoder.vocabulary), "settings, captions and starting model")
     schedule = Schedule(steps=epochs * steps_per_epoch, learning_rate=rate)
@@ -143,11 +147,11 @@ def train(
                     sums.update(trainer.step(batcher(part, len(training), rng), weight))
                     bar.update()
             terms = {name: fmean(group.gather(value)) / steps_per_epoch for name, value in sums.items()}
-            _close_epoch(state, terms, validation_loss())
+            close_epoch(state, terms, validation_loss())
             if checkpoint is not None:
                 state.save(checkpoint)
             with tqdm.external_write_mode():
-                logger.info("Epoch %d/%d: %s", epoch + 1, epochs, _summary(state.epochs[-1]))
+                logger.info("Epoch %d/%d: %s", epoch + 1, epochs, summary(state.epochs[-1]))
     state.restore(state.best)
     kept = _best_epoch(state.epochs) + 1
     logger.info("Kept epoch %d.", kept)
@@ -161,12 +165,12 @@ def train(
     }
 
 
-def _default_epochs(steps_per_epoch: int, warm: bool) -> int:
-    """About 2,500 steps, without going over a small data set so often that it is learned by heart."""
-    return max(3, min(12 if warm else 30, round(2_500 / steps_per_epoch)))
+def _default_epochs(recipe: Recipe, steps_per_epoch: int, warm: bool) -> int:
+    """About the recipe's steps, without going over a small data set so often that it is learned by heart."""
+    return max(recipe.fewest_epochs, min(12 if warm else 30, round(recipe.fit_steps / steps_per_epoch)))
 
 
-def _close_epoch(state: FitState, terms: dict[str, float], validation_loss: float | None) -> None:
+def close_epoch(state: FitState, terms: dict[str, float], validation_loss: float | None) -> None:
     guide = state.trainer.decoder.guide
     undecided = sum(int(((bank.mask_logit.sigmoid() - 0.5).abs() < 0.4).sum()) for bank in guide.banks.values())
     state.epochs.append(
@@ -181,7 +185,7 @@ def _best_epoch(epochs: list[dict[str, Any]]) -> int:
     return min(reversed(range(len(epochs))), key=lambda i: epochs[i]["validation_loss"] or 0.0)
 
 
-def _summary(epoch: dict[str, Any]) -> str:
+def summary(epoch: dict[str, Any]) -> str:
     terms = epoch["terms"]
     parts = [f"-ELBO {sum(terms.values()):.2f} a caption ({', '.join(f'{k} {v:.2f}' for k, v in terms.items())})"]
     if epoch["validation_loss"] is not None:

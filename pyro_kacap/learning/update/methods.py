@@ -33,7 +33,6 @@ from pyro_kacap.results import UpdateReport
 
 # Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
 _TEMPERING = Tempering(gaussian=0.001, mask=0.05)
-_MOST_WOKEN = {"units": 128, "tokens": 4}  # in each layer
 _STAGES, _STAGES_WITH_CAPTIONS = 4, 6  # a person's captions bear longer training than weak labels do
 _OPEN_SHARE = 0.7  # of the steps; the rest are the closing phase
 
@@ -72,7 +71,7 @@ def update(
 def _as_in_paper(old: Posterior, examples: list[Example], rng: random.Random, progress: bool) -> Outcome:
     """Every Bayesian weight moves, for every image, held back by the KL at full weight."""
     posterior = before_update(old, examples, 0, Tempering(slab=old.decoder.model.tempering.slab), {}, progress)
-    steps = planned_steps(len(examples))
+    steps = planned_steps(old, len(examples))
     trainer = Trainer(posterior.decoder, Schedule(steps=steps, learning_rate=1e-3), point_estimates=False, only_field=0)
     labels = labelled(examples, partial(plain_labels, posterior))
     with Bar("Learning", steps, progress) as bar:
@@ -88,14 +87,17 @@ def _grow(
     Training goes in stages, with some examples held out to say after which stage it was best. From there a closing
     phase learns all examples, on the pruned network.
     """
-    wake = {kind: round(most * min(1.0, 0.25 + len(new) / 60)) for kind, most in _MOST_WOKEN.items()}
+    recipe = old.decoder.recipe
+    wake = {kind: round(most * min(1.0, 0.25 + len(new) / 60)) for kind, most in recipe.most_woken.items()}
     posterior = before_update(old, new + earlier, field, _TEMPERING, wake, progress)
     untrained, guide = posterior.copy(), posterior.decoder.guide
     unseen = rng.sample(new, held_out.held_out_count(len(new)))
-    stage = round(planned_steps(len(new) + len(earlier) // 2) * _OPEN_SHARE / _STAGES)
+    stage = round(planned_steps(old, len(new) + len(earlier) // 2) * _OPEN_SHARE / _STAGES)
     captioned = bool(unseen) and 2 * sum(bool(example.tokens) for example in new) > len(new)
     stages = _STAGES_WITH_CAPTIONS if captioned else _STAGES
-    trainer = Trainer(posterior.decoder, _schedule(stages * stage), point_estimates=False, only_field=field)
+    trainer = Trainer(
+        posterior.decoder, _schedule(stages * stage, recipe.update_rate), point_estimates=False, only_field=field
+    )
 
     def taught(fresh: list[Example]) -> tuple[Posterior, Iterator[Batch]]:
         # However much is rehearsed, about a third of what is seen is new.
@@ -118,7 +120,7 @@ def _grow(
             chosen = held_out.choose_stage(before, scores)
             guide.load_state_dict(snapshots[chosen])
             after, trainer.steps_taken = scores[chosen], (chosen + 1) * stage
-            trainer.schedule, terms = _schedule(trainer.steps_taken), terms[: trainer.steps_taken]
+            trainer.schedule, terms = _schedule(trainer.steps_taken, recipe.update_rate), terms[: trainer.steps_taken]
             posterior, source = taught(new)
             bar.total = bar.done + trainer.schedule.steps - trainer.steps_taken
         terms += train(trainer, source, trainer.schedule.steps - trainer.steps_taken, bar)
@@ -148,11 +150,11 @@ def _marked(fields: frozenset[int], field: int, mark: bool) -> frozenset[int]:
     return fields | {field} if mark else fields - {field}
 
 
-def _schedule(open_steps: int) -> Schedule:
+def _schedule(open_steps: int, learning_rate: float) -> Schedule:
     steps = round(open_steps / _OPEN_SHARE)
     return Schedule(
         steps=steps,
-        learning_rate=1e-2,
+        learning_rate=learning_rate,
         word_pace=0.3,
         masks_from=0.15,
         pruned_from=open_steps / steps,
@@ -170,7 +172,7 @@ def _report(old: Posterior, method: str, examples: list[Example], outcomes: list
         captioned=captioned,
         keywords_only=len(examples) - captioned,
         rehearsed=sum(outcome.rehearsed for outcome in outcomes),
-        new_words=new.vocabulary[len(old.decoder.vocabulary) :],
+        new_words=new.words[len(old.decoder.words) :],
         units_before=sum(old.decoder.guide.active_counts().values()),
         units_after=sum(new.guide.active_counts().values()),
         steps=len(terms),

@@ -7,7 +7,7 @@ from itertools import islice
 
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.decoding.examples import features_of, shuffled_batches
-from pyro_kacap.encoders import Encoders
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.learning.svi import Trainer
@@ -16,7 +16,6 @@ from pyro_kacap.progress import Bar
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.tokens import training_tokens
 
-BATCH_SIZE = 32
 _UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
 
 Labels = dict[Example, list[Example]]  # the captions to learn for each example
@@ -73,7 +72,8 @@ def endless_batches(
     batcher = posterior.decoder.batcher([captions[0] for captions in labels.values()], _UNAIDED_SHARE)
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
-        for chunk in shuffled_batches([rng.choice(labels[example]) for example in examples], BATCH_SIZE, rng):
+        chosen = [rng.choice(labels[example]) for example in examples]
+        for chunk in shuffled_batches(chosen, posterior.decoder.recipe.update_batch, rng):
             yield batcher(chunk, len(labels), rng, field)
 
 
@@ -85,6 +85,6 @@ def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: Bar) -> T
     return terms
 
 
-def planned_steps(examples: int) -> int:
+def planned_steps(posterior: Posterior, examples: int) -> int:
     """Even one example needs a hundred steps or so to carry new units and words from nothing to certainty."""
-    return min(800, 130 + examples // 2)
+    return round(posterior.decoder.recipe.update_pace * min(800, 130 + examples // 2))

@@ -1,0 +1,1 @@
+"""The pretrained decoder, which writes subword tokens from left to right."""

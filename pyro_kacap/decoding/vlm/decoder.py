@@ -1,0 +1,235 @@
+"""The pretrained decoder as a ``Decoder``."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from pyro_kacap.decoding.decoder import (
+    POSTERIOR_SAMPLES,
+    Decoder,
+    KeywordScores,
+    Piece,
+    Recipe,
+    Request,
+    Search,
+    uncertainty,
+)
+from pyro_kacap.decoding.examples import Example
+from pyro_kacap.decoding.vlm.batches import VlmBatcher, Written, lay_out
+from pyro_kacap.decoding.vlm.prefix import KEPT_FOR_CAPTIONS, Prefixes
+from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
+from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.encoders.sources import Source
+from pyro_kacap.errors import KacapError
+from pyro_kacap.fields.router import Router
+from pyro_kacap.guides import inherit
+from pyro_kacap.models import Tempering
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.vlm import VlmNetwork, VlmShape
+from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
+from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.english import is_content_word
+
+_HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 64, 16  # more would take more memory, and no less time
+_NOT_PREFERRED = 6.0  # nats
+
+
+class VlmDecoder(Decoder):
+    name = "vlm"
+    stored_names: ClassVar[dict[str, str]] = {
+        "roles": "roles",
+        "strength": "strength",
+        "pointer": "pointer",
+        "pointed": "pointed",
+        "plain_units.*": "plain_units.*",
+    }
+    recipe = Recipe(
+        defaults={"units": 16, "pseudo_tokens": 2, "batch_size": 16, "learning_rate": 1e-3},
+        fit_steps=400,
+        fewest_epochs=1,
+        update_batch=8,
+        update_pace=0.5,
+        update_rate=2e-3,
+        most_woken={"units": 8, "tokens": 0},
+    )
+
+    @classmethod
+    def encoders_named(cls, name: str | None, device: torch.device) -> Encoders:
+        if (backbone := Source.find(name or DEFAULT_BACKBONE)).family != "smolvlm":
+            raise KacapError(f"The vlm decoder needs a SmolVLM backbone, not {name}; leave out --encoder.")
+        return Encoders(backbone, backbone, device)
+
+    @classmethod
+    def new_network(
+        cls,
+        corpus: Sequence[Example],
+        router: Router,
+        encoders: Encoders,
+        settings: FitSettings,
+        start: Decoder | None,
+        progress: bool,
+    ) -> VlmNetwork:
+        if isinstance(start, cls):
+            return start._network_with(corpus)
+        if start is not None:
+            raise KacapError(f"The vlm decoder cannot start from a {start.name} model; run `kacap use vlm` first.")
+        config = encoders.language_model.config
+        shape = VlmShape(
+            layers=config.num_hidden_layers,
+            width=config.hidden_size,
+            key_width=config.num_key_value_heads * config.head_dim,
+            units=settings.units,
+            pseudo_tokens=settings.pseudo_tokens * settings.expandable_tokens,
+            expandable_units=settings.expandable_units,
+            standard_normal_prior=settings.priors == "paper",
+        )
+        return VlmNetwork(shape, _extended(Vocabulary(), corpus), encoders)
+
+    def description(self) -> dict[str, Any]:
+        return {"architecture": asdict(self.network.shape), "words": self.words}
+
+    @classmethod
+    def empty_network(cls, description: dict[str, Any], encoders: Encoders) -> VlmNetwork:
+        return VlmNetwork(VlmShape(**description["architecture"]), Vocabulary(description["words"]), encoders)
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        return self._language_model.spellings
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self.network.vocabulary.words
+
+    def batcher(self, corpus: Sequence[Example], unaided: float) -> VlmBatcher:
+        return VlmBatcher(self.network, self._language_model, corpus, unaided)
+
+    def grown(
+        self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
+    ) -> Self:
+        pair = inherit(
+            self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
+        )
+        return type(self)(*pair, self.encoders)
+
+    def search(self, requests: Sequence[Request], search: Search) -> list[list[list[Piece]]]:
+        count = max(1, min(_IMAGES_AT_ONCE, _HYPOTHESES_AT_ONCE // (search.beam or 1)))
+        chunks = (requests[start : start + count] for start in range(0, len(requests), count))
+        return [captions for chunk in chunks for captions in self._search(chunk, search)]
+
+    @torch.no_grad()
+    def keyword_scores(self, features: Tensor, field: int) -> KeywordScores:
+        """A word is scored by its first token. Its fit is the keyword head's log-odds against having no image."""
+        prefixes, latents = _prefixes(self._language_model), self.mean(field)
+
+        def head(image: Tensor) -> Tensor:
+            (prefix, present), row = prefixes(self.network, [image]), Row(prefixes.start, prefixes.turn)
+            row.add_topic()
+            tokens = take_tokens([row], present)[0].to(self.encoders.device)
+            states, _ = self.network(tokens, self.network.remember(prefix, latents), latents)
+            return self.network.keyword_logits(states)[0].log_softmax(0).cpu()
+
+        here, anywhere = head(features), self.cached("no image", field, lambda _: head(torch.zeros_like(features)))
+        words, first = _judged_words(self.network.vocabulary, self._language_model)
+        return KeywordScores(words, torch.where(first > 0, here[first], NEVER), (here - anywhere)[first] * (first > 0))
+
+    @property
+    def _language_model(self) -> LanguageModel:
+        return self.encoders.language_model
+
+    def _network_with(self, examples: Sequence[Example]) -> VlmNetwork:
+        network = VlmNetwork(self.network.shape, _extended(self.network.vocabulary, examples), self.encoders)
+        network.load_state_dict(self.network.state_dict())
+        return network
+
+    def _search(self, requests: Sequence[Request], search: Search) -> Iterator[list[list[Piece]]]:
+        model, prefixes = self._language_model, _prefixes(self._language_model)
+        latents = self.mean(search.field) if search.noise is None else self.latents(search.field, search.noise)
+        prefix = prefixes(self.network, [request.features for request in requests])
+        given = [
+            Written(
+                0,
+                [self._as_read(keyword) for keyword in r.pending],
+                r.ordered,
+                (),
+                (),
+                model.encode(f" {r.style.prefix}".rstrip()),
+            )
+            for r in requests
+        ]
+        keywords = [Keywords(Row(prefixes.start, prefixes.turn), each.keywords, each.ordered) for each in given]
+        starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
+        rules = [SubwordRules.of(request, search.longest, model) for request in requests]
+        bias = torch.stack([self._word_bias(request) for request in requests]).to(self.encoders.device)
+        found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
+        for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
+            own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []
+            for rank, actions in enumerate(hypothesis.actions for hypothesis in hypotheses):
+                values = [math.nan] * len(actions)
+                if rank < search.measured:
+                    values = self._uncertainties(
+                        given[i]._replace(actions=actions, weights=[1.0] * len(actions)), own, search.field
+                    )
+                captions.append(rules[i].pieces(actions, request.pending, values))
+            yield captions
+
+    def _as_read(self, keyword: str) -> tuple[int, ...]:
+        """A known word is read in its usual letter case, or "Blue" would pass for a name. It is written as typed."""
+        known = self.network.vocabulary
+        words = (known.spellings[known.id(word)] if word in known else word for word in keyword.split())
+        return self._language_model.encode(f" {' '.join(words)}")
+
+    def _uncertainties(self, caption: Written, prefix: tuple[Tensor, Tensor], field: int) -> list[float]:
+        """For each action. The caption is read once under each posterior sample, all in one pass."""
+        model, copies = self._language_model, [caption._replace(image=i) for i in range(POSTERIOR_SAMPLES)]
+        repeated = prefix[0].expand(-1, -1, len(copies), -1, -1, -1), prefix[1].expand(len(copies), -1)
+        batch = lay_out(copies, _prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
+        return uncertainty(self.network.predict(batch, self.samples(field))["caption"], len(model.spellings))
+
+    def _word_bias(self, request: Request) -> Tensor:
+        model = self._language_model
+        if request.preferred is None:
+            return torch.zeros(len(model.spellings))
+        discouraged = _opens_content_word(model).clone()
+        forms = (form for word in request.preferred for form in (word, word.capitalize()))
+        discouraged[[model.encode(f" {form}")[0] for form in forms]] = False
+        return -_NOT_PREFERRED * discouraged
+
+
+def _extended(vocabulary: Vocabulary, examples: Sequence[Example]) -> Vocabulary:
+    return vocabulary.extended((e.tokens for e in examples), typed=[token for e in examples for token in e.typed])
+
+
+@lru_cache(maxsize=1)
+def _prefixes(model: LanguageModel) -> Prefixes:
+    """They depend on the backbone alone, so all versions of a model share them."""
+    return Prefixes(model, KEPT_FOR_CAPTIONS)
+
+
+@lru_cache(maxsize=1)
+def _opens_content_word(model: LanguageModel) -> Tensor:
+    return torch.tensor([len(text) > 1 and text[0] == " " and is_content_word(text[1:]) for text in model.spellings])
+
+
+@lru_cache(maxsize=2)
+def _judged_words(learned: Vocabulary, model: LanguageModel) -> tuple[Vocabulary, Tensor]:
+    """The learned words, and the backbone's own so that none is taken for a slip, each with the token that scores it.
+
+    That is 0 unless the word was learned, and its first token is the whole of it or tells enough: three letters that
+    begin no likelier word.
+    """
+    scored: dict[int, int] = {}
+    for i, word in sorted(enumerate(learned.words), key=lambda entry: len(model.encode(f" {entry[1]}")) > 1):
+        first, *rest = model.encode(f" {word}")
+        if not rest or len(model.spellings[first]) > 3:
+            scored.setdefault(first, i + len(learned) - len(learned.words))
+    words = learned.extended((), typed=[t[1:] for t in model.spellings if t.startswith(" ") and t[1:].isalpha()])
+    first_tokens = torch.zeros(len(words), dtype=torch.long)
+    first_tokens[list(scored.values())] = torch.tensor(list(scored), dtype=torch.long)
+    return words, first_tokens

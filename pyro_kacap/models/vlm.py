@@ -1,0 +1,235 @@
+"""The pretrained decoder: expandable layers and MC³ inside a frozen vision-language model.
+
+The image and the instruction are the *prefix*. Only the backbone acts on it, so its keys and values never change.
+The expandable layers act on what follows: the keywords, and the caption. With V tokens in the backbone, an action
+below V writes that token, and action V + k pops keyword k, which the caption then stops seeing.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyro
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pyro_kacap.models.layers import KeysValues, Layout, feed_forward, for_each_row
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.model import Batch, Latents, Network, Tensors, observe_in_one_row, observe_keywords
+from pyro_kacap.models.priors import SHUT, Bank, BankShape
+from pyro_kacap.text import Vocabulary
+
+MOST_COUNTED = 5  # more pending keywords look like this many. Roles up to it are a caption's tokens, by that count
+KEYWORD, TOPIC = MOST_COUNTED + 1, MOST_COUNTED + 2
+_UNIT_GAIN = 0.3  # the units' output is relative to the size of a token's state, which grows a hundredfold with depth
+_BEHIND_SINK = 3.0  # nats
+_POINTER_WIDTH = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class VlmShape:
+    layers: int
+    width: int
+    key_width: int  # of all key heads together
+    units: int  # in each layer, at the fit
+    pseudo_tokens: int
+    expandable_units: bool = True
+    standard_normal_prior: bool = False
+
+
+@dataclass(frozen=True)
+class Tokens(Tensors):
+    """A row of tokens for each image. A row may hold several captions, since ``visible`` keeps them apart."""
+
+    ids: Tensor  # (images, tokens)
+    positions: Tensor
+    roles: Tensor
+    present: Tensor  # bool: not padding
+    visible: Tensor  # (images, tokens, earlier keys + tokens) bool
+
+
+@dataclass(frozen=True)
+class Choices(Tensors):
+    """The places where an action is chosen, and what the pending keywords allow at each."""
+
+    first_tokens: Tensor  # (places, keywords)
+    poppable: Tensor  # (places, keywords) bool
+    barred: Tensor  # (places, keywords + 1): a pending keyword's only token, and the end; otherwise token 0
+
+
+@dataclass(frozen=True)
+class VlmBatch(Batch):
+    """Its ``actions`` and their weights are (places,). A column counts the present tokens of all rows."""
+
+    prefix: Tensor  # (layers, 2, images, key heads, prefix length, head width)
+    tokens: Tokens
+    choices: Choices
+    columns: Tensor  # (places,): the token that chooses
+    keyword_columns: Tensor  # (places, keywords): each keyword's last token
+    topic_columns: Tensor  # (batch,)
+    topics: Tensor  # (batch, topics): the first tokens of the words that the keyword head should predict
+
+    def __len__(self) -> int:
+        return len(self.topics)
+
+
+class Memory(NamedTuple):
+    """What one layer attends to: its pseudo-tokens, the prefix, and the tokens so far."""
+
+    cache: KeysValues
+    shown: Tensor  # (images, 1, 1, pseudo-tokens): their attention bias
+
+
+class VlmNetwork(Network):
+    pretrained = True
+    strength: Tensor  # (roles,): a factor on the units' output
+
+    def __init__(self, shape: VlmShape, vocabulary: Vocabulary, encoders: Any) -> None:
+        """``encoders.language_model.network`` is the backbone. It is no submodule, so it is never stored or copied."""
+        super().__init__()
+        self.shape, self._encoders, width = shape, encoders, shape.width
+        self.vocabulary = vocabulary  # the words that it has learned from; it can write any other too
+        self.roles = nn.Parameter(torch.zeros(TOPIC + 1, width))
+        self.register_buffer("strength", torch.ones(TOPIC + 1))
+        self.pointer = nn.Linear(width, _POINTER_WIDTH + 1)
+        self.pointed = nn.Linear(width, _POINTER_WIDTH, bias=False)
+        for parameter in self.pointer.parameters():
+            nn.init.zeros_(parameter)
+        self.plain_units = nn.ParameterList()  # point estimates, for a network without expandable units
+        for _ in range(shape.layers * (not shape.expandable_units)):
+            self.plain_units.append(F.pad(self._bank("units").initial_rows(shape.units)[:, : width + 1], (0, width)))
+
+    def banks(self) -> dict[str, BankShape]:
+        kinds = ["tokens"] * (self.shape.pseudo_tokens > 0) + ["units"] * self.shape.expandable_units
+        return {f"layer{i}_{kind}": self._bank(kind) for i in range(self.shape.layers) for kind in kinds}
+
+    def predict(self, batch: VlmBatch, latents: Latents) -> dict[str, Tensor]:
+        states, _ = self(batch.tokens, self.remember(batch.prefix, latents), latents)
+        return {
+            "keywords": self.keyword_logits(states[batch.topic_columns]),
+            "caption": self.logits(states[batch.columns], states[batch.keyword_columns], batch.choices),
+        }
+
+    def likelihood(self, batch: VlmBatch, predicted: dict[str, Tensor], captions: pyro.plate, observe: bool) -> Tensor:
+        with captions:
+            observe_keywords(batch.topics, predicted["keywords"], observe)
+        return observe_in_one_row(batch, "actions", predicted["caption"], observe)
+
+    @torch.no_grad()
+    def read(self, inputs: Tensor, present: Tensor) -> Tensor:
+        """The keys and values of (images, length, width) prefixes, as in ``VlmBatch.prefix``."""
+        (images, length), device = present.shape, present.device
+        visible = present[:, None] & torch.ones(length, length, dtype=torch.bool, device=device).tril()
+        positions = torch.arange(length, device=device).expand(images, -1)
+        _, memories = self._through_layers(inputs, positions, present, visible)
+        return torch.stack([torch.stack(memory.cache) for memory in memories])
+
+    def remember(self, prefix: Tensor, latents: Latents) -> list[Memory]:
+        """Eqs. 2, 6 and 7. A pseudo-token is an offset from the first token's key and value.
+
+        Attention that has nothing to read rests on that token, so a row of zeros changes next to nothing.
+        """
+        memories, (images, heads) = [], prefix.shape[2:4]
+        for i, (keys, values) in enumerate(prefix.float()):
+            bank = latents.banks.get(f"layer{i}_tokens") or Bank(
+                keys.new_zeros(0, 2 * self.shape.key_width), keys.new_zeros(0)
+            )
+            rows, mask = (for_each_row(part if bank.stacked else part[None], images) for part in bank)
+            offsets = rows.unflatten(-1, (2, heads, keys.shape[-1])).permute(2, 0, 3, 1, 4)
+            size = values[:, :, 1:3].square().mean((2, 3), keepdim=True).sqrt()  # these tokens come before the image
+            cache = KeysValues(
+                torch.cat([keys[:, :, :1] + offsets[0], keys], 2),
+                torch.cat([values[:, :, :1] + size * offsets[1], values], 2),
+            )
+            memories.append(Memory(cache, (mask + SHUT).log()[:, None, None] - _BEHIND_SINK))
+        return memories
+
+    def forward(self, tokens: Tokens, memories: list[Memory], latents: Latents) -> tuple[Tensor, list[Memory]]:
+        """The final state of each present token, and the memories with these tokens added."""
+        inputs = self.backbone.model.embed_tokens(tokens.ids) + F.embedding(tokens.roles, self.roles)
+        return self._through_layers(
+            inputs,
+            tokens.positions,
+            tokens.present,
+            tokens.visible,
+            memories,
+            latents,
+            self.strength[tokens.roles][..., None],
+        )
+
+    def logits(self, states: Tensor, keywords: Tensor, choices: Choices) -> Tensor:
+        """Eq. 13. A pop is scored like its keyword's first token, plus a pointer at the keyword's own state."""
+        words = self.backbone.lm_head(states)
+        query, urge = self.pointer(_unit_size(states)).split([_POINTER_WIDTH, 1], -1)
+        pointed = (self.pointed(_unit_size(keywords)) @ query[..., None])[..., 0] * _POINTER_WIDTH**-0.5
+        pops = torch.where(choices.poppable, words.gather(1, choices.first_tokens) + urge + pointed, NEVER)
+        logits = torch.cat([words, pops.to(words.dtype)], 1)
+        return logits.scatter_add_(1, choices.barred, logits.new_full(choices.barred.shape, NEVER))
+
+    def keyword_logits(self, topic_states: Tensor) -> Tensor:
+        """p(Z | image) of Eq. 15, over the keywords' first tokens."""
+        return self.backbone.lm_head(topic_states)
+
+    @property
+    def backbone(self) -> Any:
+        return self._encoders.language_model.network
+
+    def _through_layers(
+        self,
+        inputs: Tensor,
+        positions: Tensor,
+        present: Tensor,
+        visible: Tensor,
+        memories: list[Memory] | None = None,
+        latents: Latents | None = None,
+        strength: Tensor | None = None,
+    ) -> tuple[Tensor, list[Memory]]:
+        """The backbone's own layers, with its attention written out so that it takes our memories and masks."""
+        stack, layout, extended = self.backbone.model, Layout(present), []
+        cos, sin = (part[:, None] for part in stack.rotary_emb(inputs, positions))
+        x, bias = layout.tokens(inputs), torch.where(visible, 0.0, -1e9)[:, None]
+        gain = 0.0 if strength is None else _UNIT_GAIN * layout.tokens(strength)
+        for i, layer in enumerate(stack.layers):
+            attention, normed = layer.self_attn, layer.input_layernorm(x)
+            queries, keys, values = (
+                layout.rows(project(normed)).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
+                for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+            )
+            cache, shown = KeysValues(_rotated(keys, cos, sin), values.to(cos.dtype)), bias[:, :, :1, :0]
+            if memories:
+                earlier, shown = memories[i]
+                cache = KeysValues(*(torch.cat(pair, 2) for pair in zip(earlier, cache, strict=True)))
+            extended.append(Memory(cache, shown))
+            mask = torch.cat([shown.expand(-1, -1, bias.shape[2], -1), bias], -1)
+            attended = F.scaled_dot_product_attention(_rotated(queries, cos, sin), *cache, mask, enable_gqa=True)
+            x = x + attention.o_proj(layout.tokens(attended.transpose(1, 2).flatten(2)))
+            normed = layer.post_attention_layernorm(x)
+            change = layer.mlp(normed)
+            if latents:  # Eqs. 8 and 9
+                size = x.detach().square().mean(-1, keepdim=True).sqrt()
+                change = change + gain * size * feed_forward(_unit_size(normed), self._units(i, latents))
+            x = x + change
+        return stack.norm(x), extended
+
+    def _units(self, layer: int, latents: Latents) -> Bank:
+        if self.shape.expandable_units:
+            return latents.banks[f"layer{layer}_units"]
+        return Bank(self.plain_units[layer], self.roles.new_ones(self.shape.units))
+
+    def _bank(self, kind: str) -> BankShape:
+        shape = self.shape
+        if kind == "tokens":
+            members, scale, outputs = shape.pseudo_tokens, torch.ones(2 * shape.key_width), slice(None)
+        else:
+            members, outputs = shape.units, slice(shape.width + 1, None)
+            scale = torch.full((2 * shape.width + 1,), shape.width**-0.5)
+        return BankShape(members, scale, torch.ones_like(scale) if shape.standard_normal_prior else scale, outputs)
+
+
+def _unit_size(x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], eps=1e-6)
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin

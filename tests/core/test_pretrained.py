@@ -1,0 +1,46 @@
+"""The vlm starter on the real backbone, which these tests download once."""
+
+import json
+import re
+from importlib.resources import files
+
+import pytest
+from click.testing import CliRunner
+
+from pyro_kacap import Captioner
+from pyro_kacap.cli import main
+from pyro_kacap.settings import STARTERS
+
+pytestmark = pytest.mark.pretrained
+
+CAT, COFFEE = (str(files("skimage") / "data" / name) for name in ("chelsea.png", "coffee.png"))
+
+
+@pytest.fixture(autouse=True)
+def real_encoders(monkeypatch, tmp_path):
+    monkeypatch.delenv("KACAP_ENCODERS", raising=False)
+    monkeypatch.setenv("KACAP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("KACAP_WORKSPACE", str(tmp_path / "workspace"))
+
+
+def test_a_new_workspace_captions_truly_and_names_its_sources():
+    def kacap(*arguments):
+        return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+
+    assert re.fullmatch(r"An? [\w ,']*\bcat\b[\w ,']*\.\n", kacap("caption", CAT))
+    assert "CC BY 4.0" in kacap("info")
+    assert json.loads(kacap("info", "--json"))["decoder"] == "vlm"
+    kacap("use", "mc3")
+    assert "research and teaching only" in kacap("info")
+    assert sum(file.stat().st_size for file in STARTERS["vlm"].iterdir()) < 15_000_000
+
+
+def test_keywords_are_placed_inside_a_sentence_and_judged():
+    starter = Captioner.starter("vlm")
+    caption = starter.caption(COFFEE, "saucer, espresso")
+    assert re.fullmatch(r"An? .*(espresso .+ saucer|saucer .+ espresso)\b.*\.", caption.text)
+    assert starter.caption(COFFEE, "Red, Cup").text.lower() == starter.caption(COFFEE, "red, cup").text.lower()
+    assert caption.warnings == ()
+    assert {"coffee", "cup"} & set(starter.suggest_keywords(COFFEE))
+    assert starter.caption(COFFEE, "cofee").warnings == ('"cofee" may be a misspelling of "coffee".',)
+    assert "coffee" not in starter.caption(COFFEE, exclude="coffee").text
