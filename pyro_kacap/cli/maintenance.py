@@ -47,7 +47,7 @@ def rollback(version: int | None) -> None:
 def use(starter: str) -> None:
     """Make a starter model current.
 
-    vlm is pretrained, and knows most everyday things. mc3 is ten times as fast, knows photos of people and dogs, and
+    vlm is pretrained, and knows most everyday things. mc3 is far faster, knows photos of people and dogs, and
     is for research only. Feedback stays, and is pending.
     """
     result(f"Version {options.open_workspace().use(starter).number} is now current.")
