@@ -1,7 +1,15 @@
+import pyro
 import pytest
 import toy_world
 
 from pyro_kacap import Captioner
+
+
+@pytest.fixture(autouse=True)
+def own_param_store():
+    """Pyro's store is global, and a test that calls a guide itself would leave its parameters to the next."""
+    with pyro.get_param_store().scope():
+        yield
 
 
 @pytest.fixture(scope="session")

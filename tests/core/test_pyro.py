@@ -33,8 +33,7 @@ def inserting(records, fitted):
 def load(fitted, tmp_path):
     torch.manual_seed(0)
     fitted.save(tmp_path / "model")
-    yield lambda: Captioner.load(tmp_path / "model")
-    pyro.clear_param_store()
+    return lambda: Captioner.load(tmp_path / "model")
 
 
 def batch_of(captioner, **options):

@@ -147,7 +147,8 @@ class SmallDecoder(Decoder):
         context = self.network.read(prompt, self.mean(field))
         here, anywhere = self.network.keyword_logits(context).log_softmax(-1)
         affinity, known = context.word_bias[0] - context.words.bias, context.words.bias > NEVER / 2
-        standardised = (affinity - affinity[known].mean()) / affinity[known].std(correction=0).clamp_min(1e-3)
+        spread, mean = torch.std_mean(affinity[known], correction=0) if known.any() else torch.ones(2)
+        standardised = (affinity - mean) / spread.clamp_min(1e-3)
         return KeywordScores(self.network.vocabulary, here.cpu(), ((here - anywhere + standardised) * known).cpu())
 
     def poppable(self, request: Request) -> tuple[str, ...]:
