@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from pyro_kacap.errors import DataError
 
 if TYPE_CHECKING:
     from pyro_kacap.data import ImageLike
 
+_LONGEST_NAME = 80
+
 
 @dataclass(frozen=True)
 class Feedback:
-    """Keywords, a caption that a person wrote or accepted, or both."""
+    """Keywords, a caption that a person wrote or accepted, or both. With no image it is a lesson in style."""
 
-    image: ImageLike
+    image: ImageLike | None
     keywords: tuple[str, ...] | str = ()
     caption: str | None = None
+    field: str | None = None  # None: the image decides
+
+
+def field_name(text: str) -> str:
+    """In one form, however its spaces and accents were typed."""
+    name = unicodedata.normalize("NFC", " ".join(text.split()))
+    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
+        raise DataError(f"A field's name has 1 to {_LONGEST_NAME} printable characters; choose another.")
+    return name

@@ -1,8 +1,11 @@
 """What captioning and learning hand back. Plain data, so that printing them needs no torch."""
 
+import math
 from dataclasses import dataclass, field
 
 from pyro_kacap.text.tokens import join_tokens
+
+DOUBTFUL_BELOW = 0.5
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,15 @@ class Caption:
     keywords: tuple[str, ...]
     words: tuple[Word, ...]
     alternatives: tuple[str, ...]
-    unfamiliar: bool  # the image is unlike any that the model has learned from
+    unfamiliar: bool  # the image is unlike what the model was taught or knows
     warnings: tuple[str, ...] = ()  # of keywords that look misspelled, or seem not to fit the image
     word_stages: tuple[int, ...] = ()  # the pass of the network that wrote each word; 0 if it was there before
+    field: str | None = None  # the taught field that it was written for
+    confidence: float = math.nan  # the estimated chance that it is usable as it stands; a preview has none
+
+    @property
+    def doubtful(self) -> bool:
+        return self.confidence < DOUBTFUL_BELOW
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -32,6 +41,16 @@ class Caption:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Field:
+    """What updates taught about one kind of image."""
+
+    name: str
+    images: int
+    sentences: int  # without images
+    units: int  # its own active units and pseudo-tokens
 
 
 @dataclass(frozen=True)
@@ -46,13 +65,34 @@ class UpdateReport:
     units_before: int  # active feed-forward units and pseudo-tokens, over all layers
     units_after: int
     steps: int
-    held_out: int = 0  # examples held out to choose the strength; 0 when there were too few
+    held_out: int = 0  # examples that were captioned before they were learned; 0 when there were too few
     measure: str | None = None  # what the two scores below are; higher is better
     score_before: float | None = None
     score_after: float | None = None
     clearly_worse: bool = False
     # For each step, the terms of the negative ELBO for one example, by the last part of their sites' names.
     elbo_terms: tuple[dict[str, float], ...] = field(default=(), repr=False, hash=False)
+    fields: tuple[str, ...] = ()  # those that it taught
+    sentences: int = 0  # new examples without an image
+
+    @property
+    def fell(self) -> bool:
+        return self.score_before is not None and self.score_after is not None and self.score_after < self.score_before
+
+    @property
+    def check(self) -> str:
+        """Whether the update was checked, and what was found."""
+        if self.score_before is None or self.score_after is None:
+            reason = "the paper's method holds nothing out" if self.method == "paper" else "too few images were new"
+            return f"This update was not checked, since {reason}; read some of its captions before you rely on it."
+        count = self.captioned + self.keywords_only
+        how = f"cross-validation on all {count:,}" if self.held_out == count else f"{self.held_out:,} of the {count:,}"
+        change = "fell" if self.fell else "rose" if self.score_after > self.score_before else "went"
+        advice = " The new model may be worse than the old one." if self.fell else ""
+        return (
+            f"Checked by {how} images, each captioned without having been learned: agreement with your words "
+            f"{change} from {self.score_before:.0%} to {self.score_after:.0%}.{advice}"
+        )
 
 
 @dataclass(frozen=True)
