@@ -71,7 +71,7 @@ def without_lambda(old: Posterior, feedback: list[Feedback], seed: int) -> Write
 
 def nearest_caption(old: Posterior, feedback: list[Feedback], seed: int) -> Writer:
     """Copy the caption of the nearest taught image: the person's, or else the completion of their keywords."""
-    taught = examples_of(feedback, old.decoder.encoders, progress=False)
+    taught = examples_of(feedback, old, progress=False)
     completed = old.complete([Request(features_of([item])[0], item.keywords) for item in taught], beam=4)
     captions = [join_tokens(item.tokens) or best.text for item, (best, *_) in zip(taught, completed, strict=True)]
     landmarks = F.normalize(features_of(taught)[:, 0], dim=-1)
@@ -113,7 +113,7 @@ def maximum_likelihood(
     labels: Callable[[Posterior, list[Example]], list[list[Example]]] = plain_labels,
 ) -> Writer:
     """Train the chosen parameters and the taught words' embeddings with no prior, by default on the paper's labels."""
-    taught = examples_of(feedback, old.decoder.encoders, progress=False)
+    taught = examples_of(feedback, old, progress=False)
     with seeded(seed):
         posterior = before_update(old, taught, 0, Tempering(), {}, progress=False)
         decoder = posterior.decoder

@@ -42,7 +42,7 @@ def _without_pops(captioner: Captioner) -> Iterator[None]:
         patch.object(rows.Keywords, "_write", unaware),
         patch.object(network.pointer, "forward", lambda x: x.new_zeros(len(x), network.pointer.out_features)),
         patch.object(prefix, "_INSTRUCTION", " Describe the image in one short sentence."),
-        patch.object(decoder, "_prefixes", partial(prefix.Prefixes, most_bytes=0)),
+        patch.object(decoder, "shared_prefixes", partial(prefix.Prefixes, most_bytes=0)),
     ):
         yield
 
@@ -53,8 +53,9 @@ def prompted(captioner: Captioner, images: list[Path], keywords: list[list[str]]
     model, requests = captioner._encoders.language_model, []
     for image, words in zip(images, keywords, strict=True):
         ids = model.encode_template(f"<fake_token_around_image>Use the words {', '.join(words)}.")[:_LONGEST_LIST]
-        listed = F.pad(model.network.model.embed_tokens.weight[ids], (0, 0, 0, _LONGEST_LIST - len(ids)))
         request = Request(captioner.encode(image)._features, tuple(words), field=0)
+        spare = request.features.shape[1] - model.config.hidden_size
+        listed = F.pad(model.network.model.embed_tokens.weight[ids], (0, spare, 0, _LONGEST_LIST - len(ids)))
         requests.append(replace(request, features=torch.cat([request.features, listed])))
     with _without_pops(captioner):
         return [best.text for best, *_ in captioner._posterior.complete(requests)]

@@ -20,7 +20,7 @@ def run(study: Study, name: str, kind: str, method: str, count: int, seed: int) 
 
 def _measure(study: Study, name: str, kind: str, method: str, count: int, seed: int) -> dict[str, float]:
     feedback = study.feedback(name, kind, count, seed)
-    study.encoders.features([item.image for item in feedback])
+    study.encoders.features([item.image for item in feedback if item.image])
     started = time.perf_counter()
     write = METHODS[method](study.starter, feedback, seed)
     values = {"seconds": time.perf_counter() - started, **study.score(write, name)}

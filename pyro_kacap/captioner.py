@@ -22,12 +22,12 @@ from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.guides import CaptionGuide
-from pyro_kacap.learning import starters, storage
+from pyro_kacap.learning import sharing, starters, storage
 from pyro_kacap.learning.fit.training import decoder_for, fit
 from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
-from pyro_kacap.results import Caption, UpdateReport
+from pyro_kacap.results import Caption, Field, UpdateReport
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
@@ -147,10 +147,14 @@ class Captioner:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        field: str | None = None,
     ) -> Caption:
-        """A caption that contains every keyword as typed, begins with ``prefix``, and has nothing in ``exclude``."""
+        """A caption that contains every keyword as typed, begins with ``prefix``, and has nothing in ``exclude``.
+
+        It is written for the taught ``field`` of that name. Without one, the image decides.
+        """
         style = Style.of(exclude, prefix, max_words)
-        return _only(self._captions([(image, keywords)], keep_order, beam, style, uncertainty=True))
+        return _only(self._captions([(image, keywords)], keep_order, beam, style, field, uncertainty=True))
 
     def caption_many(
         self,
@@ -162,36 +166,73 @@ class Captioner:
         prefix: str | None = None,
         max_words: int | None = None,
         uncertainty: bool = True,
+        field: str | None = None,
     ) -> Iterator[Caption | KacapError]:
         """One result for each (image, keywords), in order. A bad image or keyword list yields its error.
 
         Without ``uncertainty`` no posterior samples are drawn, and that of each of the model's own words is NaN.
         """
-        yield from self._captions(requests, keep_order, beam, Style.of(exclude, prefix, max_words), uncertainty)
+        yield from self._captions(requests, keep_order, beam, Style.of(exclude, prefix, max_words), field, uncertainty)
 
-    def preview(self, image: Image, keywords: Keywords = None, *, beam: int | None = None) -> Caption:
-        """A caption that keeps up with typing: no uncertainties or warnings, and no wait to encode unseen words."""
-        return _only(self._captions([(image, keywords)], False, beam, Style(), uncertainty=False, quick=True))
+    def preview(
+        self, image: Image, keywords: Keywords = None, *, beam: int | None = None, field: str | None = None
+    ) -> Caption:
+        """A caption that keeps up with typing: no uncertainties, confidence or warnings, and no wait for new words."""
+        return _only(self._captions([(image, keywords)], False, beam, Style(), field, uncertainty=False, quick=True))
 
     def sample(
-        self, image: Image, keywords: Keywords = None, *, count: int = 5, keep_order: bool = False, seed: int = 0
+        self,
+        image: Image,
+        keywords: Keywords = None,
+        *,
+        count: int = 5,
+        keep_order: bool = False,
+        seed: int = 0,
+        field: str | None = None,
     ) -> list[str]:
         """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
-        return self._posterior.sample(_only(self._requests([(image, keywords)], keep_order, Style())), count, seed)
+        return self._posterior.sample(
+            _only(self._requests([(image, keywords)], keep_order, Style(), field)), count, seed
+        )
 
-    def suggest_keywords(self, image: Image, count: int = 8) -> list[str]:
+    def suggest_keywords(self, image: Image, count: int = 8, *, field: str | None = None) -> list[str]:
         """The keywords that the model expects for the image, likeliest first."""
-        return self._posterior.suggest_keywords(_only(self._requests([(image, None)], False, Style())), count)
+        return self._posterior.suggest_keywords(_only(self._requests([(image, None)], False, Style(), field)), count)
 
     def encode(self, image: ImageLike) -> EncodedImage:
         """For an image that is captioned again and again: its file is then read once."""
-        return EncodedImage(self._encoders.features([image]).complete()[[0]][0], self._encoders.images.fingerprint)
+        return EncodedImage(self._encoders.features([image]).complete()[[0]][0], self._encoders.fingerprint)
 
     def given(self, values: Mapping[str, Tensor]) -> "Captioner":
         """A copy in which the named latent sites have these values, and no uncertainty."""
         posterior = self._posterior.copy()
         posterior.decoder.guide.fix(values)
         return Captioner(posterior, self.training, self.report)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """Those that updates taught, oldest first."""
+        return tuple(map(self._posterior.summary, self._posterior.lessons))
+
+    def field_of(self, image: Image) -> str | None:
+        """The taught field that the image's captions are written for, if any."""
+        request = _only(self._requests([(image, None)], False, Style(), None))
+        lesson = self._posterior.lessons.get(self._posterior.field_of(request))
+        return lesson.name if lesson else None
+
+    def rename_field(self, old: str, new: str) -> "Captioner":
+        return self._with(sharing.renamed(self._posterior, self._posterior.field_named(old), new))
+
+    def drop_field(self, name: str) -> "Captioner":
+        return self._with(sharing.without(self._posterior, self._posterior.field_named(name)))
+
+    def export_field(self, name: str, file: str | os.PathLike[str]) -> None:
+        """Write what the field learned, with its taught captions and no image, to a new file."""
+        sharing.write(Path(file), self._posterior, self._posterior.field_named(name), self.training)
+
+    def import_field(self, file: str | os.PathLike[str], name: str | None = None) -> "Captioner":
+        """Add a field that was exported from a descendant of the same fitted model, by default under its own name."""
+        return self._with(sharing.read(Path(file), self._posterior, name, self.training))
 
     @property
     def model(self) -> CaptionModel:
@@ -228,10 +269,20 @@ class Captioner:
             raise KacapError(
                 f"A data set holds its batch, so total is a whole number from {len(captioned)}, not {total}."
             )
-        examples = examples_of(captioned, self._encoders, progress=False)
-        field = mode(sorted(map(self._posterior.router.field_of, features_of(examples))))
-        batch = self._decoder.batcher(examples, 0.0)(examples, int(total or len(examples)), random.Random(0), field)
+        examples = examples_of(captioned, self._posterior, progress=False)
+        posterior = self._posterior
+        field = mode(
+            sorted(
+                posterior.field_named(item.field) if item.field else posterior.router.field_of(features)
+                for item, features in zip(captioned, features_of(examples), strict=True)
+            )
+        )
+        batcher = self._decoder.field_batcher(examples, 0.0, posterior.lessons.get(field))
+        batch = batcher(examples, int(total or len(examples)), random.Random(0), field)
         return batch.to(self._encoders.device)
+
+    def _with(self, posterior: Posterior) -> "Captioner":
+        return Captioner(storage.as_stored(posterior), self.training)
 
     def _captions(
         self,
@@ -239,6 +290,7 @@ class Captioner:
         ordered: bool,
         beam: int | None,
         style: Style,
+        field: str | None,
         uncertainty: bool,
         quick: bool = False,
     ) -> Iterator[Caption | KacapError]:
@@ -246,12 +298,15 @@ class Captioner:
             raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
         remaining = iter(requests)
         while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
-            prepared = self._requests(chunk, ordered, style)
+            prepared = self._requests(chunk, ordered, style, field)
             good = [request for request in prepared if isinstance(request, Request)]
             captions = iter(self._posterior.caption(good, beam, uncertainty=uncertainty, quick=quick))
             yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
 
-    def _requests(self, chunk: list[tuple[Image, Keywords]], ordered: bool, style: Style) -> list[Request | KacapError]:
+    def _requests(
+        self, chunk: list[tuple[Image, Keywords]], ordered: bool, style: Style, field: str | None
+    ) -> list[Request | KacapError]:
+        number = None if field is None else self._posterior.field_named(field)
         # Keywords come first, so that too many are refused before any image is encoded.
         waiting: dict[int, tuple[ImageLike, tuple[str, ...]]] = {}
         results: dict[int, Request | KacapError] = {}
@@ -260,8 +315,8 @@ class Captioner:
                 style.check(keywords := parse_keywords(typed), ordered)
                 if not isinstance(image, EncodedImage):
                     waiting[i] = image, keywords
-                elif image._encoder == self._encoders.images.fingerprint:
-                    results[i] = Request(image._features, keywords, ordered, style)
+                elif image._encoder == self._encoders.fingerprint:
+                    results[i] = Request(image._features, keywords, ordered, style, number)
                 else:
                     raise KacapError("This image was encoded by another encoder; encode it with this model.")
             except KacapError as error:
@@ -269,7 +324,7 @@ class Captioner:
         if waiting:
             features = self._encoders.features([image for image, _ in waiting.values()])
             for row, (i, (_, keywords)) in enumerate(waiting.items()):
-                results[i] = features.failures.get(row) or Request(features[[row]][0], keywords, ordered, style)
+                results[i] = features.failures.get(row) or Request(features[[row]][0], keywords, ordered, style, number)
         return [results[i] for i in range(len(chunk))]
 
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from statistics import fmean
 
 import click
-import numpy as np
 import torch
 
 from pyro_kacap import Captioner, FitSettings
@@ -30,7 +29,7 @@ from pyro_kacap.learning.svi import Schedule, Trainer, seeded
 from pyro_kacap.models import Tempering
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import DANGLING, is_content_word, wrong_article
-from pyro_kacap.text.tokens import is_word, token_key, tokenize
+from pyro_kacap.text.tokens import is_word, join_tokens, token_key, tokenize
 
 SOURCES = [
     {
@@ -41,7 +40,9 @@ SOURCES = [
     {"name": "SmolVLM-256M-Instruct, frozen", "terms": "Apache-2.0", "credit": "Hugging Face; Marafioti et al., 2025"},
 ]
 PARTS = 10  # the one pass over the photos is recorded, and can be resumed, in so many epochs
-PHOTOS_AT_ONCE, CAPTIONS_EACH, IMAGE_TOKENS = 4, 4, 64
+PHOTOS_AT_ONCE, CAPTIONS_EACH = 4, 4
+FEATURES = (65, 768)  # SigLIP's pooled one, and the backbone's image tokens
+_KNOWN_SENTENCES = 800
 _ABOUT_THE_PHOTO = {
     "there",
     "this",
@@ -95,12 +96,9 @@ def examples_of(captions: list[Caption], encoders: Encoders, rng: random.Random)
 
     The best agrees with the others, and for choice is a full sentence that names colours, which the backbone sees well.
     """
-    model, words = encoders.language_model, [list(filter(is_content_word, map(token_key, c))) for c in captions]
+    words = [list(filter(is_content_word, map(token_key, c))) for c in captions]
     shown = [word for word in chain.from_iterable(words) if rng.random() < _WORDS_SHOWN]
-    ids = [token for word in rng.sample(shown, len(shown)) for token in model.encode(f" {word}")][:IMAGE_TOKENS]
-    features = np.zeros((1 + IMAGE_TOKENS, model.config.hidden_size), np.float16)
-    places = 1 + np.linspace(0, IMAGE_TOKENS - 1, len(ids)).astype(int)
-    features[places] = model.network.model.embed_tokens.weight[ids].numpy()
+    features = VlmDecoder.stand_in(encoders, rng.sample(shown, len(shown)), FEATURES)
 
     def grams(caption: Caption) -> set[tuple[str, ...]]:
         keys = list(map(token_key, caption))
@@ -133,7 +131,8 @@ def main(sentences: Path, out: Path, photos: int, plain: bool) -> None:
     groups = [examples_of(captions, encoders, rng) for captions in rng.sample(usable, photos)]
     corpus = list(chain.from_iterable(groups))
 
-    router = Router.without_images(*corpus[0].features.shape)
+    known = encoders.sentences([join_tokens(best.tokens) for best, *_ in groups[:_KNOWN_SENTENCES]])
+    router = Router.without_images(*FEATURES, known)
     with seeded(0):
         network = VlmDecoder.new_network(corpus, router, encoders, settings, None, False)
         decoder = VlmDecoder(*initial_pair(network, Tempering(settings.gaussian_weight, settings.mask_kl)), encoders)

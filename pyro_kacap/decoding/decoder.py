@@ -4,10 +4,12 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
@@ -15,6 +17,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.errors import KacapError
+from pyro_kacap.fields.confidence import SMALL, Signals
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import CaptionGuide, inherit
 from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
@@ -23,6 +28,7 @@ from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.style import Style
 
 POSTERIOR_SAMPLES = 8  # J of Eq. 19
+NOT_PREFERRED = 6.0  # nats
 _MOST_CACHED = 12  # a few things for each of a few fields
 
 Value = TypeVar("Value")
@@ -58,6 +64,7 @@ class Search(NamedTuple):
     measured: int = 0  # so many of each request's captions get uncertainties
     quick: bool = False  # do not wait for anything that a caption can do without
     noise: torch.Generator | None = None  # draw the weights and every choice with this, and do not search
+    lesson: Lesson | None = None  # what the field was taught
 
 
 class Piece(NamedTuple):
@@ -65,6 +72,7 @@ class Piece(NamedTuple):
     keyword: bool
     stage: int  # the pass of the network that wrote it; 0 if it was there before the first
     uncertainty: float = math.nan  # Eq. 19, over its largest possible value
+    surprise: float = 0.0  # of its whole caption: the mean negative log-probability of the model's own choices
 
 
 class KeywordScores(NamedTuple):
@@ -82,7 +90,11 @@ class Recipe(NamedTuple):
     update_batch: int = 32
     update_pace: float = 1.0  # scales an update's steps
     update_rate: float = 1e-2
+    update_word_pace: float = 0.3  # the word offsets' learning rate, relative to the units'
+    update_passes: int | None = None  # over the feedback. None: in stages, for as long as held-out feedback gains
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
+    kept_image_tokens: int | None = None  # of each taught image, in its lesson. None: all, so that it can be rehearsed
+    confidence: Signals = SMALL  # the weight of each
 
     def settings(self, given: FitSettings) -> FitSettings:
         left = {
@@ -150,6 +162,19 @@ class Decoder(ABC):
         pair = inherit(self.model, self.guide, self.network, tempering, field=field, wake=wake, words=())
         return type(self)(*pair, self.encoders)
 
+    def field_batcher(self, corpus: Sequence[Example], unaided: float, lesson: Lesson | None) -> Batcher:
+        """For a decoder that reads what the field was taught."""
+        return self.batcher(corpus, unaided)
+
+    def learning(self) -> AbstractContextManager:
+        """Within it the same images come again and again."""
+        return nullcontext()
+
+    @classmethod
+    def stand_in(cls, encoders: Encoders, words: Sequence[str], shape: Sequence[int]) -> np.ndarray:
+        """Features for a sentence that has no image, from its content words."""
+        raise KacapError(f"The {cls.name} decoder cannot learn from sentences without images; run `kacap use vlm`.")
+
     def keyword_scores(self, features: Tensor, field: int) -> KeywordScores | None:
         """What suggestions and warnings are made from. A decoder without these gives none."""
         return None
@@ -213,7 +238,7 @@ def entropy(probabilities: Tensor) -> Tensor:
     return -(probabilities * probabilities.clamp_min(1e-30).log()).sum(-1)
 
 
-def uncertainty(logits: Tensor, choices: int) -> list[float]:
+def uncertainty(logits: Tensor, choices: int, samples: int = POSTERIOR_SAMPLES) -> list[float]:
     """Eq. 19 over ln ``choices``. The rows are those of the first posterior sample, then of the second, and so on."""
-    mean = logits.softmax(-1).unflatten(0, (POSTERIOR_SAMPLES, -1)).mean(0)
+    mean = logits.softmax(-1).unflatten(0, (samples, -1)).mean(0)
     return (entropy(mean) / math.log(choices)).nan_to_num(1.0).clamp(0, 1).tolist()

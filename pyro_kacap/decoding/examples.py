@@ -30,6 +30,11 @@ class Example:
     weights: tuple[float, ...] | None = None  # λ for each token and for the end; None for a person's caption
 
     @property
+    def has_image(self) -> bool:
+        """What stands in for a missing one has no pooled feature."""
+        return bool(self.features[0].any())
+
+    @property
     def typed(self) -> list[str]:
         return [token for keyword in self.keywords for token in tokenize(keyword)]
 
@@ -41,6 +46,10 @@ class Example:
 
 def features_of(examples: Sequence[Example]) -> Tensor:
     return torch.from_numpy(np.stack([example.features for example in examples])).float()
+
+
+def pooled_of(examples: Sequence[Example]) -> Tensor:
+    return torch.from_numpy(np.stack([example.features[0] for example in examples])).float()
 
 
 class KeywordSampler:

@@ -1,16 +1,20 @@
 """A trained decoder with its router: from requests, through their fields and the search, to captions."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from dataclasses import field as attribute
 
 import torch
 
 from pyro_kacap.decoding import advice
 from pyro_kacap.decoding.decoder import Decoder, Piece, Request, Search
-from pyro_kacap.errors import KeywordError
+from pyro_kacap.errors import KacapError, KeywordError
+from pyro_kacap.feedback import field_name
+from pyro_kacap.fields.confidence import Signals, recited
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
-from pyro_kacap.results import Caption, Word
+from pyro_kacap.results import Caption, Field, Word
 from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
 
 _CHUNK = 64
@@ -23,6 +27,7 @@ class Candidate:
 
     words: tuple[Word, ...]
     word_stages: tuple[int, ...]
+    surprise: float = 0.0
 
     @property
     def text(self) -> str:
@@ -38,6 +43,7 @@ class Posterior:
     longest_caption: int  # in tokens, among the captions learned from
     capitalized: bool  # most of those captions begin with a capital
     diffuse_fields: frozenset[int] = frozenset()  # where no two captions are alike, so that search favours short ones
+    lessons: Mapping[int, Lesson] = attribute(default_factory=dict)  # of each taught field
 
     @torch.no_grad()
     def complete(
@@ -54,7 +60,9 @@ class Posterior:
         results: list[list[Candidate]] = [[] for _ in requests]
         for field, members in by_field.items():
             exponent = _DIFFUSE_LENGTH_EXPONENT if field in self.diffuse_fields else 1.0
-            search = Search(field, self.longest_caption, exponent, beam, measured, quick)
+            search = Search(
+                field, self.longest_caption, exponent, beam, measured, quick, lesson=self.lessons.get(field)
+            )
             for chunk in (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK)):
                 for i, found in zip(chunk, self.decoder.search([requests[i] for i in chunk], search), strict=True):
                     results[i] = [self._candidate(pieces, requests[i]) for pieces in found]
@@ -63,14 +71,34 @@ class Posterior:
     def caption(
         self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
     ) -> list[Caption | KeywordError]:
-        """A ``quick`` caption has no warnings."""
+        """A ``quick`` caption has no warnings and no confidence."""
         completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
-        return [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
+        results = [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
+        if written := {i: result for i, result in enumerate(results) if isinstance(result, Caption) and not quick}:
+            signals = self.signals([requests[i] for i in written], [completed[i][0] for i in written])
+            for (i, caption), own in zip(written.items(), signals, strict=True):
+                results[i] = replace(caption, confidence=own.chance(self.decoder.recipe.confidence))
+        return results
+
+    def signals(self, requests: Sequence[Request], captions: Sequence[Candidate]) -> list[Signals]:
+        matches, found = [0.0] * len(requests), []
+        if self.decoder.recipe.confidence.match:
+            meanings = self.decoder.encoders.sentences([caption.text for caption in captions])
+            pooled = torch.stack([request.features[0, : meanings.shape[1]] for request in requests])
+            matches = torch.cosine_similarity(pooled, meanings).tolist()
+        for request, caption, match in zip(requests, captions, matches, strict=True):
+            field, pooled, repeats = self.field_of(request), request.features[0], 0.0
+            if lesson := self.lessons.get(field):
+                repeats = recited(caption.text, lesson, self.router.strangeness_beside(lesson.images, pooled, field))
+            strangeness = self.router.strangeness(request.features, field)
+            found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats))
+        return found
 
     @torch.no_grad()
     def sample(self, request: Request, count: int, seed: int) -> list[str]:
         """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
-        search = Search(self.field_of(request), self.longest_caption, beam=1, noise=torch.Generator().manual_seed(seed))
+        field, noise = self.field_of(request), torch.Generator().manual_seed(seed)
+        search = Search(field, self.longest_caption, beam=1, noise=noise, lesson=self.lessons.get(field))
         return [self._candidate(self.decoder.search([request], search)[0][0], request).text for _ in range(count)]
 
     def suggest_keywords(self, request: Request, count: int) -> list[str]:
@@ -89,10 +117,24 @@ class Posterior:
     def field_of(self, request: Request) -> int:
         return self.router.field_of(request.features) if request.field is None else request.field
 
+    def field_named(self, name: str) -> int:
+        numbers = {lesson.name: field for field, lesson in self.lessons.items()}
+        if (name := field_name(name)) not in numbers:
+            known = f"choose {' or '.join(map(repr, numbers))}" if numbers else "none has been taught yet"
+            raise KacapError(f"The model has no field called {name!r}; {known}.")
+        return numbers[name]
+
+    def summary(self, field: int) -> Field:
+        banks, lesson = self.decoder.model.banks, self.lessons[field]
+        own = (bank.active & (banks[name].owner == field) for name, bank in self.decoder.guide.banks.items())
+        images = max(int((self.router.fields == field).sum()), len(lesson.captions) - lesson.sentences)
+        return Field(lesson.name, images, lesson.sentences, sum(int(members.sum()) for members in own))
+
     def _caption(self, request: Request, found: list[Candidate], quick: bool) -> Caption | KeywordError:
         if not found:
             return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
-        familiar = self.router.is_familiar(request.features)
+        field = self.field_of(request)
+        familiar = self.router.is_familiar(request.features, field)
         return Caption(
             text=found[0].text,
             keywords=request.keywords,
@@ -101,6 +143,7 @@ class Posterior:
             unfamiliar=not familiar,
             warnings=() if quick else self.warnings(request, familiar),
             word_stages=found[0].word_stages,
+            field=self.lessons[field].name if field in self.lessons else None,
         )
 
     def _candidate(self, pieces: list[Piece], request: Request) -> Candidate:
@@ -112,4 +155,5 @@ class Posterior:
         words = (
             Word(text, p.keyword, 0.0 if p.keyword else p.uncertainty) for text, p in zip(texts, pieces, strict=True)
         )
-        return Candidate((*given, *words), (0,) * len(given) + tuple(piece.stage for piece in pieces))
+        stages = (0,) * len(given) + tuple(piece.stage for piece in pieces)
+        return Candidate((*given, *words), stages, pieces[0].surprise if pieces else 0.0)

@@ -33,6 +33,11 @@ class Hypothesis(NamedTuple):
     written: int = 0  # words and marks of the model's own
     spaces: int = 0  # those of them that stand after a space
     state: Any = None  # the decoder's own
+    popped: float = 0.0  # the pops' part of the log-probability
+
+    @property
+    def surprise(self) -> float:
+        return (self.popped - self.log_probability) / max(1, len(self.actions) - len(self.pending))
 
     def score(self, length_exponent: float) -> float:
         return self.log_probability / max(1, len(self.actions)) ** length_exponent
@@ -78,15 +83,17 @@ class Rules:
         self, so_far: Hypothesis, action: int, log_probability: float, added: str | int | None, own: bool = True
     ) -> Hypothesis:
         """``action`` adds a word, the keyword of that number, or nothing. A prefix's words are not ``own``."""
-        pending, actions, words, _, dangling, written, spaces, _ = so_far
+        pending, actions, words, before, dangling, written, spaces, _, popped = so_far
         if isinstance(added, str):
             words, dangling = (*words, added), added in DANGLING or (dangling and not is_word(added))
             written, spaces = written + own, spaces + (own and _takes_room(so_far, added))
         elif added is not None:
             pending = (*pending[:added], False, *pending[added + 1 :])
-            words, dangling = words + self.keywords[added], False
+            words, dangling, popped = words + self.keywords[added], False, popped + log_probability - before
         # A prefix alone is no caption.
-        return Hypothesis(pending, (*actions, action), words, log_probability, dangling or not own, written, spaces)
+        return Hypothesis(
+            pending, (*actions, action), words, log_probability, dangling or not own, written, spaces, None, popped
+        )
 
     def _excluded(self, words: tuple[str, ...]) -> bool:
         return bool(self.style.exclude and self.style.excluded_in(words))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -58,12 +59,14 @@ class Encoders:
     def __init__(self, images: Source, words: Source, device: torch.device, precision: str | None = None) -> None:
         self.images, self.words, self.device = images, words, device
         self.precision = image_precision(images.family, device, precision)
-        self._features = RowCache(f"images-{images.fingerprint}-{self.precision}")
+        # SmolVLM has no pooled vector that tells kinds of image apart, so SigLIP's goes before its tokens.
+        self.fingerprint = images.fingerprint + words.fingerprint * (images.family == "smolvlm")
+        self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
         self._meanings = RowCache(f"words-{words.fingerprint}-{'bfloat16' if uses_bfloat16(device) else 'float32'}")
 
     @classmethod
     def named(cls, name: str | None, device: torch.device, precision: str | None = None) -> "Encoders":
-        """A timm model has no text tower, so its words take their meanings from the default encoder's."""
+        """Only SigLIP has a text tower, so other encoders' words take their meanings from the default encoder's."""
         images = Source.find(name or DEFAULT_ENCODER)
         return cls(images, images if images.family == "siglip" else Source.find(DEFAULT_ENCODER), device, precision)
 
@@ -113,6 +116,11 @@ class Encoders:
                 rows |= self._meanings.add(chunk, self._text_tower(chunk).cpu().numpy())
         return torch.from_numpy(self._meanings.mapped()[[rows[word] for word in words]]).float()
 
+    def sentences(self, texts: Sequence[str]) -> Tensor:
+        """Unit vectors in the space of SigLIP's pooled features. Sentences seldom recur, so they are not cached."""
+        with torch.inference_mode(), fast_precision(self.device):
+            return torch.cat([self._sentence_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
+
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
         originals = self._features.find(image.original_digest for image in images if isinstance(image, StoredImage))
@@ -160,12 +168,16 @@ class Encoders:
         if self.images.family == "siglip":
             return _shared(towers.siglip_image_tower, self.images, self.device, self.precision)
         if self.images.family == "smolvlm":
-            return _shared(towers.smolvlm_image_tower, self.images, self.device, self.precision)
+            return _shared(_backbone_tower, self.images, self.words, self.device, self.precision)
         return _shared(towers.timm_image_tower, self.images, self.device)
 
     @cached_property
     def _text_tower(self) -> towers.TextTower:
         return _shared(towers.siglip_text_tower, self.words, self.device)
+
+    @cached_property
+    def _sentence_tower(self) -> towers.TextTower:
+        return _shared(towers.siglip_text_tower, self.words, self.device, self.precision)
 
 
 def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tower:
@@ -173,6 +185,11 @@ def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tow
     with _loading:
         tower = _towers.get((load, source, options)) or load(source.folder(), *options)
         return _towers.setdefault((load, source, options), tower)
+
+
+def _backbone_tower(folder: Path, siglip: Source, device: torch.device, precision: str) -> towers.ImageTower:
+    pooling = towers.siglip_image_tower(siglip.folder(), device, precision)
+    return towers.joined(pooling, towers.smolvlm_image_tower(folder, device, precision))
 
 
 def _chunks(items: list, size: int, description: str, progress: bool) -> Iterator[list]:

@@ -27,7 +27,7 @@ TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
 @dataclass(frozen=True)
 class ImageTower:
     side: int  # of the pictures that the network reads
-    prepare: Callable[[Image], Tensor]  # (3, side, side)
+    prepare: Callable[[Image], Tensor]  # what ``encode`` reads of one image
     encode: Callable[[Tensor], Tensor]  # (images, tokens, width): the pooled vector, then a grid
 
 
@@ -51,7 +51,7 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
 
 
 def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
-    """It gives the mean of the tokens that the language model reads, and then those. The image is one square tile."""
+    """It gives the tokens that the language model reads, and no pooled vector. The image is one square tile."""
     with quiet_transformers():
         from transformers import Idefics3Config, Idefics3VisionTransformer
         from transformers.models.idefics3.modeling_idefics3 import Idefics3Connector
@@ -78,18 +78,35 @@ def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> I
         return (pixels / 255 - mean) / spread
 
     def encode(pixels: Tensor) -> Tensor:
-        tokens = connector.to(device)(network(pixels.to(device)).last_hidden_state).float().cpu()
-        return torch.cat([tokens.mean(1, keepdim=True), tokens], 1)
+        return connector.to(device)(network(pixels.to(device)).last_hidden_state).float().cpu()
 
     return ImageTower(side, prepare, encode)
 
 
-def siglip_text_tower(folder: Path, device: torch.device) -> TextTower:
+def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
+    """One tower's pooled vector, then the other's tokens. Zeros fill up the narrower of the two."""
+
+    def prepare(image: Image) -> Tensor:
+        return torch.cat([tower.prepare(image).flatten() for tower in (pooling, reading)])
+
+    def encode(pixels: Tensor) -> Tensor:
+        first, second = pixels.tensor_split([3 * pooling.side**2], 1)
+        pooled = pooling.encode(first.unflatten(1, (3, pooling.side, -1)))[:, :1]
+        tokens = reading.encode(second.unflatten(1, (3, reading.side, -1)))
+        width = max(pooled.shape[-1], tokens.shape[-1])
+        return torch.cat([F.pad(part, (0, width - part.shape[-1])) for part in (pooled, tokens)], 1)
+
+    return ImageTower(max(pooling.side, reading.side), prepare, encode)
+
+
+def siglip_text_tower(folder: Path, device: torch.device, precision: str = "float32") -> TextTower:
     with quiet_transformers():
         from transformers import SiglipTextModel, SiglipTokenizer
 
         tokenizer = SiglipTokenizer.from_pretrained(folder)
         network = SiglipTextModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
+    if precision == "int8":
+        _quantize(network)
 
     def encode(words: Sequence[str]) -> Tensor:
         # SigLIP reads its answer from the last padding token, so shorter padding gives unrelated vectors.

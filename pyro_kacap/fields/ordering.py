@@ -1,7 +1,5 @@
 """Which image is most worth teaching next."""
 
-from statistics import fmean
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +10,7 @@ POOL = 1_000  # the images that are weighed against each other; a larger folder 
 
 
 def doubt(caption: Caption) -> float:
-    return fmean([word.uncertainty for word in caption.words if not word.keyword] or [0.0])
+    return 1 - caption.confidence
 
 
 def most_worth_teaching(pooled: Tensor, doubts: Tensor, taught: Tensor, candidates: Tensor) -> int:

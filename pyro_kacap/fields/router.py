@@ -1,13 +1,18 @@
 """A nearest-neighbour summary of the images that a model has learned from. It is no part of the Pyro model."""
 
 from dataclasses import dataclass, replace
+from dataclasses import field as attribute
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyro_kacap.fields.spread import Spread
+
 FITTED_LANDMARKS = 256
-_SAME_KIND = 0.968  # between two of SmolVLM's mean tokens; 2% of other kinds come this near to one of 20 taught images
+# Cosines in SigLIP's space, set on validation images: between two images, and between an image and a sentence.
+_SAME_KIND, _MATCHING = 0.65, 0.04
 _NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
 
 
@@ -23,6 +28,7 @@ class Router:
     oddness_weight: float  # what makes the oddness of unseen images of field 0 vary as much as that cosine does
     typical_above: float  # the cosine less the weighted oddness that all but a few of them exceed
     narrow_fields: frozenset[int] = frozenset()  # these take only near copies of their taught images
+    sentences: Tensor = attribute(default_factory=lambda: torch.zeros(0, 1))  # SigLIP's unit vectors of fitted text
 
     @classmethod
     def of(cls, features: Tensor, unseen: Tensor, earlier: "Router | None" = None) -> "Router":
@@ -42,13 +48,15 @@ class Router:
         closeness, oddness = router._closeness_and_oddness(unseen)
         weight = float(closeness.std(correction=0) / oddness.std(correction=0).clamp_min(1e-3))
         familiar, typical = (float(values.quantile(0.02)) for values in (closeness, closeness - weight * oddness))
+        router = replace(router, sentences=earlier.sentences) if earlier else router
         return replace(router, familiar_above=familiar, oddness_weight=weight, typical_above=typical)
 
     @classmethod
-    def without_images(cls, tokens: int, width: int) -> "Router":
-        """For a model that was fitted on text alone. It has no ground to call any image unfamiliar."""
+    def without_images(cls, tokens: int, width: int, sentences: Tensor | None = None) -> "Router":
+        """For a model that was fitted on text alone. It knows the images that match one of its ``sentences``."""
         nowhere, field = torch.zeros(1, width), torch.zeros(1, dtype=torch.long)
-        return cls(torch.zeros(tokens, width), torch.ones(tokens, width), nowhere, field, _SAME_KIND, 0.0, -1.0)
+        router = cls(torch.zeros(tokens, width), torch.ones(tokens, width), nowhere, field, _SAME_KIND, 0.0, _NEAR_COPY)
+        return router if sentences is None else replace(router, sentences=sentences)
 
     def field_of(self, features: Tensor) -> int:
         """The nearest landmark's, or 0 if none is near."""
@@ -60,25 +68,51 @@ class Router:
         closeness, nearest = cosines.max(0)
         return int(self.fields[nearest]) if closeness >= self.familiar_above else 0
 
-    def is_familiar(self, features: Tensor) -> bool:
-        """Whether an image is like those learned from. The cosine alone would pass most aerial images as photos."""
-        closeness, oddness = self._closeness_and_oddness(features[None])
-        return self.field_of(features) > 0 or bool(closeness - self.oddness_weight * oddness >= self.typical_above)
+    def field_to_teach(self, pooled: Tensor) -> int:
+        """The nearest taught field, or 0 if none is near."""
+        cosines = (self.landmarks @ F.normalize(pooled, dim=-1)).masked_fill(self.fields == 0, -torch.inf)
+        closeness, nearest = cosines.max(0)
+        return int(self.fields[nearest]) if closeness >= self.familiar_above else 0
 
-    def fields_to_teach(self, pooled: Tensor) -> Tensor:
-        """For each image the nearest taught field, if that is near enough to be familiar, else the next unused one."""
-        cosines = (F.normalize(pooled, dim=-1) @ self.landmarks.T).masked_fill(self.fields == 0, -torch.inf)
-        closeness, nearest = cosines.max(1)
-        return torch.where(closeness >= self.familiar_above, self.fields[nearest], self.fields.max() + 1)
+    def is_familiar(self, features: Tensor, field: int | None = None) -> bool:
+        return self.strangeness(features, self.field_of(features) if field is None else field) <= 0.5
+
+    def strangeness(self, features: Tensor, field: int) -> float:
+        """From 0 to 1. Above one half, an image is unlike what the fit knew and what ``field`` was taught."""
+        taught = self._spreads[field].strangeness(features[0]) if field in self._spreads else 1.0
+        if not self._is_known(features):
+            return taught
+        return min(taught, 0.5) if field in self._spreads else 0.0
+
+    def strangeness_beside(self, images: Tensor, pooled: Tensor, field: int) -> Tensor:
+        """What it would be beside each of ``images`` alone, by the measure of ``field``."""
+        return self._spreads[field].beside(images, pooled) if field in self._spreads else torch.ones(len(images))
 
     def with_images(self, pooled: Tensor, field: int) -> "Router":
         """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""
-        points = F.normalize(pooled, dim=-1)
-        kept = (self.landmarks @ points.T).amax(1) < 0.9995
+        points = F.normalize(pooled[pooled.any(1)], dim=-1)
+        kept = (self.landmarks @ points.T < 0.9995).all(1)
         fields = torch.cat([self.fields[kept], torch.full((len(points),), field)])
         return replace(self, landmarks=torch.cat([self.landmarks[kept], points]), fields=fields)
 
+    def without(self, field: int) -> "Router":
+        """One blank landmark is left if there would be none."""
+        kept, narrow = self.fields != field, self.narrow_fields - {field}
+        blank = int(not kept.any())
+        landmarks, fields = F.pad(self.landmarks[kept], (0, 0, 0, blank)), F.pad(self.fields[kept], (0, blank))
+        return replace(self, landmarks=landmarks, fields=fields, narrow_fields=narrow)
+
+    @cached_property
+    def _spreads(self) -> dict[int, Spread]:
+        return {field: Spread.of(self.landmarks[self.fields == field]) for field in set(self.fields.tolist()) - {0}}
+
+    def _is_known(self, features: Tensor) -> bool:
+        """The cosine to the fit's landmarks alone would pass most aerial images as photos."""
+        closeness, oddness = self._closeness_and_oddness(features[None])
+        matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
+        return bool(closeness - self.oddness_weight * oddness >= self.typical_above or (matches >= _MATCHING).any())
+
     def _closeness_and_oddness(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The cosine to the nearest landmark, and the mean squared z-score of the average grid feature."""
-        closeness = (F.normalize(features[:, 0], dim=-1) @ self.landmarks.T).amax(1)
+        """The cosine to the nearest landmark of field 0, and the mean squared z-score of the average grid feature."""
+        closeness = (F.normalize(features[:, 0], dim=-1) @ self.landmarks.T).masked_fill(self.fields > 0, -1).amax(1)
         return closeness, ((features - self.feature_mean) / self.feature_scale)[:, 1:].mean(1).square().mean(1)

@@ -125,6 +125,19 @@ def without_updates(model: CaptionModel, guide: CaptionGuide) -> tuple[CaptionMo
     return fitted, CaptionGuide(banks, word_guide, guide.tempering)
 
 
+@torch.no_grad()
+def without_field(model: CaptionModel, guide: CaptionGuide, field: int) -> tuple[CaptionModel, CaptionGuide]:
+    """A copy in which that field's members are dormant and blank, and its words have no offsets."""
+    priors, banks, kept = copy.deepcopy(model.banks), copy.deepcopy(guide.banks), model.words.owner != field
+    for name, bank in banks.items():
+        own = priors[name].owner == field
+        bank.mask_logit[own], bank.loc[own], priors[name].owner[own] = -CERTAIN, 0, 0
+    words = WordPrior(model.words.word[kept], model.words.owner[kept], model.network.word_width)
+    word_guide = WordGuide(*words.loc.shape)
+    word_guide.load_state_dict({name: value[kept] for name, value in guide.words.state_dict().items()})
+    return CaptionModel(model.network, priors, words, model.tempering), CaptionGuide(banks, word_guide, guide.tempering)
+
+
 def _no_words(network: Network) -> tuple[WordPrior, WordGuide]:
     nothing = torch.zeros(0, dtype=torch.long)
     return WordPrior(nothing, nothing, network.word_width), WordGuide(0, network.word_width + 1)

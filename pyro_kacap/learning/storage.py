@@ -15,6 +15,7 @@ from pyro_kacap.decoding import Decoder, Posterior, decoder_class
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ModelError
+from pyro_kacap.fields.lessons import Lesson, unnamed
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import BankGuide, CaptionGuide, WordGuide
 from pyro_kacap.learning import starters
@@ -46,6 +47,7 @@ _ROUTER = {
     "atlas.feature_scale": "feature_scale",
     "atlas.landmarks": "landmarks",
     "atlas.fields": "fields",
+    "atlas.sentences": "sentences",
 }
 
 
@@ -76,7 +78,7 @@ def load_model(folder: Path, device: torch.device) -> tuple[Posterior, dict[str,
         tensors, about = safetensors.torch.load(weights), dict(description["about"])
         about["fit"]["sources"] = starters.sources_of(description)
         if description["format"] == 1:
-            tensors |= _added_in_format_2(tensors)
+            description, tensors = _in_format_2(description, tensors)
         encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), device)
         return _assemble(description, tensors, encoders), about
     except (
@@ -101,11 +103,16 @@ def as_stored(posterior: Posterior) -> Posterior:
     return _assemble(*_flatten(posterior), posterior.decoder.encoders)
 
 
-def _added_in_format_2(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """In format 1 every stick was Beta(1, 1), and the router used the network's scaling of the features."""
+def _in_format_2(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """In format 1 every stick was Beta(1, 1), the router used the network's scaling, and fields were only numbers."""
     sizes = {name.split(".")[1]: len(owner) for name, owner in tensors.items() if name.startswith("owner.layer")}
     sticks = {f"prior.{bank}.stick_{part}": torch.ones(size) for bank, size in sizes.items() for part in "ab"}
-    return sticks | {f"atlas.{name}": tensors[f"network.{name}"] for name in ("feature_mean", "feature_scale")}
+    atlas = {f"atlas.{name}": tensors[f"network.{name}"] for name in ("feature_mean", "feature_scale")}
+    atlas["atlas.sentences"] = torch.zeros(0, 1)
+    numbers = sorted({*tensors["atlas.fields"].tolist(), *tensors["owner.words"].tolist()} - {0})
+    fields = [{"number": number, "name": unnamed(number), "captions": [], "weak": []} for number in numbers]
+    lessons = {f"lesson.{number}": torch.zeros(0, 1, 1) for number in numbers}
+    return description | {"fields": fields}, tensors | sticks | atlas | lessons
 
 
 def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -118,10 +125,15 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "capitalized": posterior.capitalized,
         "narrow_fields": sorted(router.narrow_fields),
         "diffuse_fields": sorted(posterior.diffuse_fields),
+        "fields": [
+            {"number": number, **asdict(posterior.summary(number)), "captions": lesson.captions, "weak": lesson.weak}
+            for number, lesson in posterior.lessons.items()
+        ],
         **decoder.description(),
     }
     tensors = _tensors(decoder) | {stored: getattr(router, attribute) for stored, attribute in _ROUTER.items()}
-    return description, {name: _compact(tensor) for name, tensor in tensors.items()}
+    tensors |= {f"lesson.{number}": lesson.features for number, lesson in posterior.lessons.items()}
+    return description, {name: compact(tensor) for name, tensor in tensors.items()}
 
 
 def _tensors(decoder: Decoder) -> dict[str, Tensor]:
@@ -147,7 +159,7 @@ def _stored_name(path: str, table: dict[str, str]) -> str:
     raise NotImplementedError(f"The tensor {path} has no stored name; add it to the table.")
 
 
-def _compact(tensor: Tensor) -> Tensor:
+def compact(tensor: Tensor) -> Tensor:
     dtype = torch.float16 if tensor.is_floating_point() and tensor.dim() > 1 else tensor.dtype
     return tensor.detach().to("cpu", dtype, copy=True).contiguous()
 
@@ -177,4 +189,5 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor], encoders:
         int(description["longest_caption"]),
         bool(description["capitalized"]),
         frozenset(map(int, description["diffuse_fields"])),
+        {int(told["number"]): Lesson.of(told, tensors[f"lesson.{told['number']}"]) for told in description["fields"]},
     )

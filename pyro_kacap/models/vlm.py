@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pyro_kacap.models import recall
 from pyro_kacap.models.layers import KeysValues, Layout, feed_forward, for_each_row
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.model import Batch, Latents, Network, Tensors, observe_in_one_row, observe_keywords
@@ -55,6 +56,7 @@ class Choices(Tensors):
     first_tokens: Tensor  # (places, keywords)
     poppable: Tensor  # (places, keywords) bool
     barred: Tensor  # (places, keywords + 1): a pending keyword's only token, and the end; otherwise token 0
+    votes: recall.Votes | None = None  # in a taught field
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Memory(NamedTuple):
 
 class VlmNetwork(Network):
     pretrained = True
+    word_width = recall.WIDTH - 1  # a field has one row of offsets, for how it recalls its taught words
     strength: Tensor  # (roles,): a factor on the units' output
 
     def __init__(self, shape: VlmShape, vocabulary: Vocabulary, encoders: Any) -> None:
@@ -107,7 +110,7 @@ class VlmNetwork(Network):
         states, _ = self(batch.tokens, self.remember(batch.prefix, latents), latents)
         return {
             "keywords": self.keyword_logits(states[batch.topic_columns]),
-            "caption": self.logits(states[batch.columns], states[batch.keyword_columns], batch.choices),
+            "caption": self.logits(states[batch.columns], states[batch.keyword_columns], batch.choices, latents),
         }
 
     def likelihood(self, batch: VlmBatch, predicted: dict[str, Tensor], captions: pyro.plate, observe: bool) -> Tensor:
@@ -157,9 +160,11 @@ class VlmNetwork(Network):
             self.strength[tokens.roles][..., None],
         )
 
-    def logits(self, states: Tensor, keywords: Tensor, choices: Choices) -> Tensor:
+    def logits(self, states: Tensor, keywords: Tensor, choices: Choices, latents: Latents) -> Tensor:
         """Eq. 13. A pop is scored like its keyword's first token, plus a pointer at the keyword's own state."""
         words = self.backbone.lm_head(states)
+        if choices.votes is not None and len(latents.words.word):
+            words = recall.with_recall(words, choices.votes, latents.words.offsets)
         query, urge = self.pointer(_unit_size(states)).split([_POINTER_WIDTH, 1], -1)
         pointed = (self.pointed(_unit_size(keywords)) @ query[..., None])[..., 0] * _POINTER_WIDTH**-0.5
         pops = torch.where(choices.poppable, words.gather(1, choices.first_tokens) + urge + pointed, NEVER)

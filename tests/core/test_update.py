@@ -6,7 +6,7 @@ from PIL import Image
 from toy_world import balls, router, scans
 
 from pyro_kacap import Captioner, Feedback, KacapError
-from pyro_kacap.learning.update import held_out, methods
+from pyro_kacap.learning.update import held_out, training
 
 
 def corrected(pairs):
@@ -116,8 +116,8 @@ def test_held_out_scores_choose_the_stage():
 def test_an_update_that_ruins_the_captions_is_reported_as_clearly_worse(fitted, monkeypatch):
     feedback = corrected(balls(30, seed=3))
     assert not fitted.update(feedback).report.clearly_worse
-    schedule = methods._schedule
-    monkeypatch.setattr(methods, "_schedule", lambda steps, rate: schedule(steps, 30.0))
+    schedule = training.schedule
+    monkeypatch.setattr(training, "schedule", lambda steps, recipe: schedule(steps, recipe._replace(update_rate=30.0)))
     assert fitted.update(feedback).report.clearly_worse
 
 

@@ -11,6 +11,7 @@ from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.examples import ORDERED_SHARE, Example, Span
 from pyro_kacap.decoding.mc3.cache import KVCache
 from pyro_kacap.decoding.mc3.search import WordRules, beam_search
+from pyro_kacap.decoding.rules import Hypothesis
 from pyro_kacap.decoding.small.decoder import SmallDecoder, WordBatcher, Written
 from pyro_kacap.decoding.small.frozen import FrozenStack
 from pyro_kacap.models.mc3 import MC3Context, MC3Network
@@ -71,7 +72,7 @@ class MC3Decoder(SmallDecoder):
         rules, cache = [self.rules(r, search.longest) for r in requests], KVCache(self.network, context, stack)
         found = beam_search(cache, rules, search.beam or DEFAULT_BEAM, search.length_exponent, search.noise)
         return [
-            [self._written(hypothesis.actions, request, len(rule.opening)) for hypothesis in finished]
+            [self._written(hypothesis, request, len(rule.opening)) for hypothesis in finished]
             for finished, request, rule in zip(found, requests, rules, strict=True)
         ]
 
@@ -98,12 +99,13 @@ class MC3Decoder(SmallDecoder):
             opening=tuple(vocabulary.id(word) if word in vocabulary else next(pops) for word in prefix),
         )
 
-    def _written(self, actions: tuple[int, ...], request: Request, opening: int) -> Written:
+    def _written(self, hypothesis: Hypothesis, request: Request, opening: int) -> Written:
         words, keywords = self.vocabulary, self.poppable(request)
+        actions, surprise = hypothesis.actions, hypothesis.surprise
         pieces = [
-            Piece(words[action], False, stage)
+            Piece(words[action], False, stage, surprise=surprise)
             if action < len(words)
-            else Piece(keywords[action - len(words)], True, stage)
+            else Piece(keywords[action - len(words)], True, stage, surprise=surprise)
             for stage, action in enumerate(actions[opening:-1], 1)
         ]
         return Written(pieces, actions)

@@ -10,7 +10,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES, Decoder, KeywordScores, Piece, Request, Search, uncertainty
+from pyro_kacap.decoding.decoder import (
+    NOT_PREFERRED,
+    POSTERIOR_SAMPLES,
+    Decoder,
+    KeywordScores,
+    Piece,
+    Request,
+    Search,
+    uncertainty,
+)
 from pyro_kacap.decoding.examples import Example, KeywordSampler, features_of
 from pyro_kacap.decoding.small import networks
 from pyro_kacap.decoding.small.frozen import FrozenStack
@@ -29,7 +38,6 @@ from pyro_kacap.text.tokens import token_key, tokenize
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
 _WORDS_AT_ONCE = 128  # each is predicted under every posterior sample, over the whole vocabulary
-_NOT_PREFERRED = 6.0  # nats
 
 
 class Written(NamedTuple):
@@ -190,7 +198,7 @@ class SmallDecoder(Decoder):
             if request.preferred is not None:
                 discouraged = content_mask(vocabulary).clone()
                 discouraged[[vocabulary.id(word) for word in request.preferred]] = False
-                bias[row] -= _NOT_PREFERRED * discouraged.to(bias.device)
+                bias[row] -= NOT_PREFERRED * discouraged.to(bias.device)
             if request.style.exclude:  # the rules would refuse them too, but they would crowd out the other options
                 bias[row, _excluded_words(vocabulary, request.style)] = NEVER
         return replace(context, word_bias=bias)

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.examples import Example, KeywordSampler, features_of
-from pyro_kacap.decoding.vlm.prefix import KEPT_FOR_TRAINING, Prefixes
+from pyro_kacap.decoding.examples import Example, KeywordSampler, features_of, pooled_of
+from pyro_kacap.decoding.vlm.neighbours import Neighbours, TaughtCaptions
+from pyro_kacap.decoding.vlm.prefix import Prefixes, shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, choices, take_tokens
 from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import VlmBatch, VlmNetwork
 from pyro_kacap.text.tokens import join_tokens, token_key
@@ -26,6 +28,7 @@ class Written(NamedTuple):
     weights: Sequence[float]  # for each action
     opening: Sequence[int] = ()  # the tokens of a user's prefix
     topics: Sequence[int] = ()
+    neighbours: Neighbours | None = None
 
 
 def lay_out(
@@ -36,7 +39,8 @@ def lay_out(
     total: int,
     field: int,
 ) -> VlmBatch:
-    rows = [Row(prefixes.start, prefixes.turn) for _ in prefix[1]]
+    neighbours = {caption.image: caption.neighbours for caption in captions}
+    rows = [Row(prefixes.start, prefixes.turn, neighbours[i]) for i in range(len(prefix[1]))]
     topic_columns, places, images = [row.add_topic() for row in rows], [], []
     for caption in captions:
         keywords = Keywords(rows[caption.image], caption.keywords, caption.ordered)
@@ -68,9 +72,16 @@ def lay_out(
 
 
 class VlmBatcher:
-    def __init__(self, network: VlmNetwork, model: LanguageModel, corpus: Sequence[Example], unaided: float) -> None:
+    def __init__(
+        self,
+        network: VlmNetwork,
+        model: LanguageModel,
+        corpus: Sequence[Example],
+        unaided: float,
+        lesson: Lesson | None,
+    ) -> None:
         self._network, self._model, self._sample_keywords = network, model, KeywordSampler(corpus, unaided)
-        self._prefixes = Prefixes(model, KEPT_FOR_TRAINING)
+        self._prefixes, self._taught = shared_prefixes(model), TaughtCaptions(lesson, model)
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
         distinct = {id(example.features): example for example in examples}
@@ -94,6 +105,6 @@ class VlmBatcher:
                 steps += [(token, weights[place]) for token in encode(text[len(before) :])]
         actions, action_weights = zip(*steps, (self._model.end, weights[-1]), strict=True)
         keywords = [encode(f" {join_tokens(words[start:end])}") for start, end in spans]
-        return Written(
-            image, keywords, ordered, actions, action_weights, topics=[encode(f" {t}")[0] for t in topics[:1]]
-        )
+        first_tokens = [encode(f" {topic}")[0] for topic in topics[:1]]
+        neighbours = self._taught.near(pooled_of([example])[0], leave_out=True)
+        return Written(image, keywords, ordered, actions, action_weights, (), first_tokens, neighbours)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.decoder import (
+    NOT_PREFERRED,
     POSTERIOR_SAMPLES,
     Decoder,
     KeywordScores,
@@ -21,13 +24,16 @@ from pyro_kacap.decoding.decoder import (
 )
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, Written, lay_out
-from pyro_kacap.decoding.vlm.prefix import KEPT_FOR_CAPTIONS, Prefixes
+from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, opens_content_word
+from pyro_kacap.decoding.vlm.prefix import shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
 from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
+from pyro_kacap.fields.confidence import PRETRAINED
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit
 from pyro_kacap.models import Tempering
@@ -35,10 +41,8 @@ from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.vlm import VlmNetwork, VlmShape
 from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
-from pyro_kacap.text.english import is_content_word
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 64, 16  # more would take more memory, and no less time
-_NOT_PREFERRED = 6.0  # nats
 
 
 class VlmDecoder(Decoder):
@@ -57,14 +61,18 @@ class VlmDecoder(Decoder):
         update_batch=8,
         update_pace=0.5,
         update_rate=2e-3,
+        update_word_pace=15.0,
+        update_passes=3,
         most_woken={"units": 8, "tokens": 0},
+        kept_image_tokens=1,
+        confidence=PRETRAINED,
     )
 
     @classmethod
     def encoders_named(cls, name: str | None, device: torch.device) -> Encoders:
-        if (backbone := Source.find(name or DEFAULT_BACKBONE)).family != "smolvlm":
+        if Source.find(name or DEFAULT_BACKBONE).family != "smolvlm":
             raise KacapError(f"The vlm decoder needs a SmolVLM backbone, not {name}; leave out --encoder.")
-        return Encoders(backbone, backbone, device)
+        return Encoders.named(name or DEFAULT_BACKBONE, device)
 
     @classmethod
     def new_network(
@@ -108,14 +116,28 @@ class VlmDecoder(Decoder):
         return self.network.vocabulary.words
 
     def batcher(self, corpus: Sequence[Example], unaided: float) -> VlmBatcher:
-        return VlmBatcher(self.network, self._language_model, corpus, unaided)
+        return self.field_batcher(corpus, unaided, None)
+
+    def field_batcher(self, corpus: Sequence[Example], unaided: float, lesson: Lesson | None) -> VlmBatcher:
+        return VlmBatcher(self.network, self._language_model, corpus, unaided, lesson)
+
+    def learning(self) -> AbstractContextManager:
+        return shared_prefixes(self._language_model).for_training()
+
+    @classmethod
+    def stand_in(cls, encoders: Encoders, words: Sequence[str], shape: Sequence[int]) -> np.ndarray:
+        """The words' own embeddings, spread over the places of the image's tokens."""
+        model, features = encoders.language_model, np.zeros(shape, np.float16)
+        ids = [token for word in words for token in model.encode(f" {word}")][: shape[0] - 1]
+        places = 1 + np.linspace(0, shape[0] - 2, len(ids)).astype(int)
+        features[places, : model.config.hidden_size] = model.network.model.embed_tokens.weight[ids].cpu().numpy()
+        return features
 
     def grown(
         self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
     ) -> Self:
-        pair = inherit(
-            self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
-        )
+        network, recall_row = self._network_with(examples), [0] * (field > 0)
+        pair = inherit(self.model, self.guide, network, tempering, field=field, wake=wake, words=recall_row)
         return type(self)(*pair, self.encoders)
 
     def search(self, requests: Sequence[Request], search: Search) -> list[list[list[Piece]]]:
@@ -126,7 +148,7 @@ class VlmDecoder(Decoder):
     @torch.no_grad()
     def keyword_scores(self, features: Tensor, field: int) -> KeywordScores:
         """A word is scored by its first token. Its fit is the keyword head's log-odds against having no image."""
-        prefixes, latents = _prefixes(self._language_model), self.mean(field)
+        prefixes, latents = shared_prefixes(self._language_model), self.mean(field)
 
         def head(image: Tensor) -> Tensor:
             (prefix, present), row = prefixes(self.network, [image]), Row(prefixes.start, prefixes.turn)
@@ -149,9 +171,10 @@ class VlmDecoder(Decoder):
         return network
 
     def _search(self, requests: Sequence[Request], search: Search) -> Iterator[list[list[Piece]]]:
-        model, prefixes = self._language_model, _prefixes(self._language_model)
+        model, prefixes = self._language_model, shared_prefixes(self._language_model)
         latents = self.mean(search.field) if search.noise is None else self.latents(search.field, search.noise)
         prefix = prefixes(self.network, [request.features for request in requests])
+        taught = TaughtCaptions(search.lesson, model)
         given = [
             Written(
                 0,
@@ -160,23 +183,27 @@ class VlmDecoder(Decoder):
                 (),
                 (),
                 model.encode(f" {r.style.prefix}".rstrip()),
+                neighbours=taught.near(r.features[0]),
             )
             for r in requests
         ]
-        keywords = [Keywords(Row(prefixes.start, prefixes.turn), each.keywords, each.ordered) for each in given]
+        keywords = [
+            Keywords(Row(prefixes.start, prefixes.turn, each.neighbours), each.keywords, each.ordered) for each in given
+        ]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
         rules = [SubwordRules.of(request, search.longest, model) for request in requests]
         bias = torch.stack([self._word_bias(request) for request in requests]).to(self.encoders.device)
         found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
             own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []
-            for rank, actions in enumerate(hypothesis.actions for hypothesis in hypotheses):
-                values = [math.nan] * len(actions)
+            for rank, hypothesis in enumerate(hypotheses):
+                values = [math.nan] * len(actions := hypothesis.actions)
                 if rank < search.measured:
                     values = self._uncertainties(
-                        given[i]._replace(actions=actions, weights=[1.0] * len(actions)), own, search.field
+                        given[i]._replace(actions=actions, weights=[1.0] * len(actions)), own, search
                     )
-                captions.append(rules[i].pieces(actions, request.pending, values))
+                pieces = rules[i].pieces(actions, request.pending, values)
+                captions.append([piece._replace(surprise=hypothesis.surprise) for piece in pieces])
             yield captions
 
     def _as_read(self, keyword: str) -> tuple[int, ...]:
@@ -185,36 +212,27 @@ class VlmDecoder(Decoder):
         words = (known.spellings[known.id(word)] if word in known else word for word in keyword.split())
         return self._language_model.encode(f" {' '.join(words)}")
 
-    def _uncertainties(self, caption: Written, prefix: tuple[Tensor, Tensor], field: int) -> list[float]:
-        """For each action. The caption is read once under each posterior sample, all in one pass."""
-        model, copies = self._language_model, [caption._replace(image=i) for i in range(POSTERIOR_SAMPLES)]
+    def _uncertainties(self, caption: Written, prefix: tuple[Tensor, Tensor], search: Search) -> list[float]:
+        """For each action. The caption is read under each posterior sample in one pass, or quickly at the mean."""
+        field, model = search.field, self._language_model
+        count, latents = (1, self.mean(field)) if search.quick else (POSTERIOR_SAMPLES, self.samples(field))
+        copies = [caption._replace(image=i) for i in range(count)]
         repeated = prefix[0].expand(-1, -1, len(copies), -1, -1, -1), prefix[1].expand(len(copies), -1)
-        batch = lay_out(copies, _prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
-        return uncertainty(self.network.predict(batch, self.samples(field))["caption"], len(model.spellings))
+        batch = lay_out(copies, shared_prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
+        return uncertainty(self.network.predict(batch, latents)["caption"], len(model.spellings), count)
 
     def _word_bias(self, request: Request) -> Tensor:
         model = self._language_model
         if request.preferred is None:
             return torch.zeros(len(model.spellings))
-        discouraged = _opens_content_word(model).clone()
+        discouraged = opens_content_word(model).clone()
         forms = (form for word in request.preferred for form in (word, word.capitalize()))
         discouraged[[model.encode(f" {form}")[0] for form in forms]] = False
-        return -_NOT_PREFERRED * discouraged
+        return -NOT_PREFERRED * discouraged
 
 
 def _extended(vocabulary: Vocabulary, examples: Sequence[Example]) -> Vocabulary:
     return vocabulary.extended((e.tokens for e in examples), typed=[token for e in examples for token in e.typed])
-
-
-@lru_cache(maxsize=1)
-def _prefixes(model: LanguageModel) -> Prefixes:
-    """They depend on the backbone alone, so all versions of a model share them."""
-    return Prefixes(model, KEPT_FOR_CAPTIONS)
-
-
-@lru_cache(maxsize=1)
-def _opens_content_word(model: LanguageModel) -> Tensor:
-    return torch.tensor([len(text) > 1 and text[0] == " " and is_content_word(text[1:]) for text in model.spellings])
 
 
 @lru_cache(maxsize=2)

@@ -2,7 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 
 import torch
 import xxhash
@@ -16,7 +18,7 @@ _BEFORE = "<|im_start|>User:<fake_token_around_image><global-img>"
 _INSTRUCTION = "<fake_token_around_image>Describe the image in one short sentence."
 _TURN, _START = "<end_of_utterance>\nAssistant", ":"
 
-KEPT_FOR_CAPTIONS, KEPT_FOR_TRAINING = 80 * 2**20, 800 * 2**20  # bytes; an image takes about 2 MB
+_KEPT_FOR_CAPTIONS, _KEPT_FOR_TRAINING = 80 * 2**20, 800 * 2**20  # bytes; an image takes about 2 MB
 
 
 class Prefixes:
@@ -30,7 +32,7 @@ class Prefixes:
 
     def __call__(self, network: VlmNetwork, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """As ``VlmBatch.prefix``, and which of its tokens are present. An image's token that is all 0 is not."""
-        image = torch.stack(list(features))[:, 1:].to(network.roles.device)
+        image = torch.stack(list(features))[:, 1:, : network.shape.width].to(network.roles.device)
         present = torch.nn.functional.pad(image.any(-1), (len(self._before), len(self._after)), value=True)
         keys = [xxhash.xxh3_128_digest(row.contiguous().numpy().data) for row in features]
         with self._lock:
@@ -46,6 +48,26 @@ class Prefixes:
             for key, value in found.items():
                 self._kept[key] = value
                 self._kept.move_to_end(key)
-            while len(self._kept) * value.nbytes > self._most_bytes:
-                self._kept.popitem(last=False)
+            self._trim()
         return torch.stack([found[key] for key in keys], 2), present
+
+    @contextmanager
+    def for_training(self) -> Iterator[None]:
+        with self._lock:
+            self._most_bytes += _KEPT_FOR_TRAINING - _KEPT_FOR_CAPTIONS
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._most_bytes -= _KEPT_FOR_TRAINING - _KEPT_FOR_CAPTIONS
+                self._trim()
+
+    def _trim(self) -> None:
+        while self._kept and len(self._kept) * next(iter(self._kept.values())).nbytes > self._most_bytes:
+            self._kept.popitem(last=False)
+
+
+@lru_cache(maxsize=1)
+def shared_prefixes(model: LanguageModel) -> Prefixes:
+    """They depend on the backbone alone, so all versions of a model share them."""
+    return Prefixes(model, _KEPT_FOR_CAPTIONS)

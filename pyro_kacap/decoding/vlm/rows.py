@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_kacap.decoding.vlm.neighbours import Neighbours, votes
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import KEYWORD, MOST_COUNTED, TOPIC, Choices, Tokens
 
@@ -24,9 +25,9 @@ class Token(NamedTuple):
 
 
 class Row:
-    def __init__(self, start: int, turn: int) -> None:
+    def __init__(self, start: int, turn: int, neighbours: Neighbours | None = None) -> None:
         """``start`` is the token before a caption, and ``turn`` the number of them after the instruction."""
-        self.start, self.turn = start, turn
+        self.start, self.turn, self.neighbours = start, turn, neighbours
         self.taken = 0  # columns that the network has been through
         self.new: list[Token] = []
 
@@ -45,7 +46,7 @@ class Cursor(NamedTuple):
     pending: tuple[bool, ...]
     column: int = 0  # of its last token
     columns: int = 0
-    position: int = 0
+    tokens: tuple[int, ...] = ()  # the start token first
 
 
 class Keywords:
@@ -76,12 +77,12 @@ class Keywords:
         return [waiting and not any(pending[:k]) for k, waiting in enumerate(pending)] if self._ordered else pending
 
     def _write(self, cursor: Cursor, tokens: Sequence[int]) -> Cursor:
-        pending, column, columns, position = cursor
+        pending, column, columns, written = cursor
         shown, role = sum(compress(self._columns, self.poppable(pending))), min(sum(pending), MOST_COUNTED)
-        for offset, token in enumerate(tokens):
-            column = self.row.add(token, position + offset, role, columns | shown)
+        for position, token in enumerate(tokens, len(written)):
+            column = self.row.add(token, position, role, columns | shown)
             columns |= 1 << column
-        return Cursor(pending, column, columns, position + len(tokens))
+        return Cursor(pending, column, columns, (*written, *tokens))
 
 
 def take_tokens(rows: Sequence[Row], prefix_present: Tensor) -> tuple[Tokens, list[int]]:
@@ -111,4 +112,5 @@ def choices(places: Sequence[tuple[Keywords, Cursor]], end: int, slots: int) -> 
         poppable.append([*keywords.poppable(cursor.pending), *[False] * spare])
         waiting = list(compress(keywords.tokens, cursor.pending))
         barred.append([end * bool(waiting), *(tokens[0] for tokens in waiting if len(tokens) == 1)])
-    return Choices(pad_rows(first, 0), pad_rows(poppable, False), pad_rows(barred, 0))
+    recalled = votes([(keywords.row.neighbours, cursor.tokens[1:]) for keywords, cursor in places])
+    return Choices(pad_rows(first, 0), pad_rows(poppable, False), pad_rows(barred, 0), recalled)

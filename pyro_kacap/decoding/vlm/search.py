@@ -26,9 +26,8 @@ from pyro_kacap.text.tokens import takes_a_space, token_key, token_keys, tokeniz
 
 _LONGEST_WORD = 24  # tokens
 _PENDING_COST = 3.0  # nats; at the small decoder's cost, a keyword that is hard to place is put off to the very end
-_SHORTER = (
-    0.5  # off the length's exponent: the backbone pads a long caption with guesses, such as "in front of a crowd"
-)
+# Off the length's exponent. Untaught, the backbone pads a long caption with guesses, such as "in front of a crowd".
+_SHORTER = 0.5
 
 
 class OpenWord(NamedTuple):
@@ -130,7 +129,8 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """Each image's finished hypotheses, best first. ``word_bias`` is (images, the backbone's tokens)."""
     width, model, device = search.beam or DEFAULT_BEAM, rules[0].language_model, word_bias.device
-    beams = [Beam(rule, width, search.length_exponent - _SHORTER, [rule.start()]) for rule in rules]
+    exponent = search.length_exponent - _SHORTER * (search.lesson is None)
+    beams = [Beam(rule, width, exponent, [rule.start()]) for rule in rules]
     memories, present = network.remember(prefix[0], latents), prefix[1]
     running = [(beam, keywords, [cursor]) for beam, (keywords, cursor) in zip(beams, starts, strict=True)]
     slots, keyword_states = max(1, *(len(keywords.tokens) for keywords, _ in starts)), None
@@ -146,7 +146,7 @@ def beam_search(
         places = [(k, c) for _, k, cursors in running for c in [*cursors, *cursors[:1] * (filled - len(cursors))]]
         columns = [cursor.column + shifts[i // filled] for i, (_, cursor) in enumerate(places)]
         allowed = choices(places, model.end, slots).to(device)
-        logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed)
+        logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed, latents)
         logits = logits.view(len(running), filled, -1) + F.pad(word_bias, (0, slots))[:, None]
         pending = np.array([c.pending + (False,) * (slots - len(c.pending)) for _, c in places])
         so_far = [[h.log_probability for h in beam.live] + [0.0] * (filled - len(beam.live)) for beam, *_ in running]

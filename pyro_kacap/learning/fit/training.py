@@ -56,7 +56,8 @@ def fit(
     distilled = teacher_examples(start, corpus, progress) if settings.distil and start else []
     batcher = posterior.decoder.batcher(corpus.training, UNAIDED_SHARE_BESIDE_TEACHER if distilled else UNAIDED_SHARE)
     warm = start is not None and start.decoder.name == posterior.decoder.name
-    return posterior, train(posterior, corpus, settings, batcher, distilled, warm, checkpoint, progress, group)
+    with posterior.decoder.learning():
+        return posterior, train(posterior, corpus, settings, batcher, distilled, warm, checkpoint, progress, group)
 
 
 def decoder_for(settings: FitSettings, start: Posterior | None) -> type[Decoder]:

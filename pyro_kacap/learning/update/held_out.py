@@ -9,7 +9,7 @@ from pyro_kacap.decoding.examples import features_of
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_keys
 
-FEWEST_TO_HOLD_OUT = 20
+FEWEST_TO_HOLD_OUT, FEWEST_TO_CROSS_VALIDATE = 20, 4
 _SHARE, _MOST = 0.16, 60
 _LOW_AGREEMENT = 0.2
 

@@ -5,17 +5,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+
 from pyro_kacap.decoding import Example, Posterior
-from pyro_kacap.decoding.examples import features_of, shuffled_batches
-from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.decoding.decoder import Recipe
+from pyro_kacap.decoding.examples import features_of, pooled_of, shuffled_batches
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.learning.svi import Trainer
+from pyro_kacap.learning.svi import Schedule, Trainer
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.progress import Bar
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.text.tokens import training_tokens
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import join_tokens, token_key, training_tokens
 
+# Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
+_TEMPERING = Tempering(gaussian=0.001, mask=0.05)
+OPEN_SHARE = 0.7  # of the steps; the rest are the closing phase
 _UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
 
 Labels = dict[Example, list[Example]]  # the captions to learn for each example
@@ -30,16 +36,35 @@ class Outcome:
     held_out: Sequence[Example] = ()
     before: Sequence[float] = ()  # the score of each held-out example
     after: Sequence[float] = ()
+    cross_validated: bool = False
 
 
-def examples_of(feedback: Sequence[Feedback], encoders: Encoders, progress: bool) -> list[Example]:
+def examples_of(feedback: Sequence[Feedback], posterior: Posterior, progress: bool) -> list[Example]:
     keywords = [parse_keywords(item.keywords) for item in feedback]
     captions = training_tokens(item.caption for item in feedback)
     for i, (typed, caption) in enumerate(zip(keywords, captions, strict=True)):
         if not typed and not caption:
             raise KacapError(f"Feedback item {i + 1} has neither keywords nor a caption; give it one or leave it out.")
-    features = encoders.features([item.image for item in feedback], progress).complete()
-    return [Example(features.on_disk(i), captions[i], keywords[i]) for i in range(len(feedback))]
+        if feedback[i].image is None and not (caption and feedback[i].field):
+            raise KacapError(f"Feedback item {i + 1} has no image, so it needs a caption and the name of a field.")
+
+    def stand_in(caption: Sequence[str]) -> np.ndarray:
+        words = list(filter(is_content_word, map(token_key, caption)))
+        random.Random(" ".join(words)).shuffle(words)
+        return posterior.decoder.stand_in(posterior.decoder.encoders, words, posterior.router.feature_mean.shape)
+
+    features = {i: stand_in(captions[i]) for i, item in enumerate(feedback) if item.image is None}
+    images = {i: item.image for i, item in enumerate(feedback) if item.image is not None}
+    encoded = posterior.decoder.encoders.features([*images.values()], progress).complete()
+    features |= {i: encoded.on_disk(row) for row, i in enumerate(images)}
+    return [Example(features[i], captions[i], keywords[i]) for i in range(len(feedback))]
+
+
+def woken(old: Posterior, new: list[Example], earlier: list[Example], field: int, progress: bool) -> Posterior:
+    """With members open for ``field``: the more, the more is new."""
+    share = min(1.0, 0.25 + len(new) / 60)
+    wake = {kind: round(most * share) for kind, most in old.decoder.recipe.most_woken.items()}
+    return before_update(old, new + earlier, field, _TEMPERING, wake, progress)
 
 
 def before_update(
@@ -47,7 +72,7 @@ def before_update(
 ) -> Posterior:
     """A new posterior that starts at ``old``, has room for the examples, and routes their images to ``field``."""
     decoder = old.decoder.grown(examples, field, tempering, wake, progress)
-    router = old.router.with_images(features_of(examples)[:, 0], field)
+    router = old.router.with_images(pooled_of(examples), field)
     return with_room_for(replace(old, decoder=decoder, router=router), {example: [example] for example in examples})
 
 
@@ -65,11 +90,22 @@ def with_room_for(posterior: Posterior, labels: Labels) -> Posterior:
     return replace(posterior, longest_caption=max(posterior.longest_caption, longest))
 
 
+def with_lesson(posterior: Posterior, labels: Labels, field: int) -> Posterior:
+    """The field keeps each example's first label, and any other field forgets that it was taught that image."""
+    kept = posterior.decoder.recipe.kept_image_tokens
+    features = features_of([replace(example, features=example.features[:kept]) for example in labels])
+    lessons = {number: lesson.without(features[:, 0]) for number, lesson in posterior.lessons.items()}
+    captions, weak = [join_tokens(first.tokens) for first, *_ in labels.values()], [not e.tokens for e in labels]
+    lessons[field] = lessons[field].with_captions(captions, weak, features)
+    return with_room_for(replace(posterior, lessons=lessons), labels)
+
+
 def endless_batches(
     posterior: Posterior, examples: Sequence[Example], labels: Labels, field: int, rng: random.Random
 ) -> Iterator[Batch]:
     """An example that is listed twice is seen twice as often."""
-    batcher = posterior.decoder.batcher([captions[0] for captions in labels.values()], _UNAIDED_SHARE)
+    corpus = [captions[0] for captions in labels.values()]
+    batcher = posterior.decoder.field_batcher(corpus, _UNAIDED_SHARE, posterior.lessons.get(field))
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
         chosen = [rng.choice(labels[example]) for example in examples]
@@ -83,6 +119,20 @@ def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: Bar) -> T
         terms.append(trainer.step(batch))
         bar.update()
     return terms
+
+
+def schedule(open_steps: int, recipe: Recipe) -> Schedule:
+    steps = round(open_steps / OPEN_SHARE)
+    return Schedule(
+        steps=steps,
+        learning_rate=recipe.update_rate,
+        word_pace=recipe.update_word_pace,
+        masks_from=0.15,
+        pruned_from=open_steps / steps,
+        decay_from=open_steps / steps,
+        mask_travel=40.0,
+        scale_travel=5.0,
+    )
 
 
 def planned_steps(posterior: Posterior, examples: int) -> int:

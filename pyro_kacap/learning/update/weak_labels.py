@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from pyro_kacap.decoding import Candidate, Example, Posterior, Request
-from pyro_kacap.decoding.examples import features_of
+from pyro_kacap.decoding.examples import features_of, pooled_of
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
 _BEAM, _BEAMS_KEPT = 4, 2
@@ -22,6 +22,12 @@ def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list
     """The paper's: every beam of the completion of each example's own keywords."""
     requests = {example: Request(features_of([example])[0], example.keywords, field=0) for example in examples}
     return list(_completions(posterior, requests, _BEAM).values())
+
+
+def completed_labels(posterior: Posterior, examples: Sequence[Example], field: int) -> list[list[Example]]:
+    """For a model that has learned the field's style from a person's captions: its best completion of the keywords."""
+    requests = {example: Request(features_of([example])[0], example.keywords, field=field) for example in examples}
+    return list(_completions(posterior, requests, 1).values())
 
 
 def informed_labels(
@@ -52,7 +58,7 @@ def informed_labels(
 
 def _ranked_peers(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> list[Neighbours]:
     centre = posterior.router.feature_mean[0]
-    ours, theirs = (F.normalize(features_of(part)[:, 0] - centre, dim=-1) for part in (examples, peers))
+    ours, theirs = (F.normalize(pooled_of(part) - centre, dim=-1) for part in (examples, peers))
     cosines, order = (ours @ theirs.T).topk(min(len(peers), _PEERS))
     return [
         [
@@ -90,7 +96,9 @@ def _with_borrowed(example: Example, neighbours: Neighbours) -> tuple[str, ...]:
 
 
 def _completions(posterior: Posterior, requests: dict[Example, Request], kept: int) -> dict[Example, list[Example]]:
-    completions = zip(requests, posterior.complete(list(requests.values()), _BEAM, measured=kept), strict=True)
+    completions = zip(
+        requests, posterior.complete(list(requests.values()), _BEAM, measured=kept, quick=True), strict=True
+    )
     return {example: [_label(example, candidate) for candidate in found[:kept]] for example, found in completions}
 
 

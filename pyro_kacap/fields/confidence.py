@@ -1,0 +1,51 @@
+"""The chance that a caption is usable as it stands, from what can be seen without a reference."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from torch import Tensor
+
+from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import token_keys
+
+_RECITED_FROM = 0.5  # the share of content words in common with a taught caption at which recitation begins
+
+
+class Signals(NamedTuple):
+    """Of one caption; or the weights of a logistic regression on them, from ``benchmarks/confidence.py``."""
+
+    constant: float
+    surprise: float  # the mean negative log-probability of the model's own choices
+    match: float  # SigLIP's cosine between the caption and the image
+    taught: float  # 1 in a taught field
+    strangeness: float  # from 0 to 1; above one half the image is unfamiliar
+    recited: float  # from 0 to 1: it repeats a caption that was taught for unlike images alone
+
+    def chance(self, weights: "Signals") -> float:
+        logit = sum(value * weight for value, weight in zip(self, weights, strict=True))
+        return 0.0 if math.isnan(logit) else (1 + math.tanh(logit / 2)) / 2
+
+
+PRETRAINED = Signals(0.0, -2.0, 20.0, 0.0, -2.0, -3.0)
+SMALL = Signals(3.0, -2.0, 0.0, 0.0, -2.0, -3.0)  # the match would take as long as one of their captions
+
+
+def recited(text: str, lesson: Lesson, strangeness: Tensor) -> float:
+    """``strangeness`` is that of the image beside each of the lesson's, alone."""
+    words = _content(text)
+    shares = [len(words & theirs) / max(1, len(words | theirs)) for theirs in _contents(lesson)]
+    if (most := max(shares, default=0.0)) <= _RECITED_FROM:
+        return 0.0
+    excuse = min(value for share, value in zip(shares, strangeness.tolist(), strict=True) if share > _RECITED_FROM)
+    return (most - _RECITED_FROM) / (1 - _RECITED_FROM) * excuse
+
+
+def _content(text: str) -> frozenset[str]:
+    return frozenset(filter(is_content_word, token_keys(text.lower())))
+
+
+@lru_cache(maxsize=8)
+def _contents(lesson: Lesson) -> list[frozenset[str]]:
+    return [*map(_content, lesson.captions)]

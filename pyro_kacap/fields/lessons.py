@@ -1,0 +1,71 @@
+"""What a field was taught, as a model keeps it: captions, each with features of its image."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pyro_kacap.feedback import field_name
+
+SAME_IMAGE = 0.99  # the cosine of two pooled features above which one is a copy of the other
+
+
+def unnamed(number: int, taken: Collection[str] = ()) -> str:
+    return next(name for name in (f"field-{n}" for n in count(number)) if name not in taken)
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    name: str
+    captions: tuple[str, ...] = ()
+    weak: tuple[bool, ...] = ()  # the model's completion of a person's keywords
+    # (captions, the first image tokens, feature width). The pooled one is 0 for a sentence without an image.
+    features: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any], features: Tensor) -> "Lesson":
+        lesson = cls(
+            field_name(stored["name"]), tuple(map(str, stored["captions"])), tuple(stored["weak"]), features.float()
+        )
+        if not (features.dim() == 3 and len(features) == len(lesson.captions) == len(lesson.weak)):
+            raise ValueError("a field's captions do not match its images")
+        return lesson
+
+    @cached_property
+    def images(self) -> Tensor:
+        """Unit vectors, (captions, feature width)."""
+        return F.normalize(self.features[:, 0], dim=-1)
+
+    @property
+    def sentences(self) -> int:
+        """How many of its captions have no image."""
+        return int((~self.images.any(1)).sum())
+
+    def cosines(self, pooled: Tensor) -> Tensor:
+        """(..., captions), for (..., feature width) pooled features."""
+        if not self.captions:
+            return pooled.new_zeros(*pooled.shape[:-1], 0)
+        return F.normalize(pooled, dim=-1) @ self.images.T
+
+    def without(self, pooled: Tensor) -> "Lesson":
+        """Less what it says of these images."""
+        return self._only((self.cosines(pooled) <= SAME_IMAGE).all(0).tolist())
+
+    def with_captions(self, captions: Sequence[str], weak: Sequence[bool], features: Tensor) -> "Lesson":
+        """They replace what it said of the same images, and the same sentences without images."""
+        old, again = self.without(features[:, 0]), set(captions)
+        old = old._only(
+            [bool(image.any()) or text not in again for text, image in zip(old.captions, old.images, strict=True)]
+        )
+        joined = torch.cat([old.features, features]) if old.captions else features
+        return Lesson(self.name, (*old.captions, *captions), (*old.weak, *weak), joined)
+
+    def _only(self, kept: Sequence[bool]) -> "Lesson":
+        rows = [i for i, keep in enumerate(kept) if keep]
+        captions, weak = tuple(self.captions[i] for i in rows), tuple(self.weak[i] for i in rows)
+        return replace(self, captions=captions, weak=weak, features=self.features[rows])

@@ -1,0 +1,56 @@
+"""Which field each piece of feedback teaches, and what is rehearsed beside it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyro_kacap.decoding import Example, Posterior
+from pyro_kacap.decoding.examples import pooled_of
+from pyro_kacap.feedback import Feedback, field_name
+from pyro_kacap.fields.lessons import Lesson, unnamed
+from pyro_kacap.text.tokens import tokenize
+
+Groups = dict[int, tuple[list[Example], list[Example]]]  # each field's new examples, and its earlier ones
+
+
+def assigned(
+    old: Posterior,
+    feedback: Sequence[Feedback],
+    examples: Sequence[Example],
+    learned: Sequence[Feedback],
+    earlier: Sequence[Example],
+) -> tuple[Posterior, Groups]:
+    """An item joins the field that it names, or else the one that it resembles. The rest found a new field together.
+
+    The posterior has an empty lesson for each new field.
+    """
+    lessons, groups = dict(old.lessons), Groups()
+    numbers = {lesson.name: field for field, lesson in lessons.items()}
+    wanted = {field_name(item.field) for item in feedback if item.field is not None}
+    founded = unnamed(max(lessons, default=0) + 1, {*numbers, *wanted})
+
+    def name_for(item: Feedback, example: Example) -> str:
+        if item.field is not None:
+            return field_name(item.field)
+        field = old.router.field_to_teach(pooled_of([example])[0])
+        return lessons[field].name if field else founded
+
+    for item, example in zip(feedback, examples, strict=True):
+        if (name := name_for(item, example)) not in numbers:
+            numbers[name] = max(lessons, default=0) + 1
+            lessons[numbers[name]] = Lesson(name)
+        groups.setdefault(numbers[name], ([], []))[0].append(example)
+    for item, example in zip(learned, earlier, strict=True):
+        if (field := numbers.get(name_for(item, example))) in groups:
+            groups[field][1].append(example)
+    if old.decoder.recipe.kept_image_tokens is None:
+        for field, (_, rehearsed) in groups.items():
+            rehearsed += _kept_examples(lessons[field].without(pooled_of([*examples, *earlier])))
+    return replace(old, lessons=lessons), groups
+
+
+def _kept_examples(lesson: Lesson) -> list[Example]:
+    """For what a model learned elsewhere, or from feedback that is not at hand."""
+    return [
+        Example(features.numpy(), tokenize(caption))
+        for caption, features in zip(lesson.captions, lesson.features, strict=True)
+    ]

@@ -1,0 +1,69 @@
+"""Growth for a pretrained decoder: a few passes over the feedback, which teach a field's style and leave it its sight.
+
+There is no stage to choose. How far a field's captions can be copied is learned, as the weights of its recall.
+"""
+
+import math
+import random
+from functools import partial
+
+from pyro_kacap.decoding import Example, Posterior
+from pyro_kacap.learning.svi import Trainer
+from pyro_kacap.learning.update import held_out, training
+from pyro_kacap.learning.update.training import (
+    OPEN_SHARE,
+    Labels,
+    Outcome,
+    Terms,
+    endless_batches,
+    labelled,
+    train,
+    with_lesson,
+    woken,
+)
+from pyro_kacap.learning.update.weak_labels import completed_labels, informed_labels
+from pyro_kacap.progress import Bar
+
+_FEWEST_STEPS, _MOST_STEPS = 12, 400
+_FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed with the help of their neighbours'
+_FEWEST_REHEARSED = 16  # the others are still recalled
+
+
+def grow(
+    old: Posterior, new: list[Example], earlier: list[Example], field: int, rng: random.Random, progress: bool
+) -> Outcome:
+    """People's captions come first, so that keywords are completed in their style. What is held out comes last."""
+    recipe, images = old.decoder.recipe, [example for example in new if example.has_image]
+    earlier = rng.sample(earlier, min(len(earlier), max(_FEWEST_REHEARSED, len(new))))
+    posterior, unseen = (
+        woken(old, new, earlier, field, progress),
+        rng.sample(images, held_out.held_out_count(len(images))),
+    )
+    seen = [example for example in new + earlier if example not in unseen]
+    captioned, labels = [example for example in seen if example.tokens], Labels()
+    styled = len(captioned) + old.lessons[field].weak.count(False) >= _FEWEST_FOR_STYLE
+
+    def steps_for(examples: list[Example]) -> int:
+        steps = (recipe.update_passes or 1) * math.ceil(len(examples) / recipe.update_batch)
+        return min(_MOST_STEPS, max(_FEWEST_STEPS, steps))
+
+    def learn(examples: list[Example], steps: int) -> Terms:
+        nonlocal posterior
+        weak = (
+            partial(completed_labels, posterior, field=field)
+            if styled
+            else partial(informed_labels, posterior, peers=examples, field=field)
+        )
+        labels.update(labelled([example for example in examples if example not in labels], weak))
+        posterior = with_lesson(posterior, labels, field)
+        return train(trainer, endless_batches(posterior, examples, labels, field, rng), steps, bar)
+
+    style_steps = steps_for(captioned) if styled and 0 < len(captioned) < len(seen) else 0
+    open_steps = style_steps + round(OPEN_SHARE * steps_for(new + earlier))
+    trainer = Trainer(posterior.decoder, training.schedule(open_steps, recipe), point_estimates=False, only_field=field)
+    with Bar("Learning", trainer.schedule.steps, progress) as bar:
+        terms = learn(captioned, style_steps) if style_steps else []
+        terms += learn(seen, open_steps - style_steps)
+        before, after = held_out.scores(old, unseen, None), held_out.scores(posterior, unseen, field)
+        terms += learn(seen + unseen, trainer.schedule.steps - open_steps)
+    return Outcome(posterior, terms, len(earlier), unseen, before, after)
