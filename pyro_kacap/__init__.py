@@ -7,7 +7,7 @@ from pyro_kacap.cache import cache_folder, clear_cache
 from pyro_kacap.errors import DataError, ImageError, KacapError, KeywordError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.progress import on_progress
-from pyro_kacap.results import Caption, Evaluation, UpdateReport, Word
+from pyro_kacap.results import Caption, Evaluation, Field, UpdateReport, Word
 from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
 
@@ -31,6 +31,7 @@ __all__ = [
     "ExactKL_ELBO",
     "Feedback",
     "FeedbackItem",
+    "Field",
     "FitSettings",
     "Gallery",
     "GalleryImage",

@@ -30,6 +30,7 @@ from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
 )
 @click.option("--stages", is_flag=True, help="Show the caption growing, a line for each pass of the decoder.")
 @click.option("--alternatives", type=click.IntRange(0, 63), metavar="N", help="Print the N next best captions too.")
+@options.field_option("The taught field to write captions for.")
 @options.style_options
 @options.json_option
 @options.device_option
@@ -59,8 +60,8 @@ def caption(
         for warning in file.result.warnings:
             note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
         if as_json:
-            fields = _as_json(file.path, file.result, alternatives)
-            json_result(fields | ({"stages": file.result.stages} if stages else {}))
+            found = _as_json(file.path, file.result, alternatives) | {"person_caption": file.person_caption}
+            json_result(found | ({"stages": file.result.stages} if stages else {}))
             continue
         growing = file.result.stages[:-1] if stages else ()
         for text in (*growing, file.result.text, *file.result.alternatives[: alternatives or 0]):
@@ -79,6 +80,14 @@ def caption(
 @click.option("--out", type=options.PATH, help="The file or folder to write.  [default: beside the images]")
 @click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
 @click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="X",
+    help="Leave out the model's captions whose confidence is below X.",
+)
+@options.field_option("The taught field to write captions for.")
 @options.style_options
 @options.device_option
 def export(paths: tuple[Path, ...], **choices: Any) -> None:
@@ -105,4 +114,6 @@ def _as_json(path: Path, written: Caption, alternatives: int | None) -> dict[str
         "alternatives": written.alternatives[:alternatives],
         "unfamiliar": written.unfamiliar,
         "warnings": written.warnings,
+        "field": written.field,
+        "confidence": written.confidence,
     }

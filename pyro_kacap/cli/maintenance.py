@@ -14,6 +14,12 @@ from pyro_kacap.cli.terminal import json_result, result
 if TYPE_CHECKING:
     from pyro_kacap import Version
 
+_FIELD_CHANGES = {
+    "rename": "renamed the field {name} to {to}",
+    "drop": "dropped the field {name}",
+    "import": "imported the field {name} from {from}",
+}
+
 
 @click.command()
 @options.json_option
@@ -56,7 +62,7 @@ def use(starter: str) -> None:
 @click.command("import")
 @click.argument("folder", type=options.PATH)
 def import_model(folder: Path) -> None:
-    """Copy in a model's folder as a new version.
+    """Copy in a model's folder, or a zip of it, as a new version.
 
     `kacap info` names the current model's folder on the machine that has it.
     """
@@ -117,8 +123,12 @@ def _origin(version: "Version") -> str:
         start = f"the {details['starter']} starter" if "starter" in details else "scratch"
         start = start if version.parent is None else f"version {version.parent}"
         return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"
-    report = details["report"]
+    if version.kind == "fields":
+        return _FIELD_CHANGES[details["change"]].format_map(details)
+    if not (report := details.get("report")):
+        return f"{version.kind} from version {version.parent}, with no feedback"
+    sentences = f"sentences: {report['sentences']:,}, " if report.get("sentences") else ""
     return (
         f"{version.kind} from version {version.parent} (captions: {report['captioned']:,}, "
-        f"keywords alone: {report['keywords_only']:,}, learned in all: {version.learned:,})"
+        f"keywords alone: {report['keywords_only']:,}, {sentences}learned in all: {version.learned:,})"
     )

@@ -52,6 +52,10 @@ def accept_workspace(command: click.Command) -> click.Command:
     return _workspace_option(command)
 
 
+def field_option(meaning: str) -> Callable:
+    return click.option("--field", metavar="NAME", help=f"{meaning}  [default: the image decides]")
+
+
 def style_options(command: Callable) -> Callable:
     for option in (
         click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The longest caption allowed."),

@@ -59,6 +59,7 @@ def fit(data: Path, start: str, **choices: Any) -> None:
 @click.argument("table", required=False, type=options.PATH)
 @options.images_option
 @options.caption_column_option
+@options.field_option("The field of the pending feedback that has none.")
 @click.option("--rebuild", is_flag=True, help="Learn all feedback again, from the last fitted version.")
 @click.option("--method", type=click.Choice(["grow", "paper"]), default="grow", help="paper is the literal Eq. 20.")
 @_concentration_option
@@ -77,6 +78,8 @@ def update(table: Path | None, **choices: Any) -> None:
         _print_report(outcome.report)
     if outcome.refused:
         raise click.ClickException(outcome.message)
+    if outcome.warning:
+        note(f"Warning: {outcome.warning}")
     if outcome.version:
         result(outcome.message)
     else:
@@ -87,10 +90,13 @@ def _print_report(report: UpdateReport) -> None:
     words = ", ".join(report.new_words[:NEW_WORDS_SHOWN]) or "none"
     if len(report.new_words) > NEW_WORDS_SHOWN:
         words += f" and {len(report.new_words) - NEW_WORDS_SHOWN:,} more"
+    sentences = f"{report.sentences:,} without an image, " if report.sentences else ""
     result(
         f"Examples:      {report.captioned:,} with a caption, {report.keywords_only:,} with keywords alone, "
-        f"{report.rehearsed:,} rehearsed"
+        f"{sentences}{report.rehearsed:,} rehearsed"
     )
+    if report.fields:
+        result(f"Fields:        {', '.join(report.fields)}")
     result(f"Method:        {report.method}, {report.steps:,} steps")
     result(f"New words:     {words}")
     result(f"Active units:  {report.units_before:,} -> {report.units_after:,}")
@@ -101,3 +107,4 @@ def _print_report(report: UpdateReport) -> None:
             f"Held out:      {report.held_out:,}, {report.measure} "
             f"{report.score_before:.3f} -> {report.score_after:.3f} (higher is better)"
         )
+    result(report.check)

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from pyro_kacap import ConflictError, DataError, GalleryImage, ImageError, KacapError, KeywordError
+from pyro_kacap import ConflictError, DataError, GalleryImage, ImageError, KacapError, KeywordError, UpdateReport
 from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import Backend
 from pyro_kacap.web.guard import Guard
@@ -47,13 +47,14 @@ def state(backend: BackendDep) -> schemas.State:
     status, items = backend.gallery.status(), backend.workspace.feedback()
     return schemas.State(
         folder=backend.gallery.folder.name.encode("utf-8", "replace").decode(),
+        field=backend.gallery.field,
         images=status.images,
         read=status.read,
         captioned=status.captioned,
         version=status.version.number,
         previous=status.version.previous,
-        taught=len(items),
-        corrected=sum(bool(item.caption) for item in items),
+        taught=sum(item.has_image for item in items),
+        corrected=sum(item.has_image and bool(item.caption) for item in items),
         pending=sum(item.pending for item in items),
         problem=backend.problem,
         task=task,
@@ -90,8 +91,10 @@ def caption(backend: BackendDep, image_id: ImageId, asked: schemas.CaptionReques
     """A caption that holds the keywords. Nothing is recorded."""
     model, encoded = backend.gallery.encode(image_id)
     write = model.preview if asked.quick else model.caption
-    found = asdict(backend.run_first(write, encoded, asked.keywords, beam=_BEAM))
+    written = backend.run_first(write, encoded, asked.keywords, beam=_BEAM, field=backend.field_in(model))
+    found = asdict(written) | {"doubtful": written.doubtful}
     if asked.quick:
+        found["confidence"] = None
         found["words"] = [word | {"uncertainty": None} for word in found["words"]]
     return schemas.Caption(**found)
 
@@ -100,7 +103,7 @@ def caption(backend: BackendDep, image_id: ImageId, asked: schemas.CaptionReques
 def suggestions(backend: BackendDep, image_id: ImageId) -> list[str]:
     """The keywords that the model expects for the image."""
     model, encoded = backend.gallery.encode(image_id)
-    return backend.run_first(model.suggest_keywords, encoded, _SUGGESTIONS)
+    return backend.run_first(model.suggest_keywords, encoded, _SUGGESTIONS, field=backend.field_in(model))
 
 
 @api.put("/images/{image_id}/feedback")
@@ -146,9 +149,17 @@ def changes(backend: BackendDep) -> schemas.Changes:
         while len(seen) < _EXAMPLES and (found := backend.gallery.next_to_teach("random", seen)):
             seen.append(found.id)
             with suppress(KacapError):
-                old, new = (backend.run_first(m.preview, m.encode(found.path), beam=_BEAM) for m in (before, after))
+                old, new = (
+                    backend.run_first(m.preview, m.encode(found.path), beam=_BEAM, field=backend.field_in(m))
+                    for m in (before, after)
+                )
                 examples.append(schemas.Change(id=found.id, name=found.name, before=old.text, after=new.text))
-    return schemas.Changes(version=version.number, report=version.details.get("report"), woken=woken, examples=examples)
+    stored = version.details.get("report")
+    report = UpdateReport(**stored) if stored else None
+    check, fell = (report.check, report.fell) if report else (None, False)
+    return schemas.Changes(
+        version=version.number, report=stored, check=check, fell=fell, woken=woken, examples=examples
+    )
 
 
 @api.post("/rollback")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from pyro_kacap import Gallery, KacapError, Workspace
+from pyro_kacap import Captioner, Gallery, KacapError, Workspace
 from pyro_kacap.web.tasks import Tasks
 
 Result = TypeVar("Result")
@@ -17,8 +17,9 @@ _QUIET_SECONDS = 0.4  # after a keystroke
 
 
 class Backend:
-    def __init__(self, workspace: Workspace, folder: Path, device: str) -> None:
-        self.workspace, self.device, self.gallery = workspace, device, Gallery(workspace, folder, device=device)
+    def __init__(self, workspace: Workspace, folder: Path, device: str, field: str | None = None) -> None:
+        self.workspace, self.device = workspace, device
+        self.gallery = Gallery(workspace, folder, field=field, device=device)
         spare_threads = max(1, torch.get_num_threads() - 1)
         self.tasks = Tasks(workspace.folder, device, spare_threads)
         self.problem: str | None = None  # what stops the indexing
@@ -35,6 +36,10 @@ class Backend:
         self._stopping.set()
         self._indexing.join(30)
         self._typing.shutdown(cancel_futures=True)
+
+    def field_in(self, model: Captioner) -> str | None:
+        """The page's field, once the model has it. Until then the image decides."""
+        return next((field.name for field in model.fields if field.name == self.gallery.field), None)
 
     def run_first(self, work: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         """Run what a person is waiting for. Indexing pauses for it."""

@@ -10,6 +10,7 @@ Status = Literal["taught", "file", "automatic", "doubtful", "waiting", "unreadab
 class FeedbackItem(BaseModel):
     keywords: list[str]
     caption: str | None
+    field: str | None
     pending: bool
     stamp: str = Field(description="Changes whenever the feedback does.")
 
@@ -47,6 +48,9 @@ class Caption(BaseModel):
     keywords: list[str]
     warnings: list[str]
     unfamiliar: bool
+    field: str | None = Field(description="The taught field that it was written for.")
+    confidence: float | None = Field(description="The chance that it is usable as it stands; null in a quick answer.")
+    doubtful: bool
 
 
 class FeedbackRequest(BaseModel):
@@ -77,10 +81,12 @@ class Task(BaseModel):
     done: int = 0
     total: int = 0
     message: str = ""
+    warning: bool = Field(False, description="It is done, but its message holds a warning.")
 
 
 class State(BaseModel):
     folder: str
+    field: str | None = Field(description="The field that the page teaches.")
     images: int
     read: int = Field(description="Images whose files have been looked at.")
     captioned: int = Field(description="Images that the current version has been through.")
@@ -103,5 +109,7 @@ class Change(BaseModel):
 class Changes(BaseModel):
     version: int
     report: dict[str, Any] | None
+    check: str | None = Field(description="Whether the update was checked, and what was found.")
+    fell: bool
     woken: dict[str, int] = Field(description="Active members gained, by bank.")
     examples: list[Change]

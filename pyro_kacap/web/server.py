@@ -20,11 +20,18 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    workspace: Workspace, folder: Path, host: str, port: int, token: str | None, open_browser: bool, device: str
+    workspace: Workspace,
+    folder: Path,
+    host: str,
+    port: int,
+    token: str | None,
+    open_browser: bool,
+    field: str | None,
+    device: str,
 ) -> None:
     token = choose_token(host, token)
     with _listening(host, port) as listener:
-        app = create_app(Backend(workspace, folder, device), host, token)
+        app = create_app(Backend(workspace, folder, device, field), host, token)
         name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         address = f"http://{name}:{listener.getsockname()[1]}/{f'?token={token}' if token else ''}"
         log.info("Open %s", address)

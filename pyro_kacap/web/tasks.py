@@ -68,14 +68,17 @@ class Tasks:
         self.last = task
 
 
-def _run(kind: str, folder: str, arguments: dict[str, Any]) -> str:
+def _run(kind: str, folder: str, arguments: dict[str, Any]) -> dict[str, object]:
+    """Returns the last changes to the task."""
     if kind == "learn":
-        if (outcome := Workspace(folder).update(**arguments)).refused:
-            raise KacapError(outcome.message)
-        return outcome.message
+        outcome = Workspace(folder).update(**arguments)
+        message = " ".join(filter(None, [outcome.message, outcome.report and outcome.report.check, outcome.warning]))
+        if outcome.refused:
+            raise KacapError(message)
+        return {"message": message, "warning": bool(outcome.warning)}
     report = Workspace(folder).export(**arguments)
     failures = [f"{len(report.failures):,} failed, such as this: {report.failures[0]}"] if report.failures else []
-    return " ".join([*report.messages, *failures])
+    return {"message": " ".join([*report.messages, *failures])}
 
 
 def _report(**changes: Any) -> None:
@@ -87,7 +90,7 @@ if __name__ == "__main__":
         os.nice(5)  # typing comes first
     try:
         with on_progress(lambda stage, done, total: _report(stage=stage, done=done, total=total)):
-            _report(state="done", message=_run(*json.load(sys.stdin)))
+            _report(state="done", **_run(*json.load(sys.stdin)))
     except (KacapError, OSError) as error:
         _report(state="failed", message=str(error))
     except KeyboardInterrupt:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def caption_files(
     paths: Sequence[Path],
     keywords_of: KeywordSource,
     options: Options,
+    field: str | None,
     uncertainty: bool,
     record: bool | None,
     device: str,
@@ -82,29 +84,46 @@ def caption_files(
                 try:
                     keywords = keywords_of(file)
                     tally["unlisted"] += keywords is None
-                    jobs[i] = Job(file, keywords=parse_keywords(keywords), options=options, digest=image_digest(file))
+                    jobs[i] = Job(
+                        file, keywords=parse_keywords(keywords), options=options, field=field, digest=image_digest(file)
+                    )
                 except KacapError as error:
                     results[i] = error
             results.update(zip(jobs, captioner.caption(list(jobs.values())), strict=True))
+            with store.reading() as db:
+                taught = {i: feedback.find(db, job.digest) for i, job in jobs.items()}
             for i, file in enumerate(chunk):
                 tally["images"] += 1
+                item = taught.get(i)
                 if isinstance(result := results[i], Caption):
                     tally["unfamiliar"] += result.unfamiliar
+                    tally["doubtful"] += result.doubtful
+                    tally["by_person"] += bool(item and item.caption)
                     # Only the keywords are the person's. The caption is the model's, and is no feedback.
                     if record and (label := Label.of(result.keywords, None)):
-                        feedback.teach(store, file, label)
+                        # Trying another field on a taught image does not move it there.
+                        feedback.teach(store, file, replace(label, field=None if item and item.field else field))
                         tally["recorded"] += 1
-                yield CaptionedFile(file, result)
-    _summarise(tally, captioner.reused if batch else 0)
+                    if item and item.caption and not batch:
+                        log.info("A person has captioned this image: %s", item.caption)
+                yield CaptionedFile(file, result, item.caption if item else None)
+    _summarise(tally, batch, captioner.reused)
 
 
-def _summarise(tally: Counter[str], reused: int) -> None:
+def _summarise(tally: Counter[str], batch: bool, reused: int) -> None:
     if unlisted := tally["unlisted"]:
         log.warning("There were no keywords for %s, which got a caption without any.", plural(unlisted, "image"))
-    if reused:
+    if batch and reused:
         log.info("Reused %s that this version had already written.", plural(reused, "caption"))
     if tally["recorded"]:
         log.info("Recorded the keywords of %s as feedback for `kacap update`.", plural(tally["recorded"], "image"))
+    if batch and tally["by_person"]:
+        count = f"{tally['by_person']:,} of these images"
+        log.info("A person has captioned %s; --json shows those captions, and `kacap export` uses them.", count)
+    if doubtful := tally["doubtful"]:
+        subject = "This caption" if tally["images"] == 1 else f"{doubtful:,} of {tally['images']:,} captions"
+        verb, them = ("is", "it") if doubtful == 1 else ("are", "them")
+        log.warning(f"{subject} {verb} doubtful; read {them} before you rely on {them}.")
     if unfamiliar := tally["unfamiliar"]:
         subject = "This image" if tally["images"] == 1 else f"{unfamiliar:,} of {tally['images']:,} images"
         verb, captions = ("is", "its caption is") if unfamiliar == 1 else ("are", "their captions are")

@@ -5,14 +5,15 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 from pyro_kacap.errors import WorkspaceError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 60
 
-SCHEMA = (
+_FORMAT_1 = (
     # AUTOINCREMENT, because `learned` goes on naming an id after its item is deleted.
     """CREATE TABLE feedback (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -59,8 +60,14 @@ SCHEMA = (
     "CREATE TABLE tables (digest TEXT PRIMARY KEY) WITHOUT ROWID",
     "CREATE TABLE state (current_version INTEGER)",
     "INSERT INTO state VALUES (NULL)",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_FORMAT_2 = (
+    "ALTER TABLE feedback ADD COLUMN field TEXT",
+    "CREATE TABLE field_files (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+)
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)  # each leads from the format before it; an empty file has format 0
+# A temporary view hides the table of its name, so that reading format 1 writes nothing.
+_READ_FORMAT_1 = "CREATE TEMP VIEW feedback AS SELECT *, NULL AS field FROM main.feedback"
 
 
 def now() -> str:
@@ -72,11 +79,13 @@ def reading(file: Path) -> Iterator[sqlite3.Connection]:
     """A consistent view. A file that nothing was stored in yet reads as empty, and is not created."""
     if file.exists():
         with _transaction(file, "BEGIN") as db:
-            if _has_schema(db, file):
+            if found := _format_of(db, file):
+                if found == 1:
+                    db.execute(_READ_FORMAT_1)
                 yield db
                 return
     with _transaction(Path(":memory:"), "BEGIN") as db:
-        _create_schema(db)
+        _migrate(db, 0)
         yield db
 
 
@@ -84,8 +93,8 @@ def reading(file: Path) -> Iterator[sqlite3.Connection]:
 def writing(file: Path) -> Iterator[sqlite3.Connection]:
     """One transaction. Other writers wait for it, so do no slow work inside."""
     with _transaction(file, "BEGIN IMMEDIATE") as db:
-        if not _has_schema(db, file):
-            _create_schema(db)
+        if (found := _format_of(db, file)) < FORMAT_VERSION:
+            _migrate(db, found)
         yield db
 
 
@@ -113,23 +122,24 @@ def _transaction(file: Path, begin: str) -> Iterator[sqlite3.Connection]:
         raise _explain(error, file) from error
 
 
-def _has_schema(db: sqlite3.Connection, file: Path) -> bool:
+def _format_of(db: sqlite3.Connection, file: Path) -> int:
     found = db.execute("PRAGMA user_version").fetchone()[0]
     if found > FORMAT_VERSION:
         raise WorkspaceError(
             f"The workspace {file.parent} has format {found}, newer than the format {FORMAT_VERSION} "
             "that this kacap reads; upgrade kacap."
         )
-    if found == FORMAT_VERSION:
-        return True
+    if found > 0:
+        return found
     if db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise damaged(file, "it is not a kacap database")
-    return False
+    return 0
 
 
-def _create_schema(db: sqlite3.Connection) -> None:
-    for statement in SCHEMA:
+def _migrate(db: sqlite3.Connection, found: int) -> None:
+    for statement in chain.from_iterable(_MIGRATIONS[found:]):
         db.execute(statement)
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def _explain(error: sqlite3.DatabaseError, file: Path) -> WorkspaceError:

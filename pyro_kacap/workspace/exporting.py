@@ -5,13 +5,16 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from pyro_kacap.data import image_digest
 from pyro_kacap.data.images import image_size
 from pyro_kacap.data.writers import TABLE_FORMATS, Exported, replacing
 from pyro_kacap.errors import DataError, KacapError
+from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import captioning, feedback, kept_captions, provenance
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, absolute, chunks, note_written
@@ -26,8 +29,9 @@ _BY_SUFFIX = {".csv": "csv", ".jsonl": "hf", ".json": "coco"}
 
 def known_images(store: Store) -> list[Path]:
     """Every file that was captioned in a batch or taught, and that is still there."""
-    taught = (Path(os.path.normpath(item.image)) for item in feedback.by_digest(store).values() if item.image)
-    files = sorted({*kept_captions.known_files(store), *taught})
+    taught = (Path(os.path.normpath(item.image)) for item in feedback.by_digest(store).values())
+    # Feedback from an archive has only the name of a file on another machine.
+    files = sorted({*kept_captions.known_files(store), *filter(Path.is_absolute, taught)})
     present = [file for file in files if file.is_file()]
     if not present:
         raise DataError("This workspace knows of no image that is still in its place; name the folder to export.")
@@ -42,6 +46,8 @@ class Export:
     store: Store
     paths: Sequence[Path]
     style: Style  # whatever is set in it replaces that part of how each image was last captioned
+    field_name: str | None  # and so does this
+    min_confidence: float
     reviewed: bool
     overwrite: bool
     device: str
@@ -55,6 +61,8 @@ class Export:
             raise DataError(f"The format cannot be told from {out.name}; give --format txt, csv, hf or coco.")
         if kind not in (None, "txt", *TABLE_FORMATS):
             raise DataError(f"The format is txt, csv, hf or coco, not {kind!r}.")
+        if not 0 <= self.min_confidence <= 1:
+            raise DataError(f"A confidence lies between 0 and 1, not {self.min_confidence}.")
         captioning.require_images(self.paths)
         if kind in TABLE_FORMATS:
             name = TABLE_FORMATS[kind].default_name
@@ -63,12 +71,13 @@ class Export:
         else:
             self._write_sidecars(out)
         tally = self._tally
-        return ExportReport(out, tally["person"], tally["file"], tally["model"], tally["kept"], tuple(self._failures))
+        counts = tally["person"], tally["file"], tally["model"], tally["kept"]
+        return ExportReport(out, *counts, tuple(self._failures), tally["left_out"], tally["removed"])
 
     def _write_sidecars(self, out: Path | None) -> None:
         names, root = SidecarNames(), self._root() if out else None
         for chunk in self._captioned():
-            targets = []
+            targets, stale = [], []
             with self.store.writing() as db:  # noted first, so that a kill never leaves a file of ours unrecognised
                 for found in chunk:
                     image, digest, target = absolute(found.job.path), found.job.digest, found.sidecar
@@ -76,6 +85,10 @@ class Export:
                         place = names.of(image, out / image.parent.relative_to(root))
                         target = provenance.read_sidecar(db, digest, place)
                     assert found.caption
+                    if self._leaves_out(found):
+                        if target.by_model:  # or an earlier export would keep the image in the data set
+                            stale.append(target.path)
+                        continue
                     if not target.ours and not self.overwrite:
                         self._tally["kept"] += 1
                         continue
@@ -84,14 +97,28 @@ class Export:
                     if found.sidecar.ours or found.caption != found.sidecar.text:
                         note_written(db, digest, found.caption, by_model=by_model, as_txt=True, beside=not out)
                     targets.append((found, target))
+            for path in stale:
+                with self._if_permitted(path):
+                    path.unlink(missing_ok=True)
+                    self._tally["removed"] += 1
             for found, target in targets:
-                try:
+                with self._if_permitted(target.path):
                     if target.text != found.caption:
                         with replacing(target.path) as file:
                             file.write(f"{found.caption}\n")
                     self._tally[found.source] += 1
-                except PermissionError:
-                    self._fail(f"{target.path} may not be written; check its folder's permissions, or use --out.")
+
+    @contextmanager
+    def _if_permitted(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            self._fail(f"{path} may not be written; check its folder's permissions, or use --out.")
+
+    def _leaves_out(self, found: Provenance) -> bool:
+        below = found.confidence is not None and found.confidence < self.min_confidence
+        self._tally["left_out"] += below
+        return below
 
     def _write_table(self, kind: str, out: Path) -> None:
         folder, table = absolute(out).parent, TABLE_FORMATS[kind]
@@ -101,6 +128,8 @@ class Export:
             raise DataError(f"{out} was not written by kacap, or was edited since; use another --out, or --overwrite.")
         with replacing(out, table.encoding, self._note_table) as file:
             table.write(file, self._rows(folder))
+            if self._tally.total() == self._tally["left_out"] > 0:
+                raise DataError(f"No caption has a confidence of {self.min_confidence:g}; lower --min-confidence.")
             if not self._tally.total():
                 raise DataError(
                     "There is no caption to export" + "; teach some, or leave out --reviewed" * self.reviewed + "."
@@ -108,7 +137,7 @@ class Export:
 
     def _rows(self, folder: Path) -> Iterator[Exported]:
         for chunk in self._captioned():
-            for found in chunk:
+            for found in filterfalse(self._leaves_out, chunk):
                 image = absolute(found.job.path)
                 name = Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix()
                 if name != feedback.valid_utf8(name):
@@ -130,12 +159,16 @@ class Export:
                 for each, result in results:
                     if isinstance(result, KacapError):
                         self._fail(str(result), each.job.path)
-                yield [replace(each, caption=str(r)) for each, r in results if not isinstance(r, KacapError)]
+                yield [
+                    replace(each, caption=r.text, confidence=r.confidence) if isinstance(r, Caption) else each
+                    for each, r in results
+                    if not isinstance(r, KacapError)
+                ]
 
     def _styled(self, job: Job) -> Job:
         given, last = self.style, job.options.style
         style = Style(given.exclude or last.exclude, given.prefix or last.prefix, given.max_words or last.max_words)
-        return replace(job, options=replace(job.options, style=style))
+        return replace(job, options=replace(job.options, style=style), field=self.field_name or job.field)
 
     def _digests(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         for file in files:

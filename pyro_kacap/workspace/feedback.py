@@ -2,13 +2,14 @@
 
 import json
 import sqlite3
+import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError, WorkspaceError
-from pyro_kacap.feedback import Feedback
+from pyro_kacap.feedback import Feedback, field_name
 from pyro_kacap.text import MAX_CAPTION_CHARACTERS, parse_keywords
 from pyro_kacap.workspace.database import now
 from pyro_kacap.workspace.results import FeedbackItem
@@ -25,6 +26,7 @@ _ITEMS = """
         WHERE version = current_version AND learned.feedback = feedback.id AND learned.revision = feedback.revision
     ) AS pending FROM feedback
 """
+_SENTENCE = "sentence-"  # begins what an item without an image has in place of the image's digest
 _LARGEST_ID = 2**63 - 1
 _NOTHING = "There is nothing to teach; give a caption, keywords or both."
 
@@ -39,22 +41,29 @@ class Label:
 
     keywords: tuple[str, ...]
     caption: str | None
+    field: str | None = None
 
     @classmethod
-    def of(cls, keywords: Keywords, caption: str | None, edited: FeedbackItem | None = None) -> "Label":
+    def of(
+        cls, keywords: Keywords, caption: str | None, edited: FeedbackItem | None = None, field: str | None = None
+    ) -> "Label":
         """Clean what a person typed. In an edit, ``None`` keeps a part as it is and an empty text removes it."""
         parsed = parse_keywords(edited.keywords if edited and keywords is None else keywords)
         caption = valid_utf8((edited.caption if edited and caption is None else caption) or "").strip()
         if len(caption) > MAX_CAPTION_CHARACTERS:
             raise DataError(f"The caption has {len(caption):,} characters; shorten it to {MAX_CAPTION_CHARACTERS:,}.")
-        return cls(parsed, caption or None)
+        return cls(parsed, caption or None, optional_field(field) or (edited.field if edited else None))
 
     def __bool__(self) -> bool:
         return bool(self.keywords or self.caption)
 
     def replacing(self, older: "Label | FeedbackItem | None") -> "Label":
-        """Newer feedback wins, except that keywords alone never displace a caption."""
-        return Label(self.keywords, self.caption or (older.caption if older else None))
+        """Newer feedback wins, except that it leaves a caption or a field in place if it gives none."""
+        return Label(self.keywords, self.caption or older.caption, self.field or older.field) if older else self
+
+
+def optional_field(name: str | None) -> str | None:
+    return None if name is None else field_name(name)
 
 
 def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
@@ -67,8 +76,30 @@ def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
     with store.writing() as db:
         if older := find(db, copy.original_digest):
             db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
-            return _revise(db, older, label.replacing(older))
-        return _insert(db, copy, path, label)
+            return revise(db, older, label.replacing(older))
+        return insert(db, copy, path, label)
+
+
+def add_sentences(db: sqlite3.Connection, sentences: Iterable[Label]) -> list[FeedbackItem]:
+    """Returns the new items. A field has each sentence once."""
+    rows = db.execute("SELECT caption, field FROM feedback WHERE digest GLOB ?", (_SENTENCE + "*",))
+    known = {Label((), *row) for row in rows}
+    new = [label for label in dict.fromkeys(sentences) if label not in known]
+    return [_insert_row(db, _SENTENCE + uuid.uuid4().hex, "", label) for label in new]
+
+
+def name_pending(store: Store, field: str) -> None:
+    """Give a field to the pending items that have none. Their revisions stay, since they are pending already."""
+    with store.writing() as db:
+        db.execute(
+            f"UPDATE feedback SET field = ? WHERE field IS NULL AND id IN (SELECT id FROM ({_ITEMS}) WHERE pending)",
+            (field,),
+        )
+
+
+def rename_field(db: sqlite3.Connection, item_id: int, old: str | None, new: str | None) -> None:
+    """Another name for the same field leaves nothing new to learn, so the revision stays."""
+    db.execute("UPDATE feedback SET field = ? WHERE id = ? AND field IS ?", (new, item_id, old))
 
 
 def correct(store: Store, item_id: int, keywords: Keywords, caption: str | None) -> FeedbackItem:
@@ -77,7 +108,11 @@ def correct(store: Store, item_id: int, keywords: Keywords, caption: str | None)
         item = _get(db, item_id)
         if not (label := Label.of(keywords, caption, item)):
             raise DataError(f"That would leave feedback {item_id} empty; remove it with `kacap feedback delete`.")
-        return _revise(db, item, label)
+        if label.keywords and not item.has_image:
+            raise DataError(
+                f"Feedback {item_id} is a sentence without an image, so it takes no keywords; give --caption alone."
+            )
+        return revise(db, item, label)
 
 
 def delete(store: Store, item_ids: Sequence[int]) -> None:
@@ -88,16 +123,16 @@ def delete(store: Store, item_ids: Sequence[int]) -> None:
 
 
 def edit_if_unchanged(
-    store: Store, image: Path, stamp: str | None, keywords: Keywords, caption: str | None
+    store: Store, image: Path, stamp: str | None, keywords: Keywords, caption: str | None, field: str | None
 ) -> FeedbackItem:
     from pyro_kacap.data import store_image
 
     copy = store_image(image)
     with store.writing() as db:
         older = _unchanged(db, copy.original_digest, stamp)
-        if not (label := Label.of(keywords, caption, older)):
+        if not (label := Label.of(keywords, caption, older, field)):
             raise DataError(_NOTHING)
-        return _revise(db, older, label) if older else _insert(db, copy, valid_utf8(str(image)), label)
+        return revise(db, older, label) if older else insert(db, copy, valid_utf8(str(image)), label)
 
 
 def delete_if_unchanged(store: Store, digest: str, stamp: str | None) -> None:
@@ -117,9 +152,12 @@ def snapshot(store: Store) -> dict[FeedbackItem, Feedback]:
     from pyro_kacap.data import StoredImage
 
     with store.reading() as db:
-        rows = db.execute(_ITEMS + "JOIN images USING (digest) ORDER BY id")
+        rows = db.execute(_ITEMS + "LEFT JOIN images USING (digest) ORDER BY id")
         found = [(_item(row), StoredImage(row["data"], row["digest"])) for row in rows]
-    return {item: Feedback(copy, item.keywords, item.caption) for item, copy in found}
+    return {
+        item: Feedback(copy if item.has_image else None, item.keywords, item.caption, item.field)
+        for item, copy in found
+    }
 
 
 def find(db: sqlite3.Connection, digest: str) -> FeedbackItem | None:
@@ -130,6 +168,16 @@ def find(db: sqlite3.Connection, digest: str) -> FeedbackItem | None:
 def learned_digests(db: sqlite3.Connection, version: int) -> list[str]:
     rows = db.execute("SELECT digest FROM feedback JOIN learned ON feedback = id WHERE version = ?", (version,))
     return [digest for (digest,) in rows]
+
+
+def learned_ids(db: sqlite3.Connection) -> set[int]:
+    """Of the items that the current version learned, in any revision."""
+    return {item_id for (item_id,) in db.execute("SELECT feedback FROM learned, state WHERE version = current_version")}
+
+
+def mark_unlearned(db: sqlite3.Connection, item_ids: Iterable[int]) -> None:
+    query = "DELETE FROM learned WHERE version = (SELECT current_version FROM state) AND feedback = ?"
+    db.executemany(query, [(item_id,) for item_id in item_ids])
 
 
 def counts(store: Store) -> tuple[int, int, int]:
@@ -171,21 +219,26 @@ def _get(db: sqlite3.Connection, item_id: int) -> FeedbackItem:
     return _item(row)
 
 
-def _insert(db: sqlite3.Connection, copy: "StoredImage", path: str, label: Label) -> FeedbackItem:
+def insert(db: sqlite3.Connection, copy: "StoredImage", path: str, label: Label) -> FeedbackItem:
     db.execute("INSERT INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
+    return _insert_row(db, copy.original_digest, path, label)
+
+
+def _insert_row(db: sqlite3.Connection, digest: str, path: str, label: Label) -> FeedbackItem:
     inserted = db.execute(
-        "INSERT INTO feedback (digest, revision, path, keywords, caption, changed) VALUES (?, 1, ?, ?, ?, ?)",
-        (copy.original_digest, path, json.dumps(label.keywords), label.caption, now()),
+        "INSERT INTO feedback (digest, revision, path, keywords, caption, field, changed) VALUES (?, 1, ?, ?, ?, ?, ?)",
+        (digest, path, json.dumps(label.keywords), label.caption, label.field, now()),
     )
     assert inserted.lastrowid is not None
     return _get(db, inserted.lastrowid)
 
 
-def _revise(db: sqlite3.Connection, item: FeedbackItem, label: Label) -> FeedbackItem:
-    if label != Label(item.keywords, item.caption):  # saying the same again leaves nothing new to learn
+def revise(db: sqlite3.Connection, item: FeedbackItem, label: Label) -> FeedbackItem:
+    if label != Label(item.keywords, item.caption, item.field):  # saying the same again leaves nothing new to learn
         db.execute(
-            "UPDATE feedback SET revision = revision + 1, keywords = ?, caption = ?, changed = ? WHERE id = ?",
-            (json.dumps(label.keywords), label.caption, now(), item.id),
+            """UPDATE feedback SET revision = revision + 1, keywords = ?, caption = ?, field = ?, changed = ?
+               WHERE id = ?""",
+            (json.dumps(label.keywords), label.caption, label.field, now(), item.id),
         )
     return _get(db, item.id)
 
@@ -196,5 +249,14 @@ def _delete(db: sqlite3.Connection, item_id: int) -> None:
 
 
 def _item(row: sqlite3.Row) -> FeedbackItem:
-    keywords, pending = tuple(json.loads(row["keywords"])), bool(row["pending"])
-    return FeedbackItem(row["id"], row["revision"], row["path"], keywords, row["caption"], row["changed"], pending)
+    return FeedbackItem(
+        id=row["id"],
+        revision=row["revision"],
+        image=row["path"],
+        keywords=tuple(json.loads(row["keywords"])),
+        caption=row["caption"],
+        changed=row["changed"],
+        pending=bool(row["pending"]),
+        field=row["field"],
+        has_image=not row["digest"].startswith(_SENTENCE),
+    )

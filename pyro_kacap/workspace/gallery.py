@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -19,7 +19,7 @@ import torch
 from pyro_kacap.captioner import Captioner, EncodedImage
 from pyro_kacap.data import find_images, image_digest, load_image
 from pyro_kacap.errors import ImageError, KacapError
-from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
+from pyro_kacap.fields.ordering import POOL, most_worth_teaching
 from pyro_kacap.text.english import content_words
 from pyro_kacap.workspace import feedback, provenance
 from pyro_kacap.workspace.feedback import Keywords, valid_utf8
@@ -30,7 +30,6 @@ from pyro_kacap.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_DOUBTFUL_ABOVE = 0.3  # the mean uncertainty of a caption's words
 _STEP_SECONDS = 0.5  # what one step of `index` should take
 _ENCODED_KEPT = 64
 
@@ -48,7 +47,7 @@ class _File:
     version: int | None = None  # that gave the four below
     automatic: str | None = None
     doubt: float = 0.0
-    unfamiliar: bool = False
+    doubtful: bool = False
     pooled: torch.Tensor | None = None
 
     def current_digest(self) -> str:
@@ -73,7 +72,7 @@ class _File:
             return "taught" if item else "file"
         if self.automatic is None:
             return "waiting"
-        return "doubtful" if self.unfamiliar or self.doubt > _DOUBTFUL_ABOVE else "automatic"
+        return "doubtful" if self.doubtful else "automatic"
 
     def caption(self, item: FeedbackItem | None) -> str | None:
         return self.beside if self.beside_wins else (item and item.caption) or self.automatic
@@ -87,9 +86,15 @@ class _File:
 
 
 class Gallery:
-    """The images that ``folder`` holds now, named by id. No file outside it is ever shown. Threads can share it."""
+    """The images that ``folder`` holds now, named by id. No file outside it is ever shown. Threads can share it.
 
-    def __init__(self, workspace: Workspace, folder: str | Path, *, device: str = "cpu") -> None:
+    Its feedback goes to ``field``, and its captions are written for that field once the model has it.
+    """
+
+    def __init__(
+        self, workspace: Workspace, folder: str | Path, *, field: str | None = None, device: str = "cpu"
+    ) -> None:
+        self.field = feedback.optional_field(field)
         if not Path(folder).is_dir():
             raise ImageError(f"{folder} is not a folder; name the folder that holds the images.")
         self.folder = Path(folder).resolve()
@@ -151,7 +156,8 @@ class Gallery:
     ) -> GalleryImage:
         """Set the feedback, if ``stamp`` is still its own. ``None`` keeps a part, and an empty text removes it."""
         file = self._file(image_id)
-        return self._changed(file, feedback.edit_if_unchanged(self._store, file.path, stamp, keywords, caption))
+        item = feedback.edit_if_unchanged(self._store, file.path, stamp, keywords, caption, self.field)
+        return self._changed(file, item)
 
     def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
         file = self._file(image_id)
@@ -198,19 +204,21 @@ class Gallery:
         waiting = sorted((file for file in files if file.is_behind(version)), key=lambda f: f.digest not in taught)
         for file in waiting:
             file.automatic = None  # another version's caption would look as if nothing had been learned
-        batch = BatchCaptioner(self._store, version, self._device, uncertainty=True, captioner=captioner)
+        batch = BatchCaptioner(self._store, version, self._device, captioner=captioner)
         queue, size = iter(waiting), 1
         while True:
             yield
             upcoming = (file for file in chain(self._on_view, queue) if file.is_behind(version))
             if not (chunk := list(dict.fromkeys(islice(upcoming, size)))) or self.current()[1] is not captioner:
                 return
-            began, jobs = time.monotonic(), {file: found.job for file, found in self._read(chunk).items()}
+            began, read = time.monotonic(), self._read(chunk)
+            jobs = {file: replace(found.job, field=self.field or found.job.field) for file, found in read.items()}
             for file, result in zip(jobs, batch.caption(list(jobs.values())), strict=True):
                 if isinstance(result, KacapError):
                     file.problem = str(result)
                     continue
-                file.automatic, file.doubt, file.unfamiliar = result.text, doubt(result), result.unfamiliar
+                file.automatic, file.doubt = result.text, 1 - result.confidence
+                file.doubtful = result.doubtful or result.unfamiliar
                 file.pooled = encode(file.path, jobs[file].digest).pooled.clone() if file in pool else None
                 file.version = version.number
             size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))

@@ -7,16 +7,18 @@ from pathlib import Path
 from pyro_kacap.data import Dataset, Record, image_digest
 from pyro_kacap.data.captions import read_source
 from pyro_kacap.data.records import Reading
+from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError, KeywordError
 from pyro_kacap.workspace import feedback, kept_captions
 from pyro_kacap.workspace.feedback import Label
 from pyro_kacap.workspace.kept_captions import fingerprint
-from pyro_kacap.workspace.results import plural
+from pyro_kacap.workspace.results import FeedbackItem, plural
 from pyro_kacap.workspace.store import Store
 
 log = logging.getLogger(__name__)
 
 _PROBLEMS_SHOWN = 20
+_MOST_SENTENCES, _MOST_SENTENCE_BYTES = 10_000, 10_000_000
 
 
 def read_training_data(
@@ -76,6 +78,36 @@ def import_table(store: Store, table: Path, images: str | Path | None, caption_c
     if replaced:
         log.warning("An image keeps only its last caption, which replaced %s.", plural(replaced, "earlier caption"))
     log.info("Imported feedback on %s.", plural(imported, "image"))
+
+
+def import_sentences(store: Store, file: Path, field: str) -> list[FeedbackItem]:
+    """One sentence a line. Returns the items that are new."""
+    labels = _read_sentences(file, field)
+    with store.writing() as db:
+        by_model = {text for (text,) in db.execute("SELECT text FROM written WHERE by_model")}
+        by_person = [label for label in labels if fingerprint(label.caption or "") not in by_model]
+        added = feedback.add_sentences(db, by_person)
+    if automatic := len(labels) - len(by_person):
+        log.info("Skipped %s that the model wrote and nobody changed.", plural(automatic, "sentence"))
+    if repeated := len(by_person) - len(added):
+        log.info("Skipped %s that this field already has.", plural(repeated, "sentence"))
+    return added
+
+
+def _read_sentences(file: Path, field: str) -> list[Label]:
+    labels: list[Label] = []
+    for number, line in enumerate(decode(read_bytes(file, _MOST_SENTENCE_BYTES), file).split("\n"), 1):
+        if not any(map(str.isalnum, sentence := cleaned(line))):
+            continue
+        if len(labels) == _MOST_SENTENCES:
+            raise DataError(f"{file} has more than {_MOST_SENTENCES:,} sentences; choose the most typical ones.")
+        try:
+            labels.append(Label.of(None, sentence, field=field))
+        except DataError as error:
+            raise DataError(f"{file}, line {number}: {error}") from None
+    if not labels:
+        raise DataError(f"{file} has no sentences; write one on each line.")
+    return labels
 
 
 def warn_of_problems(problems: Sequence[str], source: object) -> None:

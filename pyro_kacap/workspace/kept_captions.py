@@ -7,7 +7,8 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 CHUNK = 32
-SEARCH_REVISION = 1  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 2  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,10 @@ class Job:
     digest: str
     keywords: tuple[str, ...] = ()
     options: Options = field(default_factory=Options)
+    field: str | None = None
 
     def request(self) -> str:
-        return json.dumps([self.keywords, *astuple(self.options)])
+        return json.dumps([self.keywords, *astuple(self.options), self.field])
 
     def key(self) -> str:
         return fingerprint(f"{SEARCH_REVISION} {os.environ.get('KACAP_PRECISION', '')} {self.request()}")
@@ -64,19 +66,22 @@ class BatchCaptioner:
     reused: int = 0
 
     def caption(self, jobs: list[Job]) -> list[Caption | KacapError]:
+        """Where a job names a field that this version lacks, the image decides."""
+        jobs = [replace(job, field=None) if job.field and job.field not in self._fields else job for job in jobs]
         with self.store.reading() as db:
             kept = {job: caption for job in jobs if (caption := self._kept(db, job))}
         self.reused += sum(job in kept for job in jobs)
         missing = [job for job in jobs if job not in kept]
         results: dict[Job, Caption | KacapError] = {**kept}
-        for options in dict.fromkeys(job.options for job in missing):
+        for options, name in dict.fromkeys((job.options, job.field) for job in missing):
             self.captioner = self.captioner or self.store.load(self.version, self.device)
-            group = [job for job in missing if job.options == options]
+            group = [job for job in missing if (job.options, job.field) == (options, name)]
             captions = self.captioner.caption_many(
                 [(job.path, job.keywords) for job in group],
                 keep_order=options.keep_order,
                 beam=options.beam,
                 uncertainty=self.uncertainty,
+                field=name,
                 **asdict(options.style),
             )
             results.update(zip(group, captions, strict=True))
@@ -85,6 +90,10 @@ class BatchCaptioner:
         if self.keep and (new or asked):
             self._save(new, asked)
         return [results[job] for job in jobs]
+
+    @cached_property
+    def _fields(self) -> set[str]:
+        return {each.name for each in (self.captioner.fields if self.captioner else self.store.fields(self.version))}
 
     def _kept(self, db: sqlite3.Connection, job: Job) -> Caption | None:
         query = "SELECT result FROM captions WHERE version = ? AND digest = ? AND options = ?"
@@ -125,9 +134,9 @@ def last_job(db: sqlite3.Connection, path: Path, digest: str) -> tuple[Job, str]
     query = "SELECT request, changed FROM files WHERE digest = ? ORDER BY path = ? DESC, changed DESC"
     if (row := db.execute(query, (digest, os.fsencode(absolute(path)))).fetchone()) is None:
         return Job(path, digest), ""
-    keywords, keep_order, beam, (exclude, prefix, max_words) = json.loads(row["request"])
+    keywords, keep_order, beam, (exclude, prefix, max_words), *named = json.loads(row["request"])  # format 1 names none
     options = Options(keep_order, beam, Style(tuple(exclude), prefix, max_words))
-    return Job(path, digest, tuple(keywords), options), row["changed"]
+    return Job(path, digest, tuple(keywords), options, *named), row["changed"]
 
 
 def known_files(store: Store) -> list[Path]:

@@ -23,6 +23,7 @@ class Sidecar:
     text: str | None  # "" if there is none yet; None if it cannot be read
     ours: bool  # kacap wrote this text for this image, or there is no text to lose
     edited: bool  # kacap wrote a file beside this image, and this is not its text
+    by_model: bool = False  # it is ours, and its text is the model's
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Provenance:
     source: Literal["person", "file", "model"]
     feedback: FeedbackItem | None
     sidecar: Sidecar
+    confidence: float | None = None  # of the model's caption
 
 
 class SidecarNames:
@@ -59,6 +61,8 @@ def look_up(db: sqlite3.Connection, image: Path, digest: str, txt: Path, trust_f
     item, sidecar = feedback.find(db, digest), read_sidecar(db, digest, txt)
     if item and item.keywords and (item.changed >= asked or not job.keywords):
         job = replace(job, keywords=item.keywords)
+    if item and item.field and (item.changed >= asked or not job.field):
+        job = replace(job, field=item.field)
     in_file = trust_files and not sidecar.ours and _holds_a_caption(sidecar)
     if item and item.caption and not (in_file and sidecar.edited and _changed(txt) > item.changed):
         return Provenance(job, item.caption, "person", item, sidecar)
@@ -75,7 +79,8 @@ def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
     written = kept_captions.written(db, digest)
     exported = {key for key, row in written.items() if row["as_txt"]}
     ours = not text or fingerprint(text) in exported
-    return Sidecar(path, text, ours, edited=not ours and any(row["beside"] for row in written.values()))
+    edited = not ours and any(row["beside"] for row in written.values())
+    return Sidecar(path, text, ours, edited, by_model=bool(text and ours and written[fingerprint(text)]["by_model"]))
 
 
 def _holds_a_caption(sidecar: Sidecar) -> bool:

@@ -7,20 +7,22 @@ from typing import Any, Literal
 from pyro_kacap.errors import KacapError
 from pyro_kacap.results import Caption, UpdateReport
 
-VersionKind = Literal["starter", "fit", "import", "update", "rebuild"]
+VersionKind = Literal["starter", "fit", "import", "update", "rebuild", "fields"]
 
 
 @dataclass(frozen=True)
 class FeedbackItem:
-    """What a person last said about one image."""
+    """What a person last said about one image, or one sentence of a lesson in style."""
 
     id: int
-    revision: int  # rises whenever the keywords or the caption change
+    revision: int  # rises whenever a person changes the keywords, the caption or the field
     image: str  # where the file was; the workspace has its own copy
     keywords: tuple[str, ...]
     caption: str | None
     changed: str  # ISO 8601, UTC
     pending: bool  # the current version has not learned this revision
+    field: str | None = None  # the one that a person named; None: the image decides
+    has_image: bool = True
 
     @property
     def stamp(self) -> str:
@@ -68,11 +70,40 @@ class UpdateOutcome:
             )
         return f"Version {self.version.number} is now current." if self.version else "There was nothing new to learn."
 
+    @property
+    def warning(self) -> str | None:
+        """Of a model that was kept although its score fell."""
+        if not (self.version and self.report and self.report.fell):
+            return None
+        return f"Version {self.version.number} scored lower than before; read some captions, and roll back if need be."
+
 
 @dataclass(frozen=True)
 class CaptionedFile:
     path: Path
     result: Caption | KacapError
+    person_caption: str | None = None  # what a person taught for this very image
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """A part of one image's feedback on which the workspace and an archive differ."""
+
+    id: int
+    image: str
+    part: str  # caption, keywords or field
+    ours: str
+    theirs: str
+
+
+@dataclass(frozen=True)
+class MergeReport:
+    """Counts of an archive's items, by what importing did with them."""
+
+    added: int
+    changed: int  # they gained a part that they lacked, or were overwritten
+    unchanged: int
+    conflicts: tuple[Conflict, ...]
 
 
 @dataclass(frozen=True)
@@ -103,17 +134,23 @@ class ExportReport:
     by_model: int
     kept: int  # .txt files that were left as they are, because kacap did not write them
     failures: tuple[str, ...]
+    left_out: int = 0  # the model's captions below the least confidence asked for
+    removed: int = 0  # .txt files of those images, in which an earlier export had put a caption of the model's
 
     @property
     def messages(self) -> tuple[str, ...]:
-        """A sentence on what was written, and another on what was left alone, if anything."""
+        """A sentence on what was written, and others on what was left out or left alone, if anything."""
         where = f"to {self.out}" if self.out else "beside the images"
         written = (
             f"Exported {plural(self.by_person + self.from_files + self.by_model, 'caption')} {where} (a person's: "
             f"{self.by_person:,}, from .txt files: {self.from_files:,}, the model's: {self.by_model:,})."
         )
         kept = f"Existing .txt files that kacap did not write were kept ({self.kept:,}); --overwrite replaces them."
-        return (written, kept) if self.kept else (written,)
+        removed = f", and removed {plural(self.removed, '.txt file')} that kacap had written for them" * bool(
+            self.removed
+        )
+        left_out = f"Left out {self.left_out:,} of the model's captions for their low confidence{removed}."
+        return (written, *(note for note, count in ((left_out, self.left_out), (kept, self.kept)) if count))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from pyro_kacap import settings
 from pyro_kacap.errors import ModelError, WorkspaceError
 from pyro_kacap.learning import starters
+from pyro_kacap.results import Field
 from pyro_kacap.workspace import database
 from pyro_kacap.workspace.results import FeedbackItem, Version, VersionKind
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DEFAULT_NAME, _UNFINISHED = ".kacap", ".unfinished-"
+
+Alongside = Callable[[sqlite3.Connection], object]  # what else is written in the transaction that changes the version
 
 
 class Metadata(NamedTuple):
@@ -150,6 +153,16 @@ class Store:
     def load(self, version: Version, device: str) -> "Captioner":
         return self.captioner_class().load(self.model_folder(version), device=device)
 
+    def fields(self, version: Version) -> tuple[Field, ...]:
+        """The model is loaded only if it was saved before ``model.json`` listed them."""
+        if version.kind in ("starter", "fit"):
+            return ()
+        try:
+            listed = json.loads((self.model_folder(version) / "model.json").read_bytes())["fields"]
+            return tuple(Field(each["name"], each["images"], each["sentences"], each["units"]) for each in listed)
+        except (OSError, ValueError, KeyError, TypeError):
+            return self.load(version, "cpu").fields
+
     def add_version(
         self,
         captioner: "Captioner",
@@ -157,6 +170,7 @@ class Store:
         parent: Version | None,
         details: dict[str, Any],
         learned: Sequence[FeedbackItem] = (),
+        alongside: Alongside = lambda db: None,
     ) -> Version:
         """Store a model and make it current. The caller holds the model lock."""
         number = self._next_number()
@@ -178,6 +192,7 @@ class Store:
                     (number, updated.number),
                 )
             db.executemany("INSERT INTO learned VALUES (?, ?, ?)", [(number, i.id, i.revision) for i in learned])
+            alongside(db)
         return self.usable(number)
 
     def add_starter(self, name: str) -> Version:
@@ -194,8 +209,9 @@ class Store:
             )
         return self.usable(number)
 
-    def make_current(self, version: Version) -> Version:
+    def make_current(self, version: Version, alongside: Alongside = lambda db: None) -> Version:
         with self.writing() as db:
+            alongside(db)
             db.execute("UPDATE state SET current_version = ?", (version.number,))
         return self.usable(version.number)
 

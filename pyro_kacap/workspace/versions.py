@@ -1,21 +1,24 @@
-"""Making versions by fitting, importing and updating, and going back to old ones or pruning them."""
+"""Making versions by fitting and importing, and going back to old ones or pruning them."""
 
 import logging
 import shutil
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from pyro_kacap.errors import WorkspaceError
+from pyro_kacap.errors import ModelError, WorkspaceError
 from pyro_kacap.learning import starters
 from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.workspace import feedback
-from pyro_kacap.workspace.results import UpdateOutcome, Version
+from pyro_kacap.workspace import archives, fields
+from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store, read_metadata
 
 if TYPE_CHECKING:
+    from pyro_kacap.captioner import Captioner
     from pyro_kacap.data import Record
 
 log = logging.getLogger(__name__)
@@ -61,37 +64,20 @@ def use(store: Store, name: str) -> Version:
         return store.add_starter(name)
 
 
-def import_model(store: Store, folder: Path) -> Version:
-    captioner = store.captioner_class().load(folder)  # first, so that a wrong folder creates no workspace
+def import_model(store: Store, source: Path) -> Version:
+    # First, so that a wrong folder creates no workspace.
+    captioner = _load_zipped(store, source) if source.is_file() else store.captioner_class().load(source)
     with store.model_lock():
-        return store.add_version(captioner, "import", None, {"from": str(folder.absolute())})
+        return store.add_version(captioner, "import", None, {"from": str(source.absolute())})
 
 
-def update(store: Store, rebuild: bool, force: bool, device: str, **options: Any) -> UpdateOutcome:
-    """``options`` are those of ``Captioner.update``."""
-    current, (_, pending, _) = store.current(), feedback.counts(store)
-    if not pending and not (rebuild and current and current.learned):
-        return UpdateOutcome(None, None)  # before the lock, which would create a workspace
-    with store.model_lock():
-        # Read under the lock, since the run that we waited for may have learned it all.
-        # Whatever arrives after this line is not in the snapshot, and so stays pending.
-        examples, current = feedback.snapshot(store), store.current()
-        new = {item: example for item, example in examples.items() if rebuild or item.pending}
-        known = [example for item, example in examples.items() if item not in new]
-        parent = store.usable(current.fitted if rebuild and current else None)
-        if not new:
-            # With no feedback left, a rebuild is the fitted version itself.
-            return UpdateOutcome(None if parent.current else store.make_current(parent), None)
-
-        captioner = store.load(parent, device).update(list(new.values()), learned=known, **options)
-        report = captioner.report
-        assert report is not None
-        if report.clearly_worse and not force:
-            return UpdateOutcome(None, report)
-        # The terms of each step are long, and the model's folder has them.
-        details = {"seed": options["seed"], "report": {k: v for k, v in asdict(report).items() if k != "elbo_terms"}}
-        version = store.add_version(captioner, "rebuild" if rebuild else "update", parent, details, list(new))
-        return UpdateOutcome(version, report)
+def _load_zipped(store: Store, file: Path) -> "Captioner":
+    with TemporaryDirectory() as folder:
+        archives.unpack_model(file, Path(folder))
+        try:
+            return store.captioner_class().load(Path(folder))
+        except ModelError as error:
+            raise ModelError(str(error).replace(folder, str(file))) from error
 
 
 def rollback(store: Store, number: int | None) -> Version:
@@ -103,7 +89,8 @@ def rollback(store: Store, number: int | None) -> Version:
     if target.current:
         return target
     with store.model_lock():
-        return store.make_current(store.usable(target.number))
+        follow = partial(fields.follow_renames, store.versions(), target)
+        return store.make_current(store.usable(target.number), follow)
 
 
 def prune(store: Store, keep: int) -> list[int]:

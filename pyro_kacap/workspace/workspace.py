@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap import cache
-from pyro_kacap.results import Evaluation
+from pyro_kacap.feedback import field_name
+from pyro_kacap.results import Evaluation, Field
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback, versions
-from pyro_kacap.workspace.feedback import Keywords, Label
+from pyro_kacap.workspace import feedback, fields, updating, versions
+from pyro_kacap.workspace.feedback import Keywords, Label, optional_field
 from pyro_kacap.workspace.kept_captions import Options
 from pyro_kacap.workspace.results import (
     CaptionedFile,
     ExportReport,
     FeedbackItem,
     Info,
+    MergeReport,
     Status,
     UpdateOutcome,
     Version,
@@ -87,6 +89,7 @@ class Workspace:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        field: str | None = None,
         uncertainty: bool = True,
         record: bool | None = None,
         device: str = "cpu",
@@ -102,7 +105,10 @@ class Workspace:
         named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
         keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
         captioning.require_images(named)
-        return captioning.caption_files(self._store, named, keywords_of, options, uncertainty, record, device, progress)
+        field = fields.require(self._store, field)
+        return captioning.caption_files(
+            self._store, named, keywords_of, options, field, uncertainty, record, device, progress
+        )
 
     def export(
         self,
@@ -115,18 +121,23 @@ class Workspace:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        field: str | None = None,
+        min_confidence: float = 0.0,
         device: str = "cpu",
         progress: bool = False,
     ) -> ExportReport:
         """Write captions as "txt", "csv", "hf" or "coco". By default, of every image taught or captioned in a batch.
 
-        A person's caption wins. The model's is the current version's, asked for as the image's last batch asked.
+        A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
+        and is left out if its confidence is below ``min_confidence``.
         """
         from pyro_kacap.workspace import exporting
 
-        style = Style.of(exclude, prefix, max_words)
+        style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
         named = exporting.known_images(self._store) if paths is None else _paths(paths)
-        export = exporting.Export(self._store, named, style, reviewed, overwrite, device, progress)
+        export = exporting.Export(
+            self._store, named, style, field, min_confidence, reviewed, overwrite, device, progress
+        )
         return export.run(format, None if out is None else Path(out))
 
     def serve(
@@ -137,11 +148,13 @@ class Workspace:
         port: int = 8765,
         token: str | None = None,
         open_browser: bool = False,
+        field: str | None = None,
         device: str = "cpu",
     ) -> None:
         """Serve the annotation page until interrupted. Any address but loopback needs a token, by default random."""
         # The one call upwards. It is bound late, since the page is built on this class and may not be imported by it.
-        pkgutil.resolve_name("pyro_kacap.web.server:serve")(self, Path(folder), host, port, token, open_browser, device)
+        serve = pkgutil.resolve_name("pyro_kacap.web.server:serve")
+        serve(self, Path(folder), host, port, token, open_browser, field, device)
 
     def use(self, starter: str) -> Version:
         """Make the "vlm" or the "mc3" starter current. Feedback stays, and is pending."""
@@ -150,7 +163,7 @@ class Workspace:
         return version
 
     def import_model(self, folder: str | Path) -> Version:
-        """Copy in a model's folder, from another workspace or from ``Captioner.save``, and make it current."""
+        """Copy in a model's folder or a zip of it, from a workspace or ``Captioner.save``, and make it current."""
         version = versions.import_model(self._store, Path(folder))
         self._log_status()
         return version
@@ -182,6 +195,7 @@ class Workspace:
         *,
         images: str | Path | None = None,
         caption_column: str | None = None,
+        field: str | None = None,
         rebuild: bool = False,
         method: str = "grow",
         concentration: float | None = None,
@@ -194,13 +208,15 @@ class Workspace:
 
         ``rebuild`` learns all feedback again, from the last fitted version. A clearly worse model is dropped
         unless ``force`` is true. ``concentration`` is the IBP's, and by default stays the model's.
+        ``field`` names the field of the pending items that have none.
         """
+        field = optional_field(field)
         if table is not None:
             from pyro_kacap.workspace import importing
 
             importing.import_table(self._store, Path(table), images, caption_column)
         options = {"method": method, "concentration": concentration, "seed": seed, "progress": progress}
-        outcome = versions.update(self._store, rebuild, force, device, **options)
+        outcome = updating.update(self._store, field, rebuild, force, device, **options)
         if not outcome.refused:
             self._log_status()
         return outcome
@@ -242,11 +258,23 @@ class Workspace:
 
         return evaluating.write_mask_analysis(self._store, self._store.usable(version), Path(out))
 
-    def teach(self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None) -> FeedbackItem:
+    def teach(
+        self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None, field: str | None = None
+    ) -> FeedbackItem:
         """Record a person's caption, keywords or both. Keywords alone leave an earlier caption in place."""
-        item = feedback.teach(self._store, image, Label.of(keywords, caption))
+        item = feedback.teach(self._store, image, Label.of(keywords, caption, field=field))
         self._log_status()
         return item
+
+    def teach_sentences(self, file: str | Path, field: str) -> list[FeedbackItem]:
+        """Record a lesson in style: a text file with one sentence a line, and no images. Returns the new items."""
+        from pyro_kacap.workspace import importing
+
+        items = importing.import_sentences(self._store, Path(file), field_name(field))
+        if items and not updating.learns_sentences(self._store, self._store.usable()):
+            log.warning("Only a vlm model learns sentences without images, so these wait for `kacap use vlm`.")
+        self._log_status()
+        return items
 
     def feedback(self) -> list[FeedbackItem]:
         """All feedback, oldest first."""
@@ -263,6 +291,40 @@ class Workspace:
         if item_ids := list(item_ids):
             feedback.delete(self._store, item_ids)
             self._log_status()
+
+    def export_feedback(self, file: str | Path) -> int:
+        """Write all feedback, with its image copies, to a new zip file. Returns the number of items."""
+        from pyro_kacap.workspace import sharing
+
+        return sharing.export_feedback(self._store, Path(file))
+
+    def import_feedback(self, file: str | Path, *, overwrite: bool = False) -> MergeReport:
+        """Merge in what ``export_feedback`` wrote. An item in conflict stays as it is, unless ``overwrite`` is true."""
+        from pyro_kacap.workspace import sharing
+
+        report = sharing.import_feedback(self._store, Path(file), overwrite)
+        self._log_status()
+        return report
+
+    def fields(self) -> tuple[Field, ...]:
+        """The fields of the current version."""
+        return self._store.fields(self._store.usable())
+
+    def rename_field(self, old: str, new: str) -> Version:
+        """Rename a field in the feedback, and in a new version if the model has it. Returns the current version."""
+        return fields.rename(self._store, field_name(old), field_name(new))
+
+    def drop_field(self, name: str) -> Version:
+        """Make a new version without the field. Its feedback stays, and is pending."""
+        return fields.drop(self._store, field_name(name))
+
+    def export_field(self, name: str, file: str | Path) -> None:
+        """Write one field of the current version to a new file, which holds no image."""
+        fields.export(self._store, field_name(name), Path(file))
+
+    def import_field(self, file: str | Path, name: str | None = None) -> Version:
+        """Make a new version that also has the field in ``file``, under its own name or under ``name``."""
+        return fields.import_file(self._store, Path(file), optional_field(name))
 
     def history(self) -> list[Version]:
         """Every version, oldest first, pruned ones included."""

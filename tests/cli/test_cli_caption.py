@@ -36,6 +36,9 @@ def test_json_carries_the_whole_result(kacap):
         "alternatives": ["another"],
         "unfamiliar": False,
         "warnings": [],
+        "field": None,
+        "confidence": 0.75,
+        "person_caption": None,
     }
 
 

@@ -1,11 +1,14 @@
 """What a release stored must open in every later one. The samples in ``stored`` are added to, and never rewritten."""
 
 import shutil
+import sqlite3
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from pyro_kacap import Workspace
+from pyro_kacap import KacapError, Workspace
 from pyro_kacap.learning import storage
 from pyro_kacap.workspace import database
 
@@ -39,6 +42,27 @@ def test_the_history_and_the_feedback_are_whole(workspace):
         (PET, (), True),
         (None, ("PET", "3.5 cm"), True),
     ]
+
+
+def test_a_read_only_workspace_stays_readable_and_as_it_was(workspace, monkeypatch):
+    file, connect = workspace.folder / "kacap.sqlite", sqlite3.connect
+    stored, items = file.read_bytes(), workspace.feedback()
+    # File permissions would not bind the superuser.
+    read_only = partial(connect, f"{file.as_uri()}?mode=ro", uri=True)
+    monkeypatch.setattr(sqlite3, "connect", lambda _, **options: read_only(**options))
+    assert Workspace(workspace.folder).feedback() == items
+    assert [found.person_caption for found in workspace.caption("images")] == [None, None, MRI]
+    with pytest.raises(KacapError, match="permissions"):
+        workspace.teach("images/0.png", caption="A ball.", field="toys")
+    assert file.read_bytes() == stored
+
+
+def test_the_first_write_brings_the_format_up_to_date_and_loses_nothing(workspace):
+    history, items = workspace.history(), workspace.feedback()
+    added = workspace.teach("images/0.png", caption="A ball.", field="toys")
+    assert (workspace.history(), workspace.feedback(), added.field) == (history, [*items, added], "toys")
+    with closing(sqlite3.connect(workspace.folder / "kacap.sqlite")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (database.FORMAT_VERSION,)
 
 
 def test_both_decoders_and_the_update_caption_as_they_did(workspace):

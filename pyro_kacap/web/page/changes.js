@@ -5,7 +5,7 @@ import { $, api, count, element, emit, notify, on, pixels } from "./common.js";
 const WORDS_SHOWN = 25;
 let version = null;
 
-function facts({ report, woken }) {
+function facts({ report, check, woken }) {
   if (!report) return [];
   const gained = (kind) => Object.keys(woken).filter((bank) => bank.endsWith(kind)).map((bank) => woken[bank]);
   const signed = (numbers) => numbers.map((n) => (n < 0 ? n : `+${n}`)).join(", ") || "none";
@@ -15,9 +15,9 @@ function facts({ report, woken }) {
     `New words: ${report.new_words.slice(0, WORDS_SHOWN).join(", ") || "none"}${more > 0 ? ` and ${more} more` : ""}.`,
     `Active units: ${report.units_before} → ${report.units_after}. Woken in each layer: ` +
       `feed-forward ${signed(gained("units"))}; pseudo-tokens ${signed(gained("tokens"))}.`,
-    report.measure &&
-      `Agreement with you on ${count(report.held_out, "held-out image")} (${report.measure}, 0 to 1): ` +
-        `${report.score_before.toFixed(2)} → ${report.score_after.toFixed(2)}.`,
+    report.sentences && `Learned the style of ${count(report.sentences, "sentence")} without images.`,
+    report.fields?.length && `Fields: ${report.fields.join(", ")}.`,
+    check,
   ].filter(Boolean);
 }
 
@@ -39,7 +39,8 @@ export async function showChanges() {
   $("changes-title").textContent = compared
     ? `What version ${version} changed, on images that you have not taught`
     : `Version ${version} is current. Teach some images and press Learn to see what changes.`;
-  $("report").replaceChildren(...facts(changes).map((text) => element("li", {}, text)));
+  const className = (text) => (changes.fell && text === changes.check ? "box warning" : "");
+  $("report").replaceChildren(...facts(changes).map((text) => element("li", { className: className(text) }, text)));
   $("examples").replaceChildren(...changes.examples.map(card));
   $("rollback").hidden = !compared;
 }

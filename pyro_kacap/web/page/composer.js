@@ -82,7 +82,8 @@ function render() {
   mark(caption.value, draft);
   caption.placeholder = draft ? "" : "Looking at the image…";
   $("origin").textContent = `${showingOwn ? own.origin : "the model's"}; Tab to edit it`;
-  $("warnings").textContent = settled ? (draft?.warnings ?? []).map((text) => `⚠ ${text}`).join("\n") : "";
+  const doubt = draft?.doubtful && caption.value === draft.text ? ["The model doubts this caption; compare it with the image."] : [];
+  $("warnings").textContent = settled ? [...(draft?.warnings ?? []), ...doubt].map((text) => `⚠ ${text}`).join("\n") : "";
   const buttons = choices().map((text) => {
     const button = element("button", { onclick: () => (choose(text), keywords.focus()) }, text);
     button.setAttribute("aria-current", text === caption.value);

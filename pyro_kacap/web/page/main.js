@@ -29,7 +29,8 @@ async function refresh() {
   const running = task?.state === "running";
   const behind = state.captioned < state.images ? `, ${state.captioned.toLocaleString("en")} captioned` : "";
   $("counts").textContent =
-    `${state.folder}: ${count(state.images, "image")}${behind} · ${state.taught} taught · version ${state.version}`;
+    `${state.folder}: ${count(state.images, "image")}${behind} · ${state.taught} taught · version ${state.version}` +
+    (state.field ? ` · field ${state.field}` : "");
   $("learn").firstChild.textContent = state.pending ? `Learn from ${state.pending}` : "Learn";
   $("learn").disabled = running || !state.pending;
   $("export").disabled = $("rollback").disabled = running;
@@ -42,7 +43,8 @@ async function refresh() {
     const learned = task.kind === "learn" && task.state === "done";
     // Someone in the middle of a caption is not pulled away from it.
     const typing = !$("teach").hidden && $("panel").dataset.touched === "true";
-    notify(task.message + (learned && typing ? ` ${MODIFIER}+C shows what changed.` : ""), task.state === "failed" ? "error" : "");
+    const kind = task.state === "failed" || task.warning ? "error" : "";
+    notify(task.message + (learned && typing ? ` ${MODIFIER}+C shows what changed.` : ""), kind);
     if (learned && !typing) location.hash = "changes";
   }
   if (state.problem && state.problem !== before?.problem) notify(state.problem, "error");

@@ -19,8 +19,8 @@ TOKEN = "a-token-of-enough-length"
 @pytest.fixture
 def connect(workspace, folder):
     """The application is called directly, so no socket is opened."""
-    return lambda token=None: TestClient(
-        create_app(Backend(workspace, folder, "cpu"), token=token), base_url="http://localhost:8765"
+    return lambda token=None, field=None: TestClient(
+        create_app(Backend(workspace, folder, "cpu", field), token=token), base_url="http://localhost:8765"
     )
 
 
@@ -52,6 +52,8 @@ def test_typing_gives_captions_and_records_nothing(client, workspace):
 
     assert {word["uncertainty"] for word in ask(quick=True)["words"]} == {None}
     assert all(0 <= word["uncertainty"] <= 1 for word in ask()["words"])
+    assert ask(quick=True)["confidence"] is None
+    assert 0 <= ask()["confidence"] <= 1
     assert ask(quick=True)["text"] == ask()["text"]  # the words' meanings are cached by now
     assert {word["text"] for word in ask()["words"] if word["keyword"]} == {"<script>", "zorblax"}
     assert "ball" in client.get(route(client, "0.png", "suggestions")).json()
@@ -131,6 +133,16 @@ def test_feedback_goes_on_during_an_update_and_a_second_is_refused(client, works
     state = until(client, lambda state: state["task"]["state"] != "running")
     assert (state["task"]["state"], state["version"], state["pending"]) == ("done", 2, 1)
     assert client.post("/api/rollback", json={"version": 1}).status_code == 409
+    assert client.get("/api/changes").json()["check"] in state["task"]["message"]
+
+
+def test_the_page_teaches_its_field_and_writes_for_it_once_it_is_learned(connect, workspace):
+    client = connect(field="scans")
+    assert client.post(route(client, "1.png", "caption"), json={}).json()["field"] is None
+    taught = client.put(route(client, "0.png", "feedback"), json={"caption": "Axial MRI.", "stamp": None}).json()
+    assert taught["feedback"]["field"] == client.get("/api/state").json()["field"] == "scans"
+    workspace.update(force=True)
+    assert client.post(route(client, "1.png", "caption"), json={}).json()["field"] == "scans"
 
 
 def test_no_file_outside_the_folder_is_served(connect, folder):

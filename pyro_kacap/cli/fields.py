@@ -1,0 +1,68 @@
+"""``kacap fields``."""
+
+from dataclasses import asdict, astuple
+from pathlib import Path
+
+import click
+
+from pyro_kacap.cli import options
+from pyro_kacap.cli.terminal import json_result, note, result
+
+
+@click.group()
+def fields() -> None:
+    """List, rename, drop or share fields.
+
+    A field is what updates taught about one kind of image. `kacap rollback` undoes a change.
+    """
+
+
+@fields.command("list")
+@options.json_option
+def list_fields(as_json: bool) -> None:
+    """Print each field's name, and its counts of images, sentences and units."""
+    found = options.open_workspace().fields()
+    if not found:
+        note("This version has no fields. Teach one with `kacap teach --field NAME` and `kacap update`.")
+    for field in found:
+        if as_json:
+            json_result(asdict(field))
+        else:
+            result(*astuple(field))
+
+
+@fields.command()
+@click.argument("old")
+@click.argument("new")
+def rename(old: str, new: str) -> None:
+    """Rename a field, in the model and in its feedback."""
+    version = options.open_workspace().rename_field(old, new)
+    result(f"Renamed {old} to {new}. Version {version.number} is current.")
+
+
+@fields.command()
+@click.argument("name")
+def drop(name: str) -> None:
+    """Make a version without a field.
+
+    The field's feedback is kept, and is pending again.
+    """
+    result(f"Dropped {name}. Version {options.open_workspace().drop_field(name).number} is now current.")
+
+
+@fields.command("export")
+@click.argument("name")
+@click.argument("file", type=options.PATH)
+def export_field(name: str, file: Path) -> None:
+    """Write a field to a small file that holds no image."""
+    options.open_workspace().export_field(name, file)
+    result(f"Exported {name} to {file}.")
+
+
+@fields.command("import")
+@click.argument("file", type=options.PATH)
+@click.option("--as", "name", metavar="NAME", help="Its name here.  [default: the one in FILE]")
+def import_field(file: Path, name: str | None) -> None:
+    """Add a field from `kacap fields export` to the current model."""
+    version = options.open_workspace().import_field(file, name)
+    result(f"Imported {version.details['name']}. Version {version.number} is now current.")

@@ -1,0 +1,95 @@
+"""Making a version by learning feedback: what is pending, or in a rebuild all of it again."""
+
+import logging
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from pyro_kacap.errors import ModelError
+from pyro_kacap.feedback import Feedback
+from pyro_kacap.workspace import feedback, fields
+from pyro_kacap.workspace.results import FeedbackItem, UpdateOutcome, Version, plural
+from pyro_kacap.workspace.store import Store, read_metadata
+
+if TYPE_CHECKING:
+    from pyro_kacap.captioner import Captioner
+
+log = logging.getLogger(__name__)
+
+
+def update(store: Store, field: str | None, rebuild: bool, force: bool, device: str, **options: Any) -> UpdateOutcome:
+    """``options`` are those of ``Captioner.update``."""
+    current, (_, pending, _) = store.current(), feedback.counts(store)
+    if not pending and not (rebuild and current and current.learned):
+        return UpdateOutcome(None, None)  # before the lock, which would create a workspace
+    with store.model_lock():
+        if field:
+            feedback.name_pending(store, field)
+        # Read under the lock, since the run that we waited for may have learned it all.
+        # Whatever arrives after this line is not in the snapshot, and so stays pending.
+        examples, current = feedback.snapshot(store), store.current()
+        parent = store.usable(current.fitted if rebuild and current else None)
+        if options["method"] == "paper" or not learns_sentences(store, parent):
+            examples = _without_sentences(examples)
+        new = {item: example for item, example in examples.items() if rebuild or item.pending}
+        if not new:
+            return UpdateOutcome(None if parent.current else _without_feedback(store, parent, device), None)
+
+        if rebuild and current:
+            new = _in_their_fields(store, current, new, device)
+            start = fields.with_changes(store, store.load(parent, device))
+        else:
+            start = store.load(parent, device)
+        known = _to_rehearse(start, [example for item, example in examples.items() if item not in new])
+        captioner = start.update(list(new.values()), learned=known, **options)
+        report = captioner.report
+        assert report is not None
+        if report.clearly_worse and not force:
+            return UpdateOutcome(None, report)
+        # The terms of each step are long, and the model's folder has them.
+        details = {"seed": options["seed"], "report": {k: v for k, v in asdict(report).items() if k != "elbo_terms"}}
+        version = store.add_version(captioner, "rebuild" if rebuild else "update", parent, details, list(new))
+        return UpdateOutcome(version, report)
+
+
+def learns_sentences(store: Store, version: Version) -> bool:
+    return read_metadata(store.model_folder(version)).decoder == "vlm"
+
+
+def _without_sentences(examples: dict[FeedbackItem, Feedback]) -> dict[FeedbackItem, Feedback]:
+    if waiting := sum(item.pending and not item.has_image for item in examples):
+        sentences = plural(waiting, "sentence")
+        log.warning("Left %s pending: only a vlm model learns without images, and only by growing.", sentences)
+    return {item: example for item, example in examples.items() if item.has_image}
+
+
+def _without_feedback(store: Store, fitted: Version, device: str) -> Version:
+    """With no feedback left, a rebuild is the fitted version itself, but for what was done to its fields."""
+    if fields.changes(store):
+        plain = store.load(fitted, device)
+        if (changed := fields.with_changes(store, plain)) is not plain:
+            return store.add_version(changed, "rebuild", fitted, {})
+    return store.make_current(fitted)
+
+
+def _in_their_fields(
+    store: Store, current: Version, examples: dict[FeedbackItem, Feedback], device: str
+) -> dict[FeedbackItem, Feedback]:
+    """Learned all at once and with no names, fields that were apart would become one."""
+    if current.pruned or all(item.field for item in examples):
+        return examples
+    try:
+        model = store.load(current, device)
+    except ModelError:  # a rebuild is also the way out of a damaged version
+        log.warning("Version %s cannot be read, so images whose field was never named are sorted anew.", current.number)
+        return examples
+    return {item: replace(example, field=fields.field_of(model, example)) for item, example in examples.items()}
+
+
+def _to_rehearse(model: "Captioner", learned: list[Feedback]) -> list[Feedback]:
+    """An item may have been named under another version. This one knows where it put the image."""
+    names = {field.name for field in model.fields}
+    return [
+        example if example.field in names else replace(example, field=None)
+        for example in learned
+        if example.field in names or example.image is not None
+    ]
