@@ -92,11 +92,11 @@ def caption(backend: BackendDep, image_id: ImageId, asked: schemas.CaptionReques
     model, encoded = backend.gallery.encode(image_id)
     write = model.preview if asked.quick else model.caption
     written = backend.run_first(write, encoded, asked.keywords, beam=_BEAM, field=backend.field_in(model))
-    found = asdict(written) | {"doubtful": written.doubtful}
+    found = asdict(written)
     if asked.quick:
         found["confidence"] = None
         found["words"] = [word | {"uncertainty": None} for word in found["words"]]
-    return schemas.Caption(**found)
+    return schemas.Caption(**found, doubtful=written.doubtful)
 
 
 @api.get("/images/{image_id}/suggestions")

@@ -81,7 +81,7 @@ class Task(BaseModel):
     done: int = 0
     total: int = 0
     message: str = ""
-    warning: bool = Field(False, description="It is done, but its message holds a warning.")
+    warning: bool = Field(default=False, description="It is done, but its message holds a warning.")
 
 
 class State(BaseModel):

@@ -72,7 +72,8 @@ def _run(kind: str, folder: str, arguments: dict[str, Any]) -> dict[str, object]
     """Returns the last changes to the task."""
     if kind == "learn":
         outcome = Workspace(folder).update(**arguments)
-        message = " ".join(filter(None, [outcome.message, outcome.report and outcome.report.check, outcome.warning]))
+        check = outcome.report.check if outcome.report else None
+        message = " ".join(filter(None, [outcome.message, check, outcome.warning]))
         if outcome.refused:
             raise KacapError(message)
         return {"message": message, "warning": bool(outcome.warning)}

@@ -19,7 +19,7 @@ import torch
 from pyro_kacap.captioner import Captioner, EncodedImage
 from pyro_kacap.data import find_images, image_digest, load_image
 from pyro_kacap.errors import ImageError, KacapError
-from pyro_kacap.fields.ordering import POOL, most_worth_teaching
+from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.text.english import content_words
 from pyro_kacap.workspace import feedback, provenance
 from pyro_kacap.workspace.feedback import Keywords, valid_utf8
@@ -217,7 +217,7 @@ class Gallery:
                 if isinstance(result, KacapError):
                     file.problem = str(result)
                     continue
-                file.automatic, file.doubt = result.text, 1 - result.confidence
+                file.automatic, file.doubt = result.text, doubt(result)
                 file.doubtful = result.doubtful or result.unfamiliar
                 file.pooled = encode(file.path, jobs[file].digest).pooled.clone() if file in pool else None
                 file.version = version.number

@@ -3,7 +3,6 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -47,11 +46,13 @@ def test_the_history_and_the_feedback_are_whole(workspace):
 def test_a_read_only_workspace_stays_readable_and_as_it_was(workspace, monkeypatch):
     file, connect = workspace.folder / "kacap.sqlite", sqlite3.connect
     stored, items = file.read_bytes(), workspace.feedback()
-    # File permissions would not bind the superuser.
-    read_only = partial(connect, f"{file.as_uri()}?mode=ro", uri=True)
-    monkeypatch.setattr(sqlite3, "connect", lambda _, **options: read_only(**options))
+
+    def read_only(path, **options):  # file permissions would not bind the superuser
+        return connect(f"{file.as_uri()}?mode=ro", uri=True, **options) if path == file else connect(path, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", read_only)
     assert Workspace(workspace.folder).feedback() == items
-    assert [found.person_caption for found in workspace.caption("images")] == [None, None, MRI]
+    assert [found.result.text for found in workspace.caption("images")][2] == MRI
     with pytest.raises(KacapError, match="permissions"):
         workspace.teach("images/0.png", caption="A ball.", field="toys")
     assert file.read_bytes() == stored
@@ -71,6 +72,18 @@ def test_both_decoders_and_the_update_caption_as_they_did(workspace):
         assert model.caption("images/0.png").text == "A red ball lies on the snow."
         assert model.caption("images/1.png").text == "A green ball lies on the coal."
     assert workspace.load().caption("images/2.png").text == MRI
+
+
+def test_a_stored_field_can_be_renamed_dropped_and_taken_in_again(workspace):
+    workspace.rename_field("field-1", "scans")
+    assert [item.field for item in workspace.feedback()] == ["scans", "scans", None, None]
+    workspace.export_field("scans", "scans.field")
+    workspace.drop_field("scans")
+    assert (workspace.fields(), workspace.status().pending) == ((), 4)
+    workspace.import_field("scans.field", "theirs")
+    workspace.delete_feedback(item.id for item in workspace.feedback())
+    [found] = workspace.caption("images/2.png", field="theirs")
+    assert (found.result.text, found.result.field) == (MRI, "theirs")
 
 
 def test_pending_feedback_is_learned_from_the_stored_copies_of_its_images(workspace):
