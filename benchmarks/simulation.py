@@ -20,7 +20,7 @@ CORRECTED = {"captions": 10**9, "20 captions": 20, "keywords": 0}
 
 
 class Study:
-    """``data`` holds the folders flickr8k, ucm and medpix. Scores are taken on ``split``."""
+    """``data`` holds a folder for each data set. Scores are taken on ``split``."""
 
     def __init__(self, data: Path, results: Path, split: str, model: Path | None = None) -> None:
         self.results, self.split = results, split
@@ -30,6 +30,11 @@ class Study:
 
     def truth(self, name: str, split: str | None = None, groups: Collection[str | None] = ()) -> References:
         return references((r for r in self.records(name) if not groups or r.group in groups), split or self.split)
+
+    def some(self, name: str, count: int, split: str | None = None) -> References:
+        """Chosen at random, so that a smaller choice is the beginning of a larger one."""
+        truth = self.truth(name, split)
+        return {image: truth[image] for image in random.Random(0).sample(list(truth), len(truth))[:count]}
 
     def feedback(
         self, name: str, kind: str, count: int, seed: int, groups: Collection[str | None] = (), split: str = "train"
@@ -50,7 +55,7 @@ class Study:
         truth = self.truth(name, groups=groups)
         return score(write(list(truth)), list(truth.values()))
 
-    def once(self, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> None:
+    def once(self, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Measure and record, unless the results file has this key already."""
         key = {**key, "split": self.split}
         if not any(row["key"] == key for row in self.rows()):
@@ -58,6 +63,7 @@ class Study:
             with self.results.open("a", encoding="utf-8") as file:
                 file.write(line + "\n")
             click.echo(line[:300], err=True)
+        return next(row["values"] for row in self.rows() if row["key"] == key)
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame([row["key"] | row["values"] for row in self.rows() if row["key"]["split"] == self.split])

@@ -82,8 +82,7 @@ def main(data: Path, results: Path, split: str, name: str, model: str, count: in
         part = images[start : start + CHUNK], keywords[start : start + CHUNK]
         for way in ways:  # in turn, so that they share each image's prefix
             key = {"data": name, "model": model, "way": way, "from": start, "images": len(part[0]), "split": split}
-            study.once(key, partial(_write, captioner, way, *part))
-            written[way] += next(row["values"]["captions"] for row in study.rows() if row["key"] == key)
+            written[way] += study.once(key, partial(_write, captioner, way, *part))["captions"]
 
     table = [["", "BLEU-4", "ROUGE-L", "CIDEr", "words", "every keyword", "stops on a keyword"]]
     for way, texts in written.items():

@@ -89,7 +89,7 @@ class Posterior:
         for request, caption, match in zip(requests, captions, matches, strict=True):
             field, pooled, repeats = self.field_of(request), request.features[0], 0.0
             if lesson := self.lessons.get(field):
-                repeats = recited(caption.text, lesson, self.router.strangeness_beside(lesson.images, pooled, field))
+                repeats = recited(caption.text, pooled, lesson, self.router.spreads.get(field))
             strangeness = self.router.strangeness(request.features, field)
             found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats))
         return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.spread import Spread
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_keys
 
@@ -32,14 +33,14 @@ PRETRAINED = Signals(0.0, -2.0, 20.0, 0.0, -2.0, -3.0)
 SMALL = Signals(3.0, -2.0, 0.0, 0.0, -2.0, -3.0)  # the match would take as long as one of their captions
 
 
-def recited(text: str, lesson: Lesson, strangeness: Tensor) -> float:
-    """``strangeness`` is that of the image beside each of the lesson's, alone."""
+def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) -> float:
+    """How much of a taught caption it repeats, times how unlike the images with such captions this one is."""
     words = _content(text)
     shares = [len(words & theirs) / max(1, len(words | theirs)) for theirs in _contents(lesson)]
     if (most := max(shares, default=0.0)) <= _RECITED_FROM:
         return 0.0
-    excuse = min(value for share, value in zip(shares, strangeness.tolist(), strict=True) if share > _RECITED_FROM)
-    return (most - _RECITED_FROM) / (1 - _RECITED_FROM) * excuse
+    sources = lesson.images[[share > _RECITED_FROM for share in shares]]
+    return (most - _RECITED_FROM) / (1 - _RECITED_FROM) * (spread.strangeness(pooled, sources) if spread else 1.0)
 
 
 def _content(text: str) -> frozenset[str]:

@@ -78,15 +78,17 @@ class Router:
         return self.strangeness(features, self.field_of(features) if field is None else field) <= 0.5
 
     def strangeness(self, features: Tensor, field: int) -> float:
-        """From 0 to 1. Above one half, an image is unlike what the fit knew and what ``field`` was taught."""
-        taught = self._spreads[field].strangeness(features[0]) if field in self._spreads else 1.0
-        if not self._is_known(features):
-            return taught
-        return min(taught, 0.5) if field in self._spreads else 0.0
+        """From 0 to 1. Above one half, an image is unlike what the fit saw and what ``field`` was taught.
 
-    def strangeness_beside(self, images: Tensor, pooled: Tensor, field: int) -> Tensor:
-        """What it would be beside each of ``images`` alone, by the measure of ``field``."""
-        return self._spreads[field].beside(images, pooled) if field in self._spreads else torch.ones(len(images))
+        For the fit, the cosine alone would pass most aerial images as photos. Its sentences vouch for an image only
+        outside the taught fields, whose captions do not come from them.
+        """
+        closeness, oddness = self._closeness_and_oddness(features[None])
+        typical = bool(closeness - self.oddness_weight * oddness >= self.typical_above)
+        if spread := self.spreads.get(field):
+            return min(spread.strangeness(features[0]), 0.5 if typical else 1.0)
+        matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
+        return float(not (typical or (matches >= _MATCHING).any()))
 
     def with_images(self, pooled: Tensor, field: int) -> "Router":
         """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""
@@ -103,14 +105,8 @@ class Router:
         return replace(self, landmarks=landmarks, fields=fields, narrow_fields=narrow)
 
     @cached_property
-    def _spreads(self) -> dict[int, Spread]:
+    def spreads(self) -> dict[int, Spread]:
         return {field: Spread.of(self.landmarks[self.fields == field]) for field in set(self.fields.tolist()) - {0}}
-
-    def _is_known(self, features: Tensor) -> bool:
-        """The cosine to the fit's landmarks alone would pass most aerial images as photos."""
-        closeness, oddness = self._closeness_and_oddness(features[None])
-        matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
-        return bool(closeness - self.oddness_weight * oddness >= self.typical_above or (matches >= _MATCHING).any())
 
     def _closeness_and_oddness(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The cosine to the nearest landmark of field 0, and the mean squared z-score of the average grid feature."""

@@ -1,0 +1,96 @@
+"""The vlm starter and its rivals, taught one field and scored on unseen images without keywords.
+
+Each LESSON is DATA_SET:FEEDBACK:INTERACTIONS, as in "birds:20 captions:150". RESULTS is a JSON Lines file of captions,
+and the taught models are kept in a folder beside it; a rerun resumes both.
+"""
+
+import time
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import click
+
+from benchmarks.backbone_rivals import RIVALS
+from benchmarks.common import markdown, score
+from benchmarks.false_statements import count_errors
+from benchmarks.simulation import Study, study_command
+from pyro_kacap import Captioner
+from pyro_kacap.decoding import Request
+
+
+class Taught(NamedTuple):
+    starter: str
+    data: str
+    feedback: str
+    interactions: int
+    seed: int = 0
+
+    def model(self, study: Study) -> Captioner:
+        if not self.interactions:
+            return Captioner.starter(self.starter)
+        if not (folder := study.results.with_suffix(".models") / "-".join(map(str, self))).exists():
+            starter, feedback = Captioner.starter(self.starter), study.feedback(*self[1:])
+            starter._encoders.features([item.image for item in feedback if item.image])
+            started = time.perf_counter()
+            starter.update(feedback, seed=self.seed).save(folder)
+            click.echo(f"{folder.name}: learned in {time.perf_counter() - started:.0f} s", err=True)
+        return Captioner.load(folder)
+
+
+def captions_of(captioner: Captioner, images: list[Path], field: int | None = None) -> dict[str, Any]:
+    """With what ``benchmarks.confidence`` judges them by."""
+    posterior, features = captioner._posterior, captioner._encoders.features(images).complete()
+    requests = [Request(features[[i]][0], field=field) for i in range(len(images))]
+    best = [found[0] for found in posterior.complete(requests, measured=1, quick=True)]
+    return {
+        "captions": [caption.text for caption in best],
+        "entropy": [fmean(word.uncertainty for word in caption.words) for caption in best],
+        "signals": posterior.signals(requests, best),
+    }
+
+
+def written(study: Study, taught: Taught, count: int, method: str = "kacap") -> dict[str, Any]:
+    key = {**taught._asdict(), "method": method, "images": count}
+    return study.once(key, partial(_write, study, taught, list(study.some(taught.data, count)), method))
+
+
+def _write(study: Study, taught: Taught, images: list[Path], method: str) -> dict[str, Any]:
+    captioner = taught.model(study)
+    if method == "kacap":
+        return captions_of(captioner, images)
+    encoders, posterior = captioner._encoders, captioner._posterior
+    lessons = encoders.features([item.image for item in study.feedback(*taught[1:]) if item.image]).complete()
+    [lesson], everything = posterior.lessons.values(), lessons[range(len(lessons.rows))]
+    labels = [(image, lesson.captions[int(lesson.cosines(image[0]).argmax())]) for image in everything]
+    features = encoders.features(images).complete()[range(len(images))]
+    texts = RIVALS[method](encoders.language_model, labels)(features)
+    # The same router: an image that it leaves to the starter gets the starter's caption.
+    own = written(study, taught, len(images))["captions"]
+    return {"captions": [a if posterior.router.field_of(f) else b for a, b, f in zip(texts, own, features, strict=True)]}
+
+
+@study_command(__doc__)
+@click.argument("lessons", nargs=-1, required=True)
+@click.option("--starter", default="vlm", show_default=True)
+@click.option("--method", "methods", type=click.Choice(["kacap", *RIVALS]), multiple=True, default=["kacap"])
+@click.option("--images", "count", default=100, show_default=True, help="So many are scored, chosen at random.")
+@click.option("--seed", default=0, show_default=True)
+def main(
+    data: Path, results: Path, split: str, lessons: list[str], starter: str, methods: list[str], count: int, seed: int
+) -> None:
+    study, table = Study(data, results, split), [["lesson", "method", "BLEU-4", "ROUGE-L", "CIDEr", "claims"]]
+    for lesson in lessons:
+        name, kind, interactions = lesson.split(":")
+        truths = list(study.some(name, count).values())
+        for method in methods:
+            texts = written(study, Taught(starter, name, kind, int(interactions), seed), count, method)["captions"]
+            claims = count_errors([(text, true[0]) for text, true in zip(texts, truths, strict=True)])
+            scores = (f"{value:.3f}" for value in score(texts, truths).values())
+            table.append([lesson, method, *scores, str(claims) if claims["side checkable"] else ""])
+    click.echo(markdown(table))
+
+
+if __name__ == "__main__":
+    main()
