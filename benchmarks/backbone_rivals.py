@@ -30,7 +30,9 @@ def few_shot(model: LanguageModel, labels: Labels) -> Writer:
 
     def write(images: Tensor) -> list[str]:
         prompts = [
-            _prompt(model, image, "\nCaptions of similar images:\n" + "\n".join(shots) + "\nWrite this image's caption.")
+            _prompt(
+                model, image, "\nCaptions of similar images:\n" + "\n".join(shots) + "\nWrite this image's caption."
+            )
             for image, shots in zip(images, _nearest(labels, images, _SHOTS), strict=True)
         ]
         return _generate(model.network, model, prompts, labels, beam=1)

@@ -68,7 +68,9 @@ def _write(study: Study, taught: Taught, images: list[Path], method: str) -> dic
     texts = RIVALS[method](encoders.language_model, labels)(features)
     # The same router: an image that it leaves to the starter gets the starter's caption.
     own = written(study, taught, len(images))["captions"]
-    return {"captions": [a if posterior.router.field_of(f) else b for a, b, f in zip(texts, own, features, strict=True)]}
+    return {
+        "captions": [a if posterior.router.field_of(f) else b for a, b, f in zip(texts, own, features, strict=True)]
+    }
 
 
 @study_command(__doc__)

@@ -92,6 +92,7 @@ class Recipe(NamedTuple):
     update_rate: float = 1e-2
     update_word_pace: float = 0.3  # the word offsets' learning rate, relative to the units'
     update_passes: int | None = None  # over the feedback. None: in stages, for as long as held-out feedback gains
+    update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
     kept_image_tokens: int | None = None  # of each taught image, in its lesson. None: all, so that it can be rehearsed
     confidence: Signals = SMALL  # the weight of each

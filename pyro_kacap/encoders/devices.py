@@ -37,7 +37,9 @@ def image_precision(family: str, device: torch.device, wanted: str | None = None
         "float32": True,
     }
     choices = [name for name, possible in allowed.items() if possible]
-    wanted = wanted or os.environ.get("KACAP_PRECISION") or choices[0]
+    # AMX multiplies so fast that rounding the inputs to int8 takes longer than it saves.
+    on_amx = family == "smolvlm" and allowed["bfloat16"] and getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+    wanted = wanted or os.environ.get("KACAP_PRECISION") or ("bfloat16" if on_amx else choices[0])
     if wanted not in choices:
         raise KacapError(f"This encoder cannot run in '{wanted}' here; set KACAP_PRECISION to {' or '.join(choices)}.")
     return wanted

@@ -18,7 +18,7 @@ from torch import Tensor
 from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
 from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
-from pyro_kacap.encoders.devices import fast_precision, image_precision, uses_bfloat16
+from pyro_kacap.encoders.devices import image_precision, uses_bfloat16
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ImageError
@@ -62,7 +62,10 @@ class Encoders:
         # SmolVLM has no pooled vector that tells kinds of image apart, so SigLIP's goes before its tokens.
         self.fingerprint = images.fingerprint + words.fingerprint * (images.family == "smolvlm")
         self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
-        self._meanings = RowCache(f"words-{words.fingerprint}-{'bfloat16' if uses_bfloat16(device) else 'float32'}")
+        # The small decoders store their words' meanings, and so get exact ones. The pretrained one only compares them.
+        self._text_precision = self.precision if images.family == "smolvlm" else None
+        kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if uses_bfloat16(device) else "float32"
+        self._meanings = RowCache(f"words-{words.fingerprint}-{kind}")
 
     @classmethod
     def named(cls, name: str | None, device: torch.device, precision: str | None = None) -> "Encoders":
@@ -112,14 +115,14 @@ class Encoders:
         rows = self._meanings.find(words)
         missing = [word for word in dict.fromkeys(words) if word not in rows]
         for chunk in _chunks(missing, _WORD_BATCH, "Encoding words", progress):
-            with torch.inference_mode(), fast_precision(self.device):
-                rows |= self._meanings.add(chunk, self._text_tower(chunk).cpu().numpy())
+            rows |= self._meanings.add(chunk, self.sentences(chunk).numpy())
         return torch.from_numpy(self._meanings.mapped()[[rows[word] for word in words]]).float()
 
     def sentences(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors in the space of SigLIP's pooled features. Sentences seldom recur, so they are not cached."""
-        with torch.inference_mode(), fast_precision(self.device):
-            return torch.cat([self._sentence_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
+        bfloat16 = uses_bfloat16(self.device) and self._text_precision in (None, "bfloat16")
+        with torch.inference_mode(), torch.autocast("cpu", enabled=bfloat16):
+            return torch.cat([self._text_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
 
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
@@ -161,7 +164,9 @@ class Encoders:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        return _shared(LanguageModel, self.images, self.device)
+        return _shared(
+            LanguageModel, self.images, self.device, uses_bfloat16(self.device) and self.precision != "float32"
+        )
 
     @cached_property
     def _image_tower(self) -> towers.ImageTower:
@@ -173,11 +178,7 @@ class Encoders:
 
     @cached_property
     def _text_tower(self) -> towers.TextTower:
-        return _shared(towers.siglip_text_tower, self.words, self.device)
-
-    @cached_property
-    def _sentence_tower(self) -> towers.TextTower:
-        return _shared(towers.siglip_text_tower, self.words, self.device, self.precision)
+        return _shared(towers.siglip_text_tower, self.words, self.device, self._text_precision or "float32")
 
 
 def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tower:

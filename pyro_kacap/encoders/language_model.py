@@ -6,17 +6,26 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from pyro_kacap.encoders.towers import quiet_transformers
+
+
+class Bfloat16Linear(nn.Linear):
+    """Only its product is rounded. The backbone's weights are published in bfloat16, so they lose nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x.bfloat16(), self.weight, self.bias).float()
 
 
 class LanguageModel:
     """Its weights are loaded at their first use."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(self, folder: Path, device: torch.device, bfloat16: bool) -> None:
         from transformers import Idefics3Config
 
-        self._folder, self._device = folder, device
+        self._folder, self._device, self._bfloat16 = folder, device, bfloat16
         with quiet_transformers():
             self.config = Idefics3Config.from_pretrained(folder).text_config
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -33,6 +42,9 @@ class LanguageModel:
             network = LlamaForCausalLM.from_pretrained(
                 self._folder, config=self.config, key_mapping=names, dtype=torch.float32, use_safetensors=True
             )
+            for layer in network.modules():
+                if self._bfloat16 and isinstance(layer, nn.Linear):
+                    layer.bfloat16().__class__ = Bfloat16Linear
             return network.requires_grad_(False).to(self._device)
 
     @cached_property

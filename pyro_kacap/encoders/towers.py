@@ -37,8 +37,7 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
 
         processor = SiglipImageProcessorPil.from_pretrained(folder)
         network = SiglipVisionModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
-    if precision == "int8":
-        _quantize(network)
+    _speed_up(network, precision)
 
     def prepare(image: Image) -> Tensor:
         return processor([image], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
@@ -65,8 +64,7 @@ def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> I
     with safe_open(folder / WEIGHTS, "pt") as file:
         weights = {name: file.get_tensor(f"model.connector.{name}").float() for name in connector.state_dict()}
     connector.load_state_dict(weights, assign=True)
-    if precision == "int8":
-        _quantize(network)
+    _speed_up(network, precision)
     side, preprocessing = (
         config.vision_config.image_size,
         json.loads((folder / "preprocessor_config.json").read_bytes()),
@@ -99,14 +97,13 @@ def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
     return ImageTower(max(pooling.side, reading.side), prepare, encode)
 
 
-def siglip_text_tower(folder: Path, device: torch.device, precision: str = "float32") -> TextTower:
+def siglip_text_tower(folder: Path, device: torch.device, precision: str) -> TextTower:
     with quiet_transformers():
         from transformers import SiglipTextModel, SiglipTokenizer
 
         tokenizer = SiglipTokenizer.from_pretrained(folder)
         network = SiglipTextModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
-    if precision == "int8":
-        _quantize(network)
+    _speed_up(network, precision)
 
     def encode(words: Sequence[str]) -> Tensor:
         # SigLIP reads its answer from the last padding token, so shorter padding gives unrelated vectors.
@@ -135,9 +132,17 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
     return ImageTower(max(config["input_size"]), timm.data.create_transform(**config), encode)
 
 
-def _quantize(network: nn.Module) -> None:
+def _speed_up(network: nn.Module, precision: str) -> None:
+    if precision == "float32":
+        return
     layers: Any = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
-    int8.quantize(layers)
+    # The patches arrive transposed, and every layer would keep them so. A layer norm then takes nine times as long.
+    layers[0].register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(), *inputs[1:]))
+    if precision == "int8":
+        int8.quantize(layers)
+    for part in layers.modules():
+        if isinstance(part, nn.Linear):
+            part.bfloat16()  # once, or autocast would do it for every image
     for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
         if layer.mlp.config.hidden_act == "gelu_pytorch_tanh":
             layer.mlp.activation_fn = nn.GELU()

@@ -74,6 +74,7 @@ class Schedule:
     temperatures: tuple[float, float] = (0.67, 0.4)
     word_pace: float = 1.0  # the word offsets' learning rate, relative to the units'
     mask_travel: float = 120.0  # how far a mask's logit could move over the whole run
+    fastest_masks: float = 0.3  # and in one step
     scale_travel: float = 15.0  # the same for a weight's log-scale
 
 
@@ -133,7 +134,7 @@ class Trainer:
             },
             {
                 "params": [p for b in banks.values() for p in (b.mask_logit, b.log_stick_a, b.log_stick_b)],
-                "peak": min(0.3, schedule.mask_travel / schedule.steps),
+                "peak": min(schedule.fastest_masks, schedule.mask_travel / schedule.steps),
                 # A settled mask's gradient comes in rare bursts, which a short memory would forget.
                 "betas": (0.9, 0.999),
             },

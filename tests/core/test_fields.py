@@ -19,7 +19,9 @@ def cyan(shade):
 
 
 def seen(captioner, images):
-    return [(c.text, c.alternatives, c.field) for image in images for c in map(captioner.caption, [image] * 2, ("", "coal"))]
+    return [
+        (c.text, c.alternatives, c.field) for image in images for c in map(captioner.caption, [image] * 2, ("", "coal"))
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +74,13 @@ def test_a_field_of_another_model_or_a_damaged_one_is_refused(records, fitted, b
     with pytest.raises(KacapError, match="another fitted model"):
         Captioner.fit(records[:8], settings=replace(SETTINGS, epochs=1)).import_field(file)
     whole = file.read_bytes()
-    for contents in (b"", whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), whole.replace(b"lagoon", b"lagoom"), safetensors.torch.save({})):
+    for contents in (
+        b"",
+        whole[:-9],
+        whole[:-1] + bytes([whole[-1] ^ 1]),
+        whole.replace(b"lagoon", b"lagoom"),
+        safetensors.torch.save({}),
+    ):
         file.write_bytes(contents)
         with pytest.raises(KacapError, match="cannot be read as a field"):
             fitted.import_field(file)
@@ -83,7 +91,9 @@ def test_a_field_of_another_model_or_a_damaged_one_is_refused(records, fitted, b
 
 def test_an_update_without_the_earlier_feedback_keeps_what_the_model_was_taught(both):
     pairs = scans(2, seed=0)
-    updated = both.update([Feedback(Image.new("RGB", (24, 24), (255, 120, 0)), caption="Axial CT shows a cyst.", field="my scans")])
+    updated = both.update(
+        [Feedback(Image.new("RGB", (24, 24), (255, 120, 0)), caption="Axial CT shows a cyst.", field="my scans")]
+    )
     assert updated.report.rehearsed == 2
     assert [updated.caption(image).text for image, _ in pairs] == [caption for _, caption in pairs]
 
@@ -106,6 +116,8 @@ def test_the_small_decoder_refuses_sentences_without_images(fitted):
 
 
 def test_a_lesson_keeps_one_caption_for_each_image_and_each_sentence_once():
-    first = Lesson("a").with_captions(["x", "y", "z"], [False, True, False], torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]]))
+    first = Lesson("a").with_captions(
+        ["x", "y", "z"], [False, True, False], torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]])
+    )
     second = first.with_captions(["w", "z", "x"], [False] * 3, torch.tensor([[[0.01, 2.0]], [[0, 0]], [[0, 0]]]))
     assert (second.captions, second.weak, second.sentences) == (("x", "w", "z", "x"), (False,) * 4, 2)

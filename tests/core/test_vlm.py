@@ -14,10 +14,11 @@ from pyro import poutine
 from pyro.infer import Predictive, TraceMeanField_ELBO
 from toy_world import balls, scans
 from transformers import Idefics3ForConditionalGeneration, Idefics3ImageProcessorPil
+from vlm_world import FEATURES, SETTINGS, untrained
 
 from pyro_kacap import Captioner, ExactKL_ELBO, Feedback, FitSettings, KacapError, KeywordError, Workspace
 from pyro_kacap.cli import main
-from pyro_kacap.decoding import Posterior, Request, Search
+from pyro_kacap.decoding import Request, Search
 from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES
 from pyro_kacap.decoding.rules import Verdict
 from pyro_kacap.decoding.vlm import prefix as template
@@ -26,36 +27,18 @@ from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.decoding.vlm.prefix import Prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row
 from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
-from pyro_kacap.fields.router import Router
-from pyro_kacap.guides import initial_pair
-from pyro_kacap.models import Bank, Tempering
+from pyro_kacap.models import Bank
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 
 pytestmark = pytest.mark.usefixtures("world")
 
-SETTINGS = FitSettings(decoder="vlm", units=48, epochs=8, learning_rate=0.03)
-FEATURES = torch.randn(5, 64, generator=torch.Generator().manual_seed(0))
 WORDS = ["a", "with", "dog", "hot", "red", "sand", "ball", "zebu", "."]
 
 
 @pytest.fixture(scope="module")
 def vlm(records):
     return Captioner.fit(records, settings=SETTINGS)
-
-
-def untrained(seed=0, gain=1.0, longest=6):
-    """With half its masks shut. At a ``gain`` of 0 it is the bare backbone."""
-    torch.manual_seed(seed)
-    encoders, router = VlmDecoder.encoders_named(None, torch.device("cpu")), Router.without_images(5, 64)
-    network = VlmDecoder.new_network([], router, encoders, replace(SETTINGS, units=6, pseudo_tokens=4), None, False)
-    decoder = VlmDecoder(*initial_pair(network, Tempering()), encoders)
-    with torch.no_grad():
-        for parameter in [*network.parameters(), *(bank.loc for bank in decoder.guide.banks.values())]:
-            parameter.normal_(std=0.3).mul_(gain)
-        for bank in decoder.guide.banks.values():
-            bank.mask_logit[:: 2 if gain else 1] = -1
-    return Posterior(decoder, router, longest, capitalized=True)
 
 
 @torch.no_grad()
@@ -74,8 +57,7 @@ def written(decoder, text, keywords=(), image=0):
     return Written(image, [model.encode(f" {k}") for k in keywords], False, actions, [1.0] * len(actions))
 
 
-def test_with_its_members_shut_it_is_the_stock_backbone(world, monkeypatch):
-    monkeypatch.setenv("KACAP_PRECISION", "float32")
+def test_with_its_members_shut_it_is_the_stock_backbone(world):
     decoder, image = untrained(gain=0.0).decoder, balls(1, seed=0)[0][0].resize((32, 32))
     model, caption = decoder.encoders.language_model, written(decoder, " A zebu lies on the snow.")
     stock = Idefics3ForConditionalGeneration.from_pretrained(world / "encoders" / "SmolVLM-256M-Instruct")

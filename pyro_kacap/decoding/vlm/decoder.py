@@ -24,6 +24,7 @@ from pyro_kacap.decoding.decoder import (
 )
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, Written, lay_out
+from pyro_kacap.decoding.vlm.guidance import word_guidance
 from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, opens_content_word
 from pyro_kacap.decoding.vlm.prefix import shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
@@ -63,6 +64,7 @@ class VlmDecoder(Decoder):
         update_rate=2e-3,
         update_word_pace=15.0,
         update_passes=3,
+        update_unaided=0.6,
         most_woken={"units": 8, "tokens": 0},
         kept_image_tokens=1,
         confidence=PRETRAINED,
@@ -192,7 +194,8 @@ class VlmDecoder(Decoder):
         ]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
         rules = [SubwordRules.of(request, search.longest, model) for request in requests]
-        bias = torch.stack([self._word_bias(request) for request in requests]).to(self.encoders.device)
+        biases = [self._word_bias(r) + word_guidance(r.features[0], search.lesson, self.encoders) for r in requests]
+        bias = torch.stack(biases).to(self.encoders.device)
         found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
             own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []

@@ -24,8 +24,9 @@ from pyro_kacap.learning.update.training import (
 from pyro_kacap.learning.update.weak_labels import completed_labels, informed_labels
 from pyro_kacap.progress import Bar
 
-_FEWEST_STEPS, _MOST_STEPS = 12, 400
+_FEWEST_STEPS, _MOST_STEPS = 18, 400
 _FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed with the help of their neighbours'
+_MOST_REPEATS = 2  # of a person's caption in a pass, so that weak labels do not drown it
 _FEWEST_REHEARSED = 16  # the others are still recalled
 
 
@@ -56,7 +57,9 @@ def grow(
         )
         labels.update(labelled([example for example in examples if example not in labels], weak))
         posterior = with_lesson(posterior, labels, field)
-        return train(trainer, endless_batches(posterior, examples, labels, field, rng), steps, bar)
+        own = [example for example in examples if example.tokens]
+        again = min(_MOST_REPEATS, (len(examples) - len(own)) // max(1, 3 * len(own)))
+        return train(trainer, endless_batches(posterior, examples + again * own, labels, field, rng), steps, bar)
 
     style_steps = steps_for(captioned) if styled and 0 < len(captioned) < len(seen) else 0
     open_steps = style_steps + round(OPEN_SHARE * steps_for(new + earlier))

@@ -22,7 +22,6 @@ from pyro_kacap.text.tokens import join_tokens, token_key, training_tokens
 # Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
 _TEMPERING = Tempering(gaussian=0.001, mask=0.05)
 OPEN_SHARE = 0.7  # of the steps; the rest are the closing phase
-_UNAIDED_SHARE = 0.9  # the rest keep the field's new units in practice with keywords
 
 Labels = dict[Example, list[Example]]  # the captions to learn for each example
 Terms = list[dict[str, float]]
@@ -104,12 +103,12 @@ def endless_batches(
     posterior: Posterior, examples: Sequence[Example], labels: Labels, field: int, rng: random.Random
 ) -> Iterator[Batch]:
     """An example that is listed twice is seen twice as often."""
-    corpus = [captions[0] for captions in labels.values()]
-    batcher = posterior.decoder.field_batcher(corpus, _UNAIDED_SHARE, posterior.lessons.get(field))
+    corpus, recipe = [captions[0] for captions in labels.values()], posterior.decoder.recipe
+    batcher = posterior.decoder.field_batcher(corpus, recipe.update_unaided, posterior.lessons.get(field))
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
         chosen = [rng.choice(labels[example]) for example in examples]
-        for chunk in shuffled_batches(chosen, posterior.decoder.recipe.update_batch, rng):
+        for chunk in shuffled_batches(chosen, recipe.update_batch, rng):
             yield batcher(chunk, len(labels), rng, field)
 
 
@@ -131,6 +130,7 @@ def schedule(open_steps: int, recipe: Recipe) -> Schedule:
         pruned_from=open_steps / steps,
         decay_from=open_steps / steps,
         mask_travel=40.0,
+        fastest_masks=0.3 if recipe.update_passes is None else 0.6,
         scale_travel=5.0,
     )
 

@@ -11,6 +11,7 @@ from pyro_kacap.decoding.examples import features_of, pooled_of
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
 _BEAM, _BEAMS_KEPT = 4, 2
+_OWN_WORDS = 0.3
 _NEIGHBOURS, _LEAST_COSINE = 4, 0.3
 _PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
 _MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
@@ -25,9 +26,13 @@ def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list
 
 
 def completed_labels(posterior: Posterior, examples: Sequence[Example], field: int) -> list[list[Example]]:
-    """For a model that has learned the field's style from a person's captions: its best completion of the keywords."""
-    requests = {example: Request(features_of([example])[0], example.keywords, field=field) for example in examples}
-    return list(_completions(posterior, requests, 1).values())
+    """For a model that has learned the field's style from a person's captions: its best completion of the keywords.
+
+    Its own words count for little, or it would only grow surer of its favourite phrases.
+    """
+    requests = [Request(features_of([example])[0], example.keywords, field=field) for example in examples]
+    completions = posterior.complete(requests, _BEAMS_KEPT, measured=1, quick=True)
+    return [[_label(example, best, _OWN_WORDS)] for example, (best, *_) in zip(examples, completions, strict=True)]
 
 
 def informed_labels(
@@ -102,8 +107,11 @@ def _completions(posterior: Posterior, requests: dict[Example, Request], kept: i
     return {example: [_label(example, candidate) for candidate in found[:kept]] for example, found in completions}
 
 
-def _label(example: Example, candidate: Candidate) -> Example:
-    """Keywords have no uncertainty, so their λ is 1."""
-    tokens = [(token, 1 - word.uncertainty) for word in candidate.words for token in tokenize(word.text)]
+def _label(example: Example, candidate: Candidate, own: float = 1.0) -> Example:
+    """Keywords have no uncertainty, so their λ is 1. That of all else is multiplied by ``own``."""
+    weights = [1.0 if word.keyword else own * (1 - word.uncertainty) for word in candidate.words]
+    tokens = [
+        (token, weight) for word, weight in zip(candidate.words, weights, strict=True) for token in tokenize(word.text)
+    ]
     keywords = tuple(word.text for word in candidate.words if word.keyword)
-    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), 1.0))
+    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), own))

@@ -1,0 +1,75 @@
+"""What a field adds to the pretrained decoder: recall, guidance, and lessons without images."""
+
+import math
+
+import pytest
+import torch
+from toy_world import scans
+from vlm_world import FEATURES, untrained
+
+from pyro_kacap import Captioner, Feedback
+from pyro_kacap.decoding.vlm.decoder import VlmDecoder
+from pyro_kacap.decoding.vlm.guidance import word_guidance
+from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, votes
+from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.models import recall
+
+pytestmark = pytest.mark.usefixtures("world")
+
+
+def lesson_of(captions, pooled):
+    return Lesson("toys").with_captions(captions, [False] * len(captions), pooled[:, None])
+
+
+def test_recall_favours_what_follows_in_the_nearest_caption_and_leaves_out_the_one_being_learned():
+    model, images = untrained().decoder.encoders.language_model, torch.eye(64)[:3] + 0.2
+    taught = TaughtCaptions(lesson_of(["A red ball", "A blue ball", "hot dog"], images), model)
+    [red], [blue], [dog], [sand] = (model.encode(f" {word}") for word in ("red", "blue", "dog", "sand"))
+
+    def gains(pooled, leave_out=False):
+        cast = votes([(taught.near(pooled, leave_out), model.encode(" A"))])
+        return recall.with_recall(torch.zeros(1, len(model.spellings)), cast, torch.zeros(1, recall.WIDTH))[0]
+
+    near_red = gains(images[0] + 0.4 * images[1])
+    assert near_red[red] > near_red[blue] > near_red[dog] > near_red[sand] == 0
+    assert gains(images[0])[red] > math.log(1000)
+    assert gains(images[0], leave_out=True)[red] == 0
+
+
+def test_guidance_favours_the_taught_word_that_the_image_is_nearer_to():
+    encoders = untrained().decoder.encoders
+    meanings = torch.nn.functional.pad(encoders.meanings(["red", "blue"]), (0, 16))
+    lesson, model = lesson_of(["A red", "A blue"], meanings), encoders.language_model
+    [red], [blue] = model.encode(" red"), model.encode(" blue")
+    bias = word_guidance(meanings[0], lesson, encoders)
+    assert bias[red] > 0 > bias[blue]
+    assert set(bias.nonzero()[:, 0].tolist()) == {red, blue}
+    assert not word_guidance(FEATURES[0], lesson_of(["A red"], torch.zeros(1, 64)), encoders).any()
+
+
+@pytest.fixture
+def bare(monkeypatch):
+    # Two random layers need more units, and larger steps, than thirty pretrained ones.
+    monkeypatch.setattr(VlmDecoder, "recipe", VlmDecoder.recipe._replace(update_rate=0.03, most_woken={"units": 128}))
+    return Captioner(untrained(gain=0.0), {"precisions": [], "epochs": []})
+
+
+def test_sentences_without_images_teach_a_named_field_its_style(bare):
+    image, sentences = scans(1, seed=0)[0][0], ["A hot dog lies on the sand.", "A hot dog lies on the snow."]
+    taught = bare.update([Feedback(None, caption=text, field="menu") for text in sentences])
+    assert (taught.report.sentences, taught.fields[0].images) == (2, 0)
+    assert taught.caption(image, field="menu").text in sentences
+    assert taught.caption(image).text == bare.caption(image).text
+
+
+def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(bare, tmp_path):
+    (first, _), (second, _), (unseen, _) = scans(3, seed=0)
+    taught = bare.update([Feedback(first, caption="A hot dog lies on the sand.", field="menu")])
+    taught.export_field("menu", tmp_path / "menu.field")
+    imported = bare.import_field(tmp_path / "menu.field")
+    assert imported.caption(unseen) == taught.caption(unseen)
+    again = imported.update([Feedback(second, caption="A red ball lies on the coal.", field="menu")])
+    assert [again.caption(image).text for image in (first, second)] == [
+        "A hot dog lies on the sand.",
+        "A red ball lies on the coal.",
+    ]
