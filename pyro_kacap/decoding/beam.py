@@ -105,9 +105,10 @@ def best_options(
     end: int,
     noise: torch.Generator | None,
     pending_cost: float = PENDING_COST,
+    rewards: Tensor | None = None,
 ) -> Iterator[Options]:
     """For each image each hypothesis's likeliest ``words``, and the ``end`` and every pop, so that one is legal."""
-    log_probabilities = ranks = logits.log_softmax(-1)
+    log_probabilities = ranks = logits.log_softmax(-1) if rewards is None else logits.log_softmax(-1).add_(rewards)
     if noise is not None:  # the Gumbel-max trick
         ranks = ranks - torch.empty_like(ranks).exponential_(generator=noise).log()
     (batch, beams, choices), size = logits.shape, logits.shape[-1] - pending.shape[-1]

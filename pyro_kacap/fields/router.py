@@ -65,14 +65,17 @@ class Router:
         cosines = self.landmarks @ F.normalize(features[0], dim=-1)
         for field in self.narrow_fields:
             cosines = cosines.masked_fill((self.fields == field) & (cosines < _NEAR_COPY), -torch.inf)
-        closeness, nearest = cosines.max(0)
-        return int(self.fields[nearest]) if closeness >= self.familiar_above else 0
+        closeness, field = cosines.max(), int(self.fields[cosines.argmax()])
+        # Without fitted images to compete for it, an image must come within the field's own reach.
+        alone = field and not self.landmarks[self.fields == 0].any()
+        return field if closeness >= (self.spreads[field].reach if alone else self.familiar_above) else 0
 
-    def field_to_teach(self, pooled: Tensor) -> int:
-        """The nearest taught field, or 0 if none is near."""
-        cosines = (self.landmarks @ F.normalize(pooled, dim=-1)).masked_fill(self.fields == 0, -torch.inf)
-        closeness, nearest = cosines.max(0)
-        return int(self.fields[nearest]) if closeness >= self.familiar_above else 0
+    def fields_to_teach(self, pooled: Tensor) -> Tensor:
+        """For each image the nearest taught field. It is 0 if none is near, or if another such image is nearer."""
+        points = F.normalize(pooled, dim=-1)
+        closeness, nearest = (points @ self.landmarks.T).masked_fill(self.fields == 0, -torch.inf).max(1)
+        founders = F.pad(points @ points[closeness < self.familiar_above].T, (0, 1), value=self.familiar_above)
+        return self.fields[nearest] * (closeness >= founders.amax(1))
 
     def is_familiar(self, features: Tensor, field: int | None = None) -> bool:
         return self.strangeness(features, self.field_of(features) if field is None else field) <= 0.5

@@ -117,7 +117,7 @@ def test_the_cached_search_scores_its_captions_as_the_whole_pass_does():
     prefixes, given = Prefixes(model, 10**6), [[model.encode(f" {k}") for k in r.keywords] for r in requests]
     starts = [(k, k.open()) for k in (Keywords(Row(prefixes.start, prefixes.turn), tokens, False) for tokens in given)]
     rules, prefix = [SubwordRules.of(r, 4, model) for r in requests], prefixes(decoder.network, [FEATURES, -FEATURES])
-    bias = torch.zeros(2, len(model.spellings))
+    bias = torch.zeros(2, 2, len(model.spellings))
     found = beam_search(decoder.network, decoder.latents(0), prefix, starts, rules, bias, Search(0, 4, beam=3))
     for request, tokens, hypotheses in zip(requests, given, found, strict=True):
         assert hypotheses

@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 from toy_world import scans
-from vlm_world import FEATURES, untrained
+from vlm_world import untrained
 
 from pyro_kacap import Captioner, Feedback
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
-from pyro_kacap.decoding.vlm.guidance import word_guidance
+from pyro_kacap.decoding.vlm.guidance import guidance
 from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, votes
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models import recall
@@ -36,15 +36,19 @@ def test_recall_favours_what_follows_in_the_nearest_caption_and_leaves_out_the_o
     assert gains(images[0], leave_out=True)[red] == 0
 
 
-def test_guidance_favours_the_taught_word_that_the_image_is_nearer_to():
+def test_guidance_favours_the_words_that_suit_the_image_and_rewards_no_detail_of_one():
     encoders = untrained().decoder.encoders
+    [red], [blue], [sand] = (encoders.language_model.encode(f" {word}") for word in ("red", "blue", "sand"))
     meanings = torch.nn.functional.pad(encoders.meanings(["red", "blue"]), (0, 16))
-    lesson, model = lesson_of(["A red", "A blue"], meanings), encoders.language_model
-    [red], [blue] = model.encode(" red"), model.encode(" blue")
-    bias = word_guidance(meanings[0], lesson, encoders)
-    assert bias[red] > 0 > bias[blue]
-    assert set(bias.nonzero()[:, 0].tolist()) == {red, blue}
-    assert not word_guidance(FEATURES[0], lesson_of(["A red"], torch.zeros(1, 64)), encoders).any()
+    images = (meanings - meanings.mean(0)).repeat(4, 1) + 0.01 * torch.eye(64)[-8:]
+    true = guidance(lesson_of(["red sand", "blue", *["red", "blue"] * 3], images), encoders)
+    sight, reward = true(images[0])
+    assert sight[red] > 0 > sight[blue]
+    assert reward[red] > reward[sand] == 0 > reward[blue]
+    assert true(images[1])[1, sand] < 0
+    misleading = guidance(lesson_of(["red", "red", "blue", "blue"] * 2, images), encoders)
+    assert (misleading.trust < true.trust).all()
+    assert guidance(lesson_of(["A red"], torch.zeros(1, 64)), encoders) is None
 
 
 @pytest.fixture
@@ -67,7 +71,9 @@ def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(
     taught = bare.update([Feedback(first, caption="A hot dog lies on the sand.", field="menu")])
     taught.export_field("menu", tmp_path / "menu.field")
     imported = bare.import_field(tmp_path / "menu.field")
-    assert imported.caption(unseen) == taught.caption(unseen)
+    ours, theirs = taught.caption(unseen), imported.caption(unseen)
+    assert (theirs.field, theirs.text, theirs.alternatives) == ("menu", ours.text, ours.alternatives)
+    assert theirs.confidence == ours.confidence
     again = imported.update([Feedback(second, caption="A red ball lies on the coal.", field="menu")])
     assert [again.caption(image).text for image in (first, second)] == [
         "A hot dog lies on the sand.",

@@ -24,7 +24,7 @@ from pyro_kacap.decoding.decoder import (
 )
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, Written, lay_out
-from pyro_kacap.decoding.vlm.guidance import word_guidance
+from pyro_kacap.decoding.vlm.guidance import guidance
 from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, opens_content_word
 from pyro_kacap.decoding.vlm.prefix import shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
@@ -194,8 +194,7 @@ class VlmDecoder(Decoder):
         ]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
         rules = [SubwordRules.of(request, search.longest, model) for request in requests]
-        biases = [self._word_bias(r) + word_guidance(r.features[0], search.lesson, self.encoders) for r in requests]
-        bias = torch.stack(biases).to(self.encoders.device)
+        bias = torch.stack([self._word_bias(request, search) for request in requests]).to(self.encoders.device)
         found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
             own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []
@@ -224,14 +223,18 @@ class VlmDecoder(Decoder):
         batch = lay_out(copies, shared_prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
         return uncertainty(self.network.predict(batch, latents)["caption"], len(model.spellings), count)
 
-    def _word_bias(self, request: Request) -> Tensor:
+    def _word_bias(self, request: Request, search: Search) -> Tensor:
+        """As ``beam_search`` takes it. A draw from the posterior predictive is not guided."""
         model = self._language_model
+        guide = guidance(search.lesson, self.encoders) if search.lesson and search.noise is None else None
+        bias = guide(request.features[0]) if guide else torch.zeros(2, len(model.spellings))
         if request.preferred is None:
-            return torch.zeros(len(model.spellings))
+            return bias
         discouraged = opens_content_word(model).clone()
         forms = (form for word in request.preferred for form in (word, word.capitalize()))
         discouraged[[model.encode(f" {form}")[0] for form in forms]] = False
-        return -NOT_PREFERRED * discouraged
+        bias[0] -= NOT_PREFERRED * discouraged
+        return bias
 
 
 def _extended(vocabulary: Vocabulary, examples: Sequence[Example]) -> Vocabulary:

@@ -1,7 +1,7 @@
-"""Turning a field's search towards those of its words that SigLIP sees in the image.
+"""Turning a field's search towards those of its words that suit the image.
 
-A few captions teach a field's favourite phrases long before they teach where each is true. Left alone, the search
-would give every bird a white belly.
+A few captions teach a field's favourite phrases long before they teach where each is true, and a beam prefers a stock
+sentence to a true one. So two witnesses speak for each taught word: SigLIP, and the captions of similar images.
 """
 
 from collections import Counter
@@ -11,32 +11,90 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyro_kacap.decoding.vlm.neighbours import nearness
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import tokenize
 
-_MOST_WORDS = 300  # the commonest; each is encoded once on a machine
+_MOST_MEANINGS = 300  # the commonest words; each is encoded once on a machine
+_MOST_LEFT_OUT = 300
 _NATS = 60.0  # for each unit of cosine: about half of SigLIP's own log-odds
+_FOCUS, _DOUBT = 6.0, 0.1  # how far the nearest images prevail; what a word keeps if none of them has it
+_USUAL_TRUST, _TRUST_SCALE = 0.5, 0.3
+_SIGHT = 1.5  # its bias is normalised away wherever the network is sure, so it needs more than its fitted weight
 
 
-def word_guidance(pooled: Tensor, lesson: Lesson | None, encoders: Encoders) -> Tensor:
-    """For each token: how much better the word that it opens suits this image than it suits the taught ones."""
-    bias = torch.zeros(encoders.language_model.config.vocab_size)
-    if lesson is None or (found := _words(lesson, encoders)) is None:
-        return bias
-    tokens, meanings, usual_image = found
-    gains = _NATS * meanings @ (F.normalize(pooled, dim=0) - usual_image)[: meanings.shape[1]]
-    return bias.scatter_reduce(0, tokens, gains, "amax", include_self=False)
+class Guidance:
+    """Like the router, it follows from the lesson and is no part of the Pyro model."""
+
+    def __init__(self, captions: list[list[str]], images: Tensor, encoders: Encoders) -> None:
+        """``captions`` are the content words that were taught for each of ``images``."""
+        keys = [dict.fromkeys(map(str.lower, caption)) for caption in captions]
+        counts, model = Counter(key for caption in keys for key in caption), encoders.language_model
+        numbers = {word: i for i, (word, _) in enumerate(counts.most_common())}
+        self._uses = torch.tensor([(i, numbers[key]) for i, caption in enumerate(keys) for key in caption]).T
+        self._images, self._counts = images, self._uses[1].bincount().float()
+        meanings = encoders.meanings([*numbers][:_MOST_MEANINGS])
+        self._meanings, self._size = meanings - meanings.mean(0), model.config.vocab_size
+        forms = sorted(
+            {form for words in captions for word in words for form in (word, word.lower(), word[0].upper() + word[1:])}
+        )
+        self._tokens = torch.tensor([model.encode(f" {form}")[0] for form in forms])
+        self._words = torch.tensor([numbers.get(form.lower(), 0) for form in forms])
+        self.trust = self._fitted_trust()
+
+    def __call__(self, pooled: Tensor) -> Tensor:
+        """(2, tokens): a bias on the logits, and a reward after they are normalised."""
+        image = F.normalize(pooled, dim=0)[None]
+        weights = (_FOCUS * nearness(image @ self._images.T)).softmax(1)
+        sight, support = self._evidence(image, weights, self._counts / len(self._images))[0].T * self.trust[:, None]
+        # What one caption alone has is never rewarded, or a detail of its image would be pasted onto others.
+        by_word = torch.stack([_SIGHT * sight, torch.where(self._counts > 1, support, support.clamp_max(0))])
+        return torch.zeros(2, self._size).scatter_reduce(
+            1, self._tokens.expand(2, -1), by_word[:, self._words], "amax", include_self=False
+        )
+
+    def _evidence(self, images: Tensor, weights: Tensor, shares: Tensor) -> Tensor:
+        """(images, words, 2): each witness's log-odds against the usual image. ``weights`` are on the taught ones."""
+        sight = _NATS * (images - self._images.mean(0))[:, : self._meanings.shape[1]] @ self._meanings.T
+        ratio = self._used(weights) / shares.clamp_min(1e-9)
+        support = ((ratio + _DOUBT) / (1 + _DOUBT)).log().clamp_max(1)
+        return torch.stack([F.pad(sight, (0, support.shape[1] - sight.shape[1])), support], -1)
+
+    def _used(self, weights: Tensor) -> Tensor:
+        return weights.new_zeros(len(weights), len(self._counts)).index_add(1, self._uses[1], weights[:, self._uses[0]])
+
+    def _fitted_trust(self) -> Tensor:
+        """The two weights that best predict each caption's words when it is left out, by Newton's method."""
+        count, trust = len(self._images), torch.full((2,), _USUAL_TRUST)
+        if count < 2 or not (shared := self._counts > 1).any():
+            return trust
+        rows = torch.arange(0, count, 1 + count // _MOST_LEFT_OUT)
+        own, images = F.one_hot(rows, count).float(), self._images[rows]
+        weights = (_FOCUS * nearness(images @ self._images.T)).masked_fill(own > 0, -torch.inf).softmax(1)
+        said = self._used(own)
+        shares = (self._counts - said) / (count - 1)
+        evidence, said, base = (
+            self._evidence(images, weights, shares)[:, shared],
+            said[:, shared],
+            shares[:, shared].log(),
+        )
+        for _ in range(20):
+            chances = (base + evidence @ trust).softmax(1)
+            centred = evidence - (chances[..., None] * evidence).sum(1, keepdim=True)
+            slope = torch.einsum("iw,iwa->a", said, centred) - (trust - _USUAL_TRUST) / _TRUST_SCALE**2
+            curvature = torch.einsum("iw,iwa,iwb->ab", chances * said.sum(1, keepdim=True), centred, centred)
+            trust = trust + torch.linalg.solve(curvature + torch.eye(2) / _TRUST_SCALE**2, slope).clamp(-0.2, 0.2)
+        return trust.clamp_min(0)
 
 
 @lru_cache(maxsize=8)
-def _words(lesson: Lesson, encoders: Encoders) -> tuple[Tensor, Tensor, Tensor] | None:
-    """Their first tokens, their meanings less the mean one, and the mean taught image."""
-    counts = Counter(word for caption in lesson.captions for word in tokenize(caption) if is_content_word(word.lower()))
-    words, images = [word for word, _ in counts.most_common(_MOST_WORDS)], lesson.images[lesson.images.any(1)]
-    if not words or not len(images):
-        return None
-    meanings = encoders.meanings([word.lower() for word in words])
-    tokens = torch.tensor([encoders.language_model.encode(f" {word}")[0] for word in words])
-    return tokens, meanings - meanings.mean(0), images.mean(0)
+def guidance(lesson: Lesson, encoders: Encoders) -> Guidance | None:
+    seen = lesson.images.any(1)
+    captions = [
+        [word for word in tokenize(caption) if is_content_word(word.lower())]
+        for caption, has_image in zip(lesson.captions, seen.tolist(), strict=True)
+        if has_image
+    ]
+    return Guidance(captions, lesson.images[seen], encoders) if any(captions) else None

@@ -41,13 +41,13 @@ class TaughtCaptions:
         tokens = torch.tensor([token for caption in captions for token in caption], dtype=torch.long)
         before = [_last(caption[:place]) for caption in captions for place in range(len(caption))]
         cosines = cosines.repeat_interleave(torch.tensor([*map(len, captions)], dtype=torch.long))
-        nearness, nearest = _nearness(cosines), _nearness(cosines[:1]).expand_as(cosines)
+        near, nearest = nearness(cosines), nearness(cosines[:1]).expand_as(cosines)
         return Neighbours(
             tokens,
             torch.tensor(before, dtype=torch.long).view(-1, LONGEST_MATCH),
             opens_content_word(self._model)[tokens].long(),
             (cosines > SAME_IMAGE) & (cosines == cosines[:1]),
-            torch.stack([nearness - nearest, nearest - self._usual_nearness], 1),
+            torch.stack([near - nearest, nearest - self._usual_nearness], 1),
         )
 
     @cached_property
@@ -56,7 +56,7 @@ class TaughtCaptions:
         images = self._lesson.images[self._lesson.images.any(1)]
         cosines = images[:: 1 + len(images) // 500] @ images.T
         nearest = F.pad(cosines.masked_fill(cosines > SAME_IMAGE, 0), (0, 1)).amax(1)
-        return float(_nearness(nearest[nearest > 0].median() if nearest.any() else torch.tensor(SAME_IMAGE)))
+        return float(nearness(nearest[nearest > 0].median() if nearest.any() else torch.tensor(SAME_IMAGE)))
 
 
 def votes(places: Sequence[tuple[Neighbours | None, Sequence[int]]]) -> Votes | None:
@@ -65,10 +65,10 @@ def votes(places: Sequence[tuple[Neighbours | None, Sequence[int]]]) -> Votes | 
     for neighbours, written in places:
         if neighbours is None:
             return None
-        tokens, before, content, same_image, nearness = neighbours
+        tokens, before, content, same_image, near = neighbours
         matched = (before == torch.tensor(_last(written))).cumprod(1).sum(1)
         repeated = (tokens[:, None] == torch.tensor(written, dtype=torch.long)).any(1) * content
-        found.append((tokens, matched, content, same_image, torch.cat([nearness, repeated[:, None]], 1)))
+        found.append((tokens, matched, content, same_image, torch.cat([near, repeated[:, None]], 1)))
     return Votes(*(pad_sequence(list(part), batch_first=True) for part in zip(*found, strict=True)))
 
 
@@ -81,6 +81,6 @@ def _last(tokens: Sequence[int]) -> list[int]:
     return [*tokens[: -LONGEST_MATCH - 1 : -1], *[_BEFORE_THE_START] * LONGEST_MATCH][:LONGEST_MATCH]
 
 
-def _nearness(cosines: Tensor) -> Tensor:
+def nearness(cosines: Tensor) -> Tensor:
     """A step towards a cosine of 1 counts for more, the nearer it is."""
     return -(1.005 - cosines).log()

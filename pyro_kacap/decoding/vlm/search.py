@@ -127,7 +127,10 @@ def beam_search(
     word_bias: Tensor,
     search: Search,
 ) -> list[list[Hypothesis]]:
-    """Each image's finished hypotheses, best first. ``word_bias`` is (images, the backbone's tokens)."""
+    """Each image's finished hypotheses, best first.
+
+    ``word_bias`` is (images, 2, the backbone's tokens): what is added before the logits are normalised, and after.
+    """
     width, model, device = search.beam or DEFAULT_BEAM, rules[0].language_model, word_bias.device
     exponent = search.length_exponent - _SHORTER * (search.lesson is None)
     beams = [Beam(rule, width, exponent, [rule.start()]) for rule in rules]
@@ -147,7 +150,8 @@ def beam_search(
         columns = [cursor.column + shifts[i // filled] for i, (_, cursor) in enumerate(places)]
         allowed = choices(places, model.end, slots).to(device)
         logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed, latents)
-        logits = logits.view(len(running), filled, -1) + F.pad(word_bias, (0, slots))[:, None]
+        before, after = F.pad(word_bias, (0, slots)).split(1, 1)
+        logits = logits.view(len(running), filled, -1) + before
         pending = np.array([c.pending + (False,) * (slots - len(c.pending)) for _, c in places])
         so_far = [[h.log_probability for h in beam.live] + [0.0] * (filled - len(beam.live)) for beam, *_ in running]
         options = best_options(
@@ -159,11 +163,12 @@ def beam_search(
             model.end,
             search.noise,
             _PENDING_COST,
+            after.cpu(),
         )
 
         for (beam, keywords, cursors), offered in zip(running, options, strict=True):
             extended = zip(beam.advance(offered), beam.live, strict=True)
-            cursors[:] = [keywords.after(cursors[parent], h.actions[-1], word_bias.shape[1]) for parent, h in extended]
+            cursors[:] = [keywords.after(cursors[parent], h.actions[-1], word_bias.shape[2]) for parent, h in extended]
         if len(stay := [i for i, (beam, *_) in enumerate(running) if beam.live]) < len(running):
             running, present, word_bias = [running[i] for i in stay], present[stay], word_bias[stay]
             keyword_states = keyword_states[stay]

@@ -28,11 +28,15 @@ def assigned(
     wanted = {field_name(item.field) for item in feedback if item.field is not None}
     founded = unnamed(max(lessons, default=0) + 1, {*numbers, *wanted})
 
+    nameless = [e for item, e in zip([*feedback, *learned], [*examples, *earlier], strict=True) if item.field is None]
+    nearest = (
+        dict(zip(nameless, old.router.fields_to_teach(pooled_of(nameless)).tolist(), strict=True)) if nameless else {}
+    )
+
     def name_for(item: Feedback, example: Example) -> str:
         if item.field is not None:
             return field_name(item.field)
-        field = old.router.field_to_teach(pooled_of([example])[0])
-        return lessons[field].name if field else founded
+        return lessons[field].name if (field := nearest[example]) else founded
 
     for item, example in zip(feedback, examples, strict=True):
         if (name := name_for(item, example)) not in numbers:

@@ -26,6 +26,7 @@ from pyro_kacap.progress import Bar
 
 _FEWEST_STEPS, _MOST_STEPS = 18, 400
 _FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed with the help of their neighbours'
+_WEAK_PASSES = 0.6  # relative to those over a person's caption
 _MOST_REPEATS = 2  # of a person's caption in a pass, so that weak labels do not drown it
 _FEWEST_REHEARSED = 16  # the others are still recalled
 
@@ -45,7 +46,8 @@ def grow(
     styled = len(captioned) + old.lessons[field].weak.count(False) >= _FEWEST_FOR_STYLE
 
     def steps_for(examples: list[Example]) -> int:
-        steps = (recipe.update_passes or 1) * math.ceil(len(examples) / recipe.update_batch)
+        worth = sum(1 if example.tokens else _WEAK_PASSES for example in examples)
+        steps = (recipe.update_passes or 1) * math.ceil(worth / recipe.update_batch)
         return min(_MOST_STEPS, max(_FEWEST_STEPS, steps))
 
     def learn(examples: list[Example], steps: int) -> Terms:
