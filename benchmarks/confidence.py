@@ -1,10 +1,12 @@
 """How well confidence tells good captions from bad, on the captions that ``benchmarks.open_fields`` left in RESULTS.
 
-A caption counts as usable if people used at least two thirds of its content words for that image.
+A caption counts as usable if its content words have an F-score of at least 0.4 against a person's caption. Words
+that are in over a third of the data set's captions do not count.
 """
 
+from collections import Counter
+from itertools import chain
 from pathlib import Path
-from statistics import fmean
 
 import click
 import numpy as np
@@ -20,13 +22,20 @@ from pyro_kacap.fields.confidence import PRETRAINED, SMALL, Signals
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_keys
 
-_USABLE_FROM, _RIDGE = 2 / 3, 0.3
+_USABLE_FROM, _RIDGE = 0.4, 0.3
+_NEVER_GOOD = ("surprise", "strangeness", "recited")
 
 
-def is_usable(caption: str, truths: list[str]) -> bool:
-    said = {key for truth in truths for key in token_keys(truth.lower())}
-    borne_out = [key in said for key in token_keys(caption.lower()) if is_content_word(key)]
-    return bool(borne_out) and fmean(borne_out) >= _USABLE_FROM
+def usable(pairs: list[tuple[str, list[str]]]) -> list[bool]:
+    def content(text: str) -> set[str]:
+        return set(filter(is_content_word, token_keys(text.lower())))
+
+    said = [content(truth) for _, truths in pairs for truth in truths]
+    common = {word for word, count in Counter(chain(*said)).items() if 3 * count > len(said)}
+    words = ([content(text) - common for text in (caption, *truths)] for caption, truths in pairs)
+    return [
+        any(2 * len(ours & t) >= _USABLE_FROM * max(1, len(ours) + len(t)) for t in theirs) for ours, *theirs in words
+    ]
 
 
 def captions(study: Study, starter: str) -> pd.DataFrame:
@@ -39,7 +48,7 @@ def captions(study: Study, starter: str) -> pd.DataFrame:
                     lesson=f"{key['data']}:{key['feedback']}:{key['interactions']} {key['method']}",
                     entropy=values["entropy"],
                     cider=measure(pairs, meteor=False)[0].metrics["CIDEr"].counts[:, 0],
-                    usable=[is_usable(*pair) for pair in pairs],
+                    usable=usable(pairs),
                 )
             )
     return pd.concat(frames)
@@ -53,7 +62,8 @@ def fitted(table: pd.DataFrame, used: list[str]) -> Signals:
     def loss(weights: np.ndarray) -> float:
         return np.logaddexp(0, -sign * (inputs @ weights)).sum() + _RIDGE * np.square(weights * scale).sum()
 
-    weights = dict(zip(used, minimize(loss, np.zeros(len(used))).x.round(2).tolist(), strict=True))
+    bounds = [(None, 0 if name in _NEVER_GOOD else None) for name in used]
+    weights = dict(zip(used, minimize(loss, np.zeros(len(used)), bounds=bounds).x.round(2).tolist(), strict=True))
     return Signals(*(weights.get(name, 0.0) for name in Signals._fields))
 
 

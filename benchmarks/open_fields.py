@@ -5,6 +5,7 @@ and the taught models are kept in a folder beside it; a rerun resumes both.
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +19,9 @@ from benchmarks.false_statements import count_errors
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Captioner
 from pyro_kacap.decoding import Request
+from pyro_kacap.text.style import Style
+
+_PASTED = "pasted"  # each image is given the caption of the taught image that is least like it
 
 
 class Taught(NamedTuple):
@@ -39,11 +43,19 @@ class Taught(NamedTuple):
         return Captioner.load(folder)
 
 
-def captions_of(captioner: Captioner, images: list[Path], field: int | None = None) -> dict[str, Any]:
+def captions_of(captioner: Captioner, images: list[Path], pasted: bool) -> dict[str, Any]:
     """With what ``benchmarks.confidence`` judges them by."""
     posterior, features = captioner._posterior, captioner._encoders.features(images).complete()
-    requests = [Request(features[[i]][0], field=field) for i in range(len(images))]
+    requests = [Request(features[[i]][0]) for i in range(len(images))]
+    if pasted:
+        [(field, lesson)] = posterior.lessons.items()
+        texts = (lesson.captions[int(lesson.cosines(request.features[0]).argmin())] for request in requests)
+        requests = [
+            Request(r.features, style=Style(prefix=t.rstrip(". "), max_words=len(t.rstrip(". ").split())), field=field)
+            for r, t in zip(requests, texts, strict=True)
+        ]
     best = [found[0] for found in posterior.complete(requests, measured=1, quick=True)]
+    best = [replace(caption, surprise=0.0) for caption in best] if pasted else best  # a recited caption is certain
     return {
         "captions": [caption.text for caption in best],
         "entropy": [fmean(word.uncertainty for word in caption.words) for caption in best],
@@ -58,8 +70,8 @@ def written(study: Study, taught: Taught, count: int, method: str = "kacap") -> 
 
 def _write(study: Study, taught: Taught, images: list[Path], method: str) -> dict[str, Any]:
     captioner = taught.model(study)
-    if method == "kacap":
-        return captions_of(captioner, images)
+    if method in ("kacap", _PASTED):
+        return captions_of(captioner, images, method == _PASTED)
     encoders, posterior = captioner._encoders, captioner._posterior
     lessons = encoders.features([item.image for item in study.feedback(*taught[1:]) if item.image]).complete()
     [lesson], everything = posterior.lessons.values(), lessons[range(len(lessons.rows))]
@@ -76,7 +88,7 @@ def _write(study: Study, taught: Taught, images: list[Path], method: str) -> dic
 @study_command(__doc__)
 @click.argument("lessons", nargs=-1, required=True)
 @click.option("--starter", default="vlm", show_default=True)
-@click.option("--method", "methods", type=click.Choice(["kacap", *RIVALS]), multiple=True, default=["kacap"])
+@click.option("--method", "methods", type=click.Choice(["kacap", _PASTED, *RIVALS]), multiple=True, default=["kacap"])
 @click.option("--images", "count", default=100, show_default=True, help="So many are scored, chosen at random.")
 @click.option("--seed", default=0, show_default=True)
 def main(

@@ -38,6 +38,7 @@ SOURCES = [
         "credit": "COCO Consortium; Chen, Fang, Lin, Vedantam, Gupta, Dollár and Zitnick, 2015 (https://cocodataset.org)",
     },
     {"name": "SmolVLM-256M-Instruct, frozen", "terms": "Apache-2.0", "credit": "Hugging Face; Marafioti et al., 2025"},
+    {"name": "SigLIP base, frozen", "terms": "Apache-2.0", "credit": "Google; Zhai et al., 2023"},
 ]
 PARTS = 10  # the one pass over the photos is recorded, and can be resumed, in so many epochs
 PHOTOS_AT_ONCE, CAPTIONS_EACH = 4, 4

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.lessons import Lesson, neighbour_weights
 from pyro_kacap.fields.spread import Spread
 from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import token_keys
+from pyro_kacap.text.tokens import is_word, token_keys
 
 _RECITED_FROM = 0.5  # the share of content words in common with a taught caption at which recitation begins
 
@@ -23,14 +23,15 @@ class Signals(NamedTuple):
     taught: float  # 1 in a taught field
     strangeness: float  # from 0 to 1; above one half the image is unfamiliar
     recited: float  # from 0 to 1: it repeats a caption that was taught for unlike images alone
+    agreement: float  # from 0 to 1: it shares its phrases with the captions of like images
 
     def chance(self, weights: "Signals") -> float:
         logit = sum(value * weight for value, weight in zip(self, weights, strict=True))
         return 0.0 if math.isnan(logit) else (1 + math.tanh(logit / 2)) / 2
 
 
-PRETRAINED = Signals(0.0, -2.0, 20.0, 0.0, -2.0, -3.0)
-SMALL = Signals(3.0, -2.0, 0.0, 0.0, -2.0, -3.0)  # the match would take as long as one of their captions
+PRETRAINED = Signals(-0.74, -1.54, 20.3, -0.32, 0.0, -0.57, 1.21)
+SMALL = Signals(3.0, -2.0, 0.0, 0.0, -2.0, -3.0, 2.0)  # the match would take as long as one of their captions
 
 
 def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) -> float:
@@ -41,6 +42,24 @@ def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) ->
         return 0.0
     sources = lesson.images[[share > _RECITED_FROM for share in shares]]
     return (most - _RECITED_FROM) / (1 - _RECITED_FROM) * (spread.strangeness(pooled, sources) if spread else 1.0)
+
+
+def agreement(text: str, pooled: Tensor, lesson: Lesson) -> float:
+    """The F-score of its phrases against the taught captions, in which the nearest images count most."""
+    ours, weights = _phrases(text), neighbour_weights(lesson.cosines(pooled))
+    scores = (2 * len(ours & theirs) / max(1, len(ours) + len(theirs)) for theirs in _taught_phrases(lesson))
+    return sum(weight * score for weight, score in zip(weights.tolist(), scores, strict=True))
+
+
+def _phrases(text: str) -> frozenset[tuple[str, ...]]:
+    keys = list(filter(is_word, token_keys(text.lower())))
+    runs = (tuple(keys[i : i + n]) for n in (1, 2, 3) for i in range(len(keys) - n + 1))
+    return frozenset(run for run in runs if any(map(is_content_word, run)))
+
+
+@lru_cache(maxsize=8)
+def _taught_phrases(lesson: Lesson) -> list[frozenset[tuple[str, ...]]]:
+    return [*map(_phrases, lesson.captions)]
 
 
 def _content(text: str) -> frozenset[str]:

@@ -13,6 +13,17 @@ from torch.nn import functional as F
 from pyro_kacap.feedback import field_name
 
 SAME_IMAGE = 0.99  # the cosine of two pooled features above which one is a copy of the other
+_FOCUS = 6.0
+
+
+def nearness(cosines: Tensor) -> Tensor:
+    """A step towards a cosine of 1 counts for more, the nearer it is."""
+    return -(1.005 - cosines).log()
+
+
+def neighbour_weights(cosines: Tensor) -> Tensor:
+    """Along the last dimension they sum to 1, and the few nearest images have most of that."""
+    return (_FOCUS * nearness(cosines)).softmax(-1)
 
 
 def unnamed(number: int, taken: Collection[str] = ()) -> str:

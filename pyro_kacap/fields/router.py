@@ -13,6 +13,7 @@ from pyro_kacap.fields.spread import Spread
 FITTED_LANDMARKS = 256
 # Cosines in SigLIP's space, set on validation images: between two images, and between an image and a sentence.
 _SAME_KIND, _MATCHING = 0.65, 0.04
+_SHARPNESS = 60.0
 _NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
 
 
@@ -91,7 +92,7 @@ class Router:
         if spread := self.spreads.get(field):
             return min(spread.strangeness(features[0]), 0.5 if typical else 1.0)
         matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
-        return float(not (typical or (matches >= _MATCHING).any()))
+        return 0.0 if typical else float((_SHARPNESS * (_MATCHING - F.pad(matches, (0, 1), value=-1).max())).sigmoid())
 
     def with_images(self, pooled: Tensor, field: int) -> "Router":
         """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""

@@ -11,18 +11,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.decoding.vlm.neighbours import nearness
 from pyro_kacap.encoders.encoders import Encoders
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.lessons import Lesson, neighbour_weights
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import tokenize
 
 _MOST_MEANINGS = 300  # the commonest words; each is encoded once on a machine
 _MOST_LEFT_OUT = 300
 _NATS = 60.0  # for each unit of cosine: about half of SigLIP's own log-odds
-_FOCUS, _DOUBT = 6.0, 0.1  # how far the nearest images prevail; what a word keeps if none of them has it
+_DOUBT = 0.1  # the share of its chance that a word keeps if no similar image has it
 _USUAL_TRUST, _TRUST_SCALE = 0.5, 0.3
-_SIGHT = 1.5  # its bias is normalised away wherever the network is sure, so it needs more than its fitted weight
+# Where SigLIP earns little trust, as on aerial images, its errors outweigh its help. Where it earns more, its bias
+# needs more than that weight, since it is normalised away wherever the network is sure.
+_LEAST_SIGHT, _SIGHT = 0.2, 3.0
 
 
 class Guidance:
@@ -47,10 +48,11 @@ class Guidance:
     def __call__(self, pooled: Tensor) -> Tensor:
         """(2, tokens): a bias on the logits, and a reward after they are normalised."""
         image = F.normalize(pooled, dim=0)[None]
-        weights = (_FOCUS * nearness(image @ self._images.T)).softmax(1)
-        sight, support = self._evidence(image, weights, self._counts / len(self._images))[0].T * self.trust[:, None]
+        weights = neighbour_weights(image @ self._images.T)
+        sight, support = self._evidence(image, weights, self._counts / len(self._images))[0].T
+        sight, support = _SIGHT * (self.trust[0] - _LEAST_SIGHT).clamp_min(0) * sight, self.trust[1] * support
         # What one caption alone has is never rewarded, or a detail of its image would be pasted onto others.
-        by_word = torch.stack([_SIGHT * sight, torch.where(self._counts > 1, support, support.clamp_max(0))])
+        by_word = torch.stack([sight, support]).minimum(torch.where(self._counts > 1, torch.inf, 0.0))
         return torch.zeros(2, self._size).scatter_reduce(
             1, self._tokens.expand(2, -1), by_word[:, self._words], "amax", include_self=False
         )
@@ -72,7 +74,7 @@ class Guidance:
             return trust
         rows = torch.arange(0, count, 1 + count // _MOST_LEFT_OUT)
         own, images = F.one_hot(rows, count).float(), self._images[rows]
-        weights = (_FOCUS * nearness(images @ self._images.T)).masked_fill(own > 0, -torch.inf).softmax(1)
+        weights = neighbour_weights((images @ self._images.T).masked_fill(own > 0, -torch.inf))
         said = self._used(own)
         shares = (self._counts - said) / (count - 1)
         evidence, said, base = (

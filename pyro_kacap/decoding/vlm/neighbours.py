@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from pyro_kacap.encoders.language_model import LanguageModel
-from pyro_kacap.fields.lessons import SAME_IMAGE, Lesson
+from pyro_kacap.fields.lessons import SAME_IMAGE, Lesson, nearness
 from pyro_kacap.models.recall import LONGEST_MATCH, Votes
 from pyro_kacap.text.english import is_content_word
 
@@ -79,8 +79,3 @@ def opens_content_word(model: LanguageModel) -> Tensor:
 
 def _last(tokens: Sequence[int]) -> list[int]:
     return [*tokens[: -LONGEST_MATCH - 1 : -1], *[_BEFORE_THE_START] * LONGEST_MATCH][:LONGEST_MATCH]
-
-
-def nearness(cosines: Tensor) -> Tensor:
-    """A step towards a cosine of 1 counts for more, the nearer it is."""
-    return -(1.005 - cosines).log()

@@ -21,6 +21,7 @@ from pyro_kacap.decoding.vlm.rows import Cursor, Keywords, choices, take_tokens
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.models import Latents
 from pyro_kacap.models.layers import KeysValues
+from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import Memory, VlmNetwork
 from pyro_kacap.text.tokens import takes_a_space, token_key, token_keys, tokenize
 
@@ -150,7 +151,7 @@ def beam_search(
         columns = [cursor.column + shifts[i // filled] for i, (_, cursor) in enumerate(places)]
         allowed = choices(places, model.end, slots).to(device)
         logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed, latents)
-        before, after = F.pad(word_bias, (0, slots)).split(1, 1)
+        before, after = _once(F.pad(word_bias, (0, slots)), [cursor for _, cursor in places])
         logits = logits.view(len(running), filled, -1) + before
         pending = np.array([c.pending + (False,) * (slots - len(c.pending)) for _, c in places])
         so_far = [[h.log_probability for h in beam.live] + [0.0] * (filled - len(beam.live)) for beam, *_ in running]
@@ -174,3 +175,14 @@ def beam_search(
             keyword_states = keyword_states[stay]
             memories = [Memory(KeysValues(keys[stay], values[stay]), shown[stay]) for (keys, values), shown in memories]
     return [beam.best() for beam in beams]
+
+
+def _once(bias: Tensor, cursors: Sequence[Cursor]) -> tuple[Tensor, ...]:
+    """Each part as (images, hypotheses, actions). A favoured word gains nothing by being written again."""
+    parts = bias.transpose(0, 1)[:, :, None]
+    if bias.max() > 0:
+        written = pad_rows([cursor.tokens for cursor in cursors], 0).to(bias.device)
+        written = written.view(len(bias), -1, written.shape[1]).expand(2, -1, -1, -1)
+        parts = parts.repeat(1, 1, written.shape[2], 1)
+        parts.scatter_(3, written, parts.gather(3, written).clamp_max(0))
+    return parts.unbind()
