@@ -23,7 +23,7 @@ from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_keys
 
 _USABLE_FROM, _RIDGE = 0.4, 0.3
-_NEVER_GOOD = ("surprise", "strangeness", "recited")
+_BOUNDS = {"surprise": (None, 0), "strangeness": (None, 0), "recited": (None, 0), "agreement": (0, None)}
 
 
 def usable(pairs: list[tuple[str, list[str]]]) -> list[bool]:
@@ -62,7 +62,7 @@ def fitted(table: pd.DataFrame, used: list[str]) -> Signals:
     def loss(weights: np.ndarray) -> float:
         return np.logaddexp(0, -sign * (inputs @ weights)).sum() + _RIDGE * np.square(weights * scale).sum()
 
-    bounds = [(None, 0 if name in _NEVER_GOOD else None) for name in used]
+    bounds = [_BOUNDS.get(name, (None, None)) for name in used]
     weights = dict(zip(used, minimize(loss, np.zeros(len(used)), bounds=bounds).x.round(2).tolist(), strict=True))
     return Signals(*(weights.get(name, 0.0) for name in Signals._fields))
 

@@ -31,7 +31,7 @@ class Signals(NamedTuple):
 
 
 PRETRAINED = Signals(-0.74, -1.54, 20.3, -0.32, 0.0, -0.57, 1.21)
-SMALL = Signals(3.0, -2.0, 0.0, 0.0, -2.0, -3.0, 2.0)  # the match would take as long as one of their captions
+SMALL = Signals(2.77, -4.01, 0.0, -0.14, -0.67, -3.39, 0.0)  # the match would take as long as one of their captions
 
 
 def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) -> float:
