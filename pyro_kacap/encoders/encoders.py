@@ -64,7 +64,10 @@ class Encoders:
         self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
         # The small decoders store their words' meanings, and so get exact ones. The pretrained one only compares them.
         self._text_precision = self.precision if images.family == "smolvlm" else None
-        kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if uses_bfloat16(device) else "float32"
+        self._text_in_bfloat16 = (
+            uses_bfloat16(device) and self.precision != "float32" and self._text_precision != "int8"
+        )
+        kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if self._text_in_bfloat16 else "float32"
         self._meanings = RowCache(f"words-{words.fingerprint}-{kind}")
 
     @classmethod
@@ -120,8 +123,7 @@ class Encoders:
 
     def sentences(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors in the space of SigLIP's pooled features. Sentences seldom recur, so they are not cached."""
-        bfloat16 = uses_bfloat16(self.device) and self._text_precision in (None, "bfloat16")
-        with torch.inference_mode(), torch.autocast("cpu", enabled=bfloat16):
+        with torch.inference_mode(), torch.autocast("cpu", enabled=self._text_in_bfloat16):
             return torch.cat([self._text_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
 
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:

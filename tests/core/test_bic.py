@@ -67,5 +67,8 @@ def test_a_captioner_pays_a_penalty_for_its_members(records, monkeypatch):
     [run] = captioner.runs(records, encoders, 0, False)
     assert run["D"] == 120
     assert run["ELBO"] < run["log-likelihood"] < 0
-    # Trained members raise the likelihood by more than a neuron's price, but not by that of all their weights.
-    assert run["size by BIC by parameters"] < run["size by BIC by neurons"]
+    for count in ("neurons", "parameters"):
+        assert run[f"BIC by {count}"] == pytest.approx(run["log-likelihood"] - run[count] * math.log(120) / 2)
+    # Some of the 36 members are worth their price. If a few fit the toy perfectly, both criteria choose those.
+    assert 0 < run["size by BIC by neurons"] < 36
+    assert run["size by BIC by parameters"] <= run["size by BIC by neurons"]

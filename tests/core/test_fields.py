@@ -45,7 +45,7 @@ def test_feedback_joins_the_field_that_it_names_and_the_rest_found_one(both):
 def test_a_taught_caption_on_an_unrelated_image_is_doubted(both):
     own, pasted = (
         both.caption(cyan(0)),
-        both.caption(Image.new("RGB", (24, 24), (90, 0, 0)), prefix=LAGOON[:-6], field="field-1"),
+        both.caption(Image.new("RGB", (24, 24), (90, 0, 0)), prefix=LAGOON[:-1], max_words=6, field="field-1"),
     )
     assert own.text == pasted.text == LAGOON
     assert (own.unfamiliar, own.doubtful) == (False, False)

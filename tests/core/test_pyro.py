@@ -43,7 +43,8 @@ def batch_of(captioner, **options):
 @pytest.mark.parametrize("optimizer", [pyro.optim.Adam, pyro.optim.ClippedAdam])
 def test_stock_svi_trains_the_guide_and_no_other_models(load, optimizer):
     other, trained = load(), load()
-    batch, elbo = trained.batch([Feedback(IMAGE, caption=OTHER)], total=100), TraceMeanField_ELBO(num_particles=4)
+    # Drawn keywords would give the colours away, and leave next to nothing to learn.
+    batch, elbo = trained.batch([Feedback(IMAGE, "ball", OTHER)], total=100), TraceMeanField_ELBO(num_particles=4)
     SVI(other.model, other.guide, optimizer({"lr": 0.0}), elbo).step(batch)  # its parameters reach the store first
     before, start = trained.caption(IMAGE), elbo.loss(trained.model, trained.guide, batch)
     svi = SVI(trained.model, trained.guide, optimizer({"lr": 0.03}), TraceMeanField_ELBO())
@@ -55,6 +56,7 @@ def test_stock_svi_trains_the_guide_and_no_other_models(load, optimizer):
         assert not value.numel() or not torch.equal(trained.guide.get_parameter(name), value)
         assert torch.equal(other.guide.get_parameter(name), value)
     torch.testing.assert_close(trained.model.state_dict(), untouched.model.state_dict(), atol=0, rtol=0)
+    assert trained.caption(IMAGE, "ball").text == OTHER
     assert trained.caption(IMAGE).text != before.text == other.caption(IMAGE).text == TRUTH
     assert pickle.loads(pickle.dumps(trained.guide)).active_counts() == trained.active_counts()
 
