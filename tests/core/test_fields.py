@@ -43,13 +43,11 @@ def test_feedback_joins_the_field_that_it_names_and_the_rest_found_one(both):
 
 
 def test_a_taught_caption_on_an_unrelated_image_is_doubted(both):
-    own, pasted = (
-        both.caption(cyan(0)),
-        both.caption(Image.new("RGB", (24, 24), (90, 0, 0)), prefix=LAGOON[:-1], max_words=6, field="field-1"),
-    )
-    assert own.text == pasted.text == LAGOON
-    assert (own.unfamiliar, own.doubtful) == (False, False)
-    assert (pasted.unfamiliar, pasted.doubtful) == (True, True)
+    own = both.caption(cyan(0))
+    assert (own.text, own.unfamiliar, own.doubtful) == (LAGOON, False, False)
+    for (image, _), unknown_to_the_fit in ((balls(1, seed=1)[0], False), (scans(1, seed=1)[0], True)):
+        pasted = both.caption(image, prefix=LAGOON[:-1], max_words=6, field="field-1")
+        assert (pasted.text, pasted.unfamiliar, pasted.doubtful) == (LAGOON, unknown_to_the_fit, True)
     [quick] = both.caption_many([(cyan(0), None)], uncertainty=False)
     assert quick.confidence == own.confidence
 
