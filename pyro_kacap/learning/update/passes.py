@@ -21,11 +21,11 @@ from pyro_kacap.learning.update.training import (
     with_lesson,
     woken,
 )
-from pyro_kacap.learning.update.weak_labels import informed_labels
+from pyro_kacap.learning.update.weak_labels import completed_labels, informed_labels
 from pyro_kacap.progress import Bar
 
 _FEWEST_STEPS, _MOST_STEPS = 18, 400
-_FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed in the style that the model had
+_FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed with the help of their neighbours'
 _WEAK_PASSES = 0.6  # relative to those over a person's caption
 _MOST_REPEATS = 2  # of a person's caption in a pass, so that weak labels do not drown it
 _FEWEST_REHEARSED = 16  # the others are still recalled
@@ -52,7 +52,11 @@ def grow(
 
     def learn(examples: list[Example], steps: int) -> Terms:
         nonlocal posterior
-        weak = partial(informed_labels, posterior, peers=examples, field=field, narrow=styled)
+        weak = (
+            partial(completed_labels, posterior, field=field)
+            if styled
+            else partial(informed_labels, posterior, peers=examples, field=field)
+        )
         labels.update(labelled([example for example in examples if example not in labels], weak))
         posterior = with_lesson(posterior, labels, field)
         own = [example for example in examples if example.tokens]

@@ -11,6 +11,7 @@ from pyro_kacap.decoding.examples import features_of, pooled_of
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
 _BEAM, _BEAMS_KEPT = 4, 2
+_OWN_WORDS = 0.3
 _NEIGHBOURS, _LEAST_COSINE = 4, 0.3
 _PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
 _MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
@@ -21,18 +22,28 @@ Neighbours = list[tuple[Example, float]]  # nearest first, each with its cosine
 def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list[Example]]:
     """The paper's: every beam of the completion of each example's own keywords."""
     requests = {example: Request(features_of([example])[0], example.keywords, field=0) for example in examples}
-    return list(_completions(posterior, requests, _BEAM, _BEAM).values())
+    return list(_completions(posterior, requests, _BEAM).values())
+
+
+def completed_labels(posterior: Posterior, examples: Sequence[Example], field: int) -> list[list[Example]]:
+    """For a model that has learned the field's style from a person's captions: its best completion of the keywords.
+
+    Its own words count for little, or it would only grow surer of its favourite phrases.
+    """
+    requests = [Request(features_of([example])[0], example.keywords, field=field) for example in examples]
+    completions = posterior.complete(requests, _BEAMS_KEPT, measured=1, quick=True)
+    return [[_label(example, best, _OWN_WORDS)] for example, (best, *_) in zip(examples, completions, strict=True)]
 
 
 def informed_labels(
-    posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example], field: int, narrow: bool = False
+    posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example], field: int
 ) -> list[list[Example]]:
     """Labels that draw on what the person said about similar images among ``peers``.
 
     Two or three keywords leave the rest of the sentence to a model that does not know the field, and it fills the
     gaps with things from the photos it was fitted on. So keywords that the nearest peers agree on are added, and
     content words that the person has not used for any of them are discouraged. Better still is a sentence that the
-    person wrote for a similar image, if it bears the keywords out. A ``narrow`` search takes half the time.
+    person wrote for a similar image, if it bears the keywords out.
     """
     labels: dict[Example, list[Example]] = {}
     requests: dict[Example, Request] = {}
@@ -46,7 +57,7 @@ def informed_labels(
         in_phrases = {key for keys in map(token_keys, keywords) if len(keys) > 1 for key in keys}
         used = example.content.union(*(peer.content for peer, _ in neighbours)) - in_phrases
         requests[example] = Request(features_of([example])[0], keywords, field=field, preferred=frozenset(used))
-    labels |= _completions(posterior, requests, _BEAMS_KEPT if narrow else _BEAM, _BEAMS_KEPT)
+    labels |= _completions(posterior, requests, _BEAMS_KEPT)
     return [labels[example] for example in examples]
 
 
@@ -89,17 +100,18 @@ def _with_borrowed(example: Example, neighbours: Neighbours) -> tuple[str, ...]:
     return tuple(keywords)
 
 
-def _completions(
-    posterior: Posterior, requests: dict[Example, Request], beam: int, kept: int
-) -> dict[Example, list[Example]]:
+def _completions(posterior: Posterior, requests: dict[Example, Request], kept: int) -> dict[Example, list[Example]]:
     completions = zip(
-        requests, posterior.complete(list(requests.values()), beam, measured=kept, quick=True), strict=True
+        requests, posterior.complete(list(requests.values()), _BEAM, measured=kept, quick=True), strict=True
     )
     return {example: [_label(example, candidate) for candidate in found[:kept]] for example, found in completions}
 
 
-def _label(example: Example, candidate: Candidate) -> Example:
-    """Keywords have no uncertainty, so their λ is 1."""
-    tokens = [(token, 1 - word.uncertainty) for word in candidate.words for token in tokenize(word.text)]
+def _label(example: Example, candidate: Candidate, own: float = 1.0) -> Example:
+    """Keywords have no uncertainty, so their λ is 1. That of all else is multiplied by ``own``."""
+    weights = [1.0 if word.keyword else own * (1 - word.uncertainty) for word in candidate.words]
+    tokens = [
+        (token, weight) for word, weight in zip(candidate.words, weights, strict=True) for token in tokenize(word.text)
+    ]
     keywords = tuple(word.text for word in candidate.words if word.keyword)
-    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), 1.0))
+    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), own))
