@@ -64,9 +64,8 @@ class Encoders:
         self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
         # The small decoders store their words' meanings, and so get exact ones. The pretrained one only compares them.
         self._text_precision = self.precision if images.family == "smolvlm" else None
-        self._text_in_bfloat16 = (
-            uses_bfloat16(device) and self.precision != "float32" and self._text_precision != "int8"
-        )
+        self._in_bfloat16 = uses_bfloat16(device) and self.precision != "float32"
+        self._text_in_bfloat16 = self._in_bfloat16 and self._text_precision != "int8"
         kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if self._text_in_bfloat16 else "float32"
         self._meanings = RowCache(f"words-{words.fingerprint}-{kind}")
 
@@ -166,9 +165,7 @@ class Encoders:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        return _shared(
-            LanguageModel, self.images, self.device, uses_bfloat16(self.device) and self.precision != "float32"
-        )
+        return _shared(LanguageModel, self.images, self.device, self._in_bfloat16)
 
     @cached_property
     def _image_tower(self) -> towers.ImageTower:

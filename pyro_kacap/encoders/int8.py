@@ -14,12 +14,12 @@ class Int8Linear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        weight = linear.weight.detach()
+        weight = linear.weight.detach().float()
         self._scale = weight.abs().amax(1).clamp_min(1e-12) / _LARGEST_WEIGHT
         rounded = (weight / self._scale[:, None]).round_()
         self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self._row_sums = rounded.sum(1) * self._scale
-        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach().clone()
+        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach().float().clone()
         self._no_shift = torch.zeros(len(weight), dtype=torch.long)
 
     def forward(self, x: Tensor) -> Tensor:

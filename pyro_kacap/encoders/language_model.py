@@ -40,11 +40,13 @@ class LanguageModel:
         names = {r"^model\.text_model\.": "model."}
         with quiet_transformers(), torch.inference_mode(False), torch.random.fork_rng([]):
             network = LlamaForCausalLM.from_pretrained(
-                self._folder, config=self.config, key_mapping=names, dtype=torch.float32, use_safetensors=True
+                self._folder, config=self.config, key_mapping=names, dtype="auto", use_safetensors=True
             )
             for layer in network.modules():
                 if self._bfloat16 and isinstance(layer, nn.Linear):
                     layer.bfloat16().__class__ = Bfloat16Linear
+                elif not any(layer.children()):
+                    layer.float()
             return network.requires_grad_(False).to(self._device)
 
     @cached_property

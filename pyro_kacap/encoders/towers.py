@@ -57,7 +57,7 @@ def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> I
 
         config, names = Idefics3Config.from_pretrained(folder), {r"^model\.vision_model\.": ""}
         network = Idefics3VisionTransformer.from_pretrained(
-            folder, config=config.vision_config, key_mapping=names, dtype=torch.float32, use_safetensors=True
+            folder, config=config.vision_config, key_mapping=names, dtype="auto", use_safetensors=True
         ).to(device)
     with torch.device("meta"):
         connector = Idefics3Connector(config)
@@ -133,16 +133,19 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
 
 
 def _speed_up(network: nn.Module, precision: str) -> None:
+    """The network comes in its checkpoint's own precision, since a float32 copy on the way would triple its memory."""
     if precision == "float32":
+        network.float()
         return
     layers: Any = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
     # The patches arrive transposed, and every layer would keep them so. A layer norm then takes nine times as long.
     layers[0].register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(), *inputs[1:]))
     if precision == "int8":
         int8.quantize(layers)
-    for part in layers.modules():
-        if isinstance(part, nn.Linear):
-            part.bfloat16()  # once, or autocast would do it for every image
+    # Rounded once, or autocast would do it for every image.
+    rounded = {tensor for part in layers.modules() if isinstance(part, nn.Linear) for tensor in part.parameters()}
+    for tensor in network.parameters():  # a single view of the mapped checkpoint would keep all of it in memory
+        tensor.data = tensor.data.to(torch.bfloat16 if tensor in rounded else torch.float32, copy=True)
     for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
         if layer.mlp.config.hidden_act == "gelu_pytorch_tanh":
             layer.mlp.activation_fn = nn.GELU()
