@@ -93,6 +93,7 @@ def _generate(network: Any, model: LanguageModel, prompts: list[Tensor], labels:
             attention_mask=pad_sequence([torch.ones(len(row)) for row in chunk], batch_first=True, padding_side="left"),
             num_beams=beam,
             max_new_tokens=min(longest, 64),
+            max_length=None,
             no_repeat_ngram_size=4,
             eos_token_id=model.end,
             pad_token_id=model.end,

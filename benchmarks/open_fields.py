@@ -4,6 +4,7 @@ Each LESSON is DATA_SET:FEEDBACK:INTERACTIONS, as in "birds:20 captions:150". RE
 and the taught models are kept in a folder beside it; a rerun resumes both.
 """
 
+import resource
 import time
 from dataclasses import replace
 from functools import partial
@@ -39,7 +40,10 @@ class Taught(NamedTuple):
             starter._encoders.features([item.image for item in feedback if item.image])
             started = time.perf_counter()
             starter.update(feedback, seed=self.seed).save(folder)
-            click.echo(f"{folder.name}: learned in {time.perf_counter() - started:.0f} s", err=True)
+            seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            click.echo(
+                f"{folder.name}: learned in {seconds:.0f} s; the process's peak so far is {peak:.1f} GB", err=True
+            )
         return Captioner.load(folder)
 
 

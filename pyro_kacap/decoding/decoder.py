@@ -72,7 +72,7 @@ class Piece(NamedTuple):
     keyword: bool
     stage: int  # the pass of the network that wrote it; 0 if it was there before the first
     uncertainty: float = math.nan  # Eq. 19, over its largest possible value
-    surprise: float = 0.0  # of its whole caption: the mean negative log-probability of the model's own choices
+    surprise: float = 0.0  # of its caption: the mean negative log-probability of the model's own choices, less rewards
 
 
 class KeywordScores(NamedTuple):
@@ -93,6 +93,7 @@ class Recipe(NamedTuple):
     update_word_pace: float = 0.3  # the word offsets' learning rate, relative to the units'
     update_passes: int | None = None  # over the feedback. None: in stages, for as long as held-out feedback gains
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them
+    update_mask_step: float = 0.3  # how far a mask's logit can move in one step
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
     kept_image_tokens: int | None = None  # of each taught image, in its lesson. None: all, so that it can be rehearsed
     confidence: Signals = SMALL  # the weight of each

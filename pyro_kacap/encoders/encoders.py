@@ -125,6 +125,10 @@ class Encoders:
         with torch.inference_mode(), torch.autocast("cpu", enabled=self._text_in_bfloat16):
             return torch.cat([self._text_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
 
+    def load_text_tower(self) -> None:
+        """That takes twice the tower's memory for a moment, so it is best done before the language model is there."""
+        self._text_tower  # noqa: B018
+
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
         originals = self._features.find(image.original_digest for image in images if isinstance(image, StoredImage))

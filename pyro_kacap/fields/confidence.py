@@ -18,7 +18,7 @@ class Signals(NamedTuple):
     """Of one caption; or the weights of a logistic regression on them, from ``benchmarks/confidence.py``."""
 
     constant: float
-    surprise: float  # the mean negative log-probability of the model's own choices
+    surprise: float  # the mean negative log-probability of the model's own choices, less guidance's rewards
     match: float  # SigLIP's cosine between the caption and the image
     taught: float  # 1 in a taught field
     strangeness: float  # from 0 to 1; above one half the image is unfamiliar

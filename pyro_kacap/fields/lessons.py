@@ -1,5 +1,7 @@
 """What a field was taught, as a model keeps it: captions, each with features of its image."""
 
+import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pyro_kacap.feedback import field_name
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import tokenize
 
 SAME_IMAGE = 0.99  # the cosine of two pooled features above which one is a copy of the other
+FEWEST_FOR_STYLE = 5
 _FOCUS = 6.0
+_USUAL_REPEATS, _LONGER = 2, 1.2
 
 
 def nearness(cosines: Tensor) -> Tensor:
@@ -56,6 +62,33 @@ class Lesson:
     def sentences(self) -> int:
         """How many of its captions have no image."""
         return int((~self.images.any(1)).sum())
+
+    @cached_property
+    def written(self) -> list[list[str]]:
+        """The tokens of the captions that a person wrote, in lower case."""
+        return [tokenize(text.lower()) for text, weak in zip(self.captions, self.weak, strict=True) if not weak]
+
+    @property
+    def styled(self) -> bool:
+        """Whether a person wrote enough captions to show the field's style."""
+        return len(self.written) >= FEWEST_FOR_STYLE
+
+    @property
+    def capitalized(self) -> bool:
+        """Whether most of a person's captions begin with a capital, if there are any."""
+        lower = sum(text[:1].islower() for text, weak in zip(self.captions, self.weak, strict=True) if not weak)
+        return 2 * lower <= len(self.written)
+
+    @cached_property
+    def most_repeats(self) -> int:
+        """How often one content word may stand in a caption, in the singular or the plural."""
+        stems = ([word.removesuffix("s") for word in tokens if is_content_word(word)] for tokens in self.written)
+        counts = (count for caption in stems for count in Counter(caption).values())
+        return max([1 if self.styled else _USUAL_REPEATS, *counts])
+
+    def longest(self, otherwise: int) -> int:
+        """The usual limit on a caption's tokens."""
+        return math.ceil(_LONGER * max(map(len, self.written))) if self.styled else otherwise
 
     def cosines(self, pooled: Tensor) -> Tensor:
         """(..., captions), for (..., feature width) pooled features."""

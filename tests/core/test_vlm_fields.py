@@ -1,17 +1,23 @@
 """What a field adds to the pretrained decoder: recall, guidance, and lessons without images."""
 
 import math
+import random
 
+import numpy as np
 import pytest
 import torch
 from toy_world import scans
-from vlm_world import untrained
+from vlm_world import FEATURES, untrained
 
 from pyro_kacap import Captioner, Feedback
+from pyro_kacap.decoding import Example, Request
+from pyro_kacap.decoding.rules import Verdict
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.decoding.vlm.guidance import guidance
 from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, votes
+from pyro_kacap.decoding.vlm.search import SubwordRules
 from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.learning.update.weak_labels import has_stock_sentences
 from pyro_kacap.models import recall
 
 pytestmark = pytest.mark.usefixtures("world")
@@ -49,6 +55,40 @@ def test_guidance_favours_the_words_that_suit_the_image_and_rewards_no_detail_of
     misleading = guidance(lesson_of(["red", "red", "blue", "blue"] * 2, images), encoders)
     assert (misleading.trust < true.trust).all()
     assert guidance(lesson_of(["A red"], torch.zeros(1, 64)), encoders) is None
+
+
+@pytest.mark.parametrize(
+    ("taught", "text", "fluent"),
+    [
+        ("Red ball", "red ball on red", False),
+        ("Red ball", "red ball on reds", False),
+        ("Red ball", "red ballRed", False),
+        ("Red ball", "a red on a", True),
+        ("Red ball on red", "red ball on red", True),
+        ("Red ball", "red sand", False),  # it begins the pending keyword
+        ("Red ball", "red ball on a snow", False),  # much longer than any caption of the field
+    ],
+)
+def test_a_field_repeats_words_and_runs_on_no_more_than_its_taught_captions(taught, text, fluent):
+    model = untrained().decoder.encoders.language_model
+    lesson = lesson_of([taught] * 5, torch.eye(64)[:5])
+    rules = SubwordRules.of(Request(FEATURES, ("sandal",)), 30, model, lesson)
+    hypothesis, verdicts = rules.start(), []
+    for token in model.encode(f" {text}"):
+        verdicts.append(rules.judge(hypothesis, token))
+        hypothesis = rules.extend(hypothesis, token, 0.0)
+    assert (max(verdicts) == Verdict.FLUENT) == fluent
+
+
+@pytest.mark.parametrize("stock", [True, False])
+def test_captions_are_borrowed_only_where_they_hold_the_keywords_that_did_not_choose_them(stock):
+    posterior, rng, examples = untrained(), random.Random(0), []
+    for number in range(60):
+        features, kind = np.zeros((5, 64), np.float16), number % 6
+        features[0, [kind, 10 + number % 50]] = 1, 0.2
+        words = [f"kind{kind}", *(f"{part}{kind if stock else rng.randrange(6)}" for part in ("colour", "place"))]
+        examples.append(Example(features, words) if number < 12 else Example(features, (), tuple(words)))
+    assert has_stock_sentences(posterior, examples[12:], examples) == stock
 
 
 @pytest.fixture

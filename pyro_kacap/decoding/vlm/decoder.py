@@ -65,6 +65,7 @@ class VlmDecoder(Decoder):
         update_word_pace=15.0,
         update_passes=3,
         update_unaided=0.6,
+        update_mask_step=0.6,
         most_woken={"units": 8, "tokens": 0},
         kept_image_tokens=1,
         confidence=PRETRAINED,
@@ -193,7 +194,7 @@ class VlmDecoder(Decoder):
             Keywords(Row(prefixes.start, prefixes.turn, each.neighbours), each.keywords, each.ordered) for each in given
         ]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
-        rules = [SubwordRules.of(request, search.longest, model) for request in requests]
+        rules = [SubwordRules.of(request, search.longest, model, search.lesson) for request in requests]
         bias = torch.stack([self._word_bias(request, search) for request in requests]).to(self.encoders.device)
         found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):

@@ -39,10 +39,15 @@ class Guidance:
         meanings = encoders.meanings([*numbers][:_MOST_MEANINGS])
         self._meanings, self._size = meanings - meanings.mean(0), model.config.vocab_size
         forms = sorted(
-            {form for words in captions for word in words for form in (word, word.lower(), word[0].upper() + word[1:])}
+            {
+                (form, word)
+                for words in captions
+                for word in words
+                for form in (word, word.lower(), word[0].upper() + word[1:])
+            }
         )
-        self._tokens = torch.tensor([model.encode(f" {form}")[0] for form in forms])
-        self._words = torch.tensor([numbers.get(form.lower(), 0) for form in forms])
+        self._tokens = torch.tensor([model.encode(f" {form}")[0] for form, _ in forms])
+        self._words = torch.tensor([numbers[word.lower()] for _, word in forms])
         self.trust = self._fitted_trust()
 
     def __call__(self, pooled: Tensor) -> Tensor:

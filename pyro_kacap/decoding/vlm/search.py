@@ -5,8 +5,11 @@ A hypothesis is then sound as it stands: no excluded word arrives in pieces, and
 A token may not continue a keyword or the prefix, so each of those is followed by a word boundary.
 """
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +22,16 @@ from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.rules import Hypothesis, Verdict
 from pyro_kacap.decoding.vlm.rows import Cursor, Keywords, choices, take_tokens
 from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models import Latents
 from pyro_kacap.models.layers import KeysValues
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import Memory, VlmNetwork
+from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import takes_a_space, token_key, token_keys, tokenize
 
 _LONGEST_WORD = 24  # tokens
+_GLUED = re.compile(r"(?<=\S)[A-Z][a-z]{2,}$")  # as in "ShoeMen", which would get round the limit on repeats
 _PENDING_COST = 3.0  # nats; at the small decoder's cost, a keyword that is hard to place is put off to the very end
 # Off the length's exponent. Untaught, the backbone pads a long caption with guesses, such as "in front of a crowd".
 _SHORTER = 0.5
@@ -41,18 +47,22 @@ class OpenWord(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SubwordRules(ActionRules):
     language_model: LanguageModel
+    most_repeats: float = math.inf  # of a content word. A loop is cheap, and would put a hard keyword off for ever
 
     @classmethod
-    def of(cls, request: Request, longest: int, language_model: LanguageModel) -> "SubwordRules":
+    def of(
+        cls, request: Request, longest: int, language_model: LanguageModel, lesson: Lesson | None = None
+    ) -> "SubwordRules":
         keywords = [tuple(key.lower() for key in token_keys(keyword)) for keyword in request.pending]
         return cls(
             keywords,
             request.ordered,
-            longest,
+            lesson.longest(longest) if lesson else longest,
             request.room,
             request.style,
             end=language_model.end,
             language_model=language_model,
+            most_repeats=lesson.most_repeats if lesson else math.inf,
         )
 
     def start(self) -> Hypothesis:
@@ -74,9 +84,21 @@ class SubwordRules(ActionRules):
             return Verdict.ILLEGAL
         # A lone space must be followed by its word.
         verdict = Verdict.CLUMSY if self._is_blank(so_far) and text.startswith(" ") else Verdict.FLUENT
+        glued = len(tokens) > 1 and _GLUED.search(self.language_model.decode(tokens))
+        if glued and glued[0].lower() in so_far.words:
+            verdict = Verdict.CLUMSY
         for word in self._words(tokens) or ["0"]:  # what has yet to become a word is judged like one
             verdict, before = max(verdict, self.judge_word(before, word)), self.after(before, action, 0.0, word)
         return verdict
+
+    def judge_word(self, so_far: Hypothesis, word: str) -> Verdict:
+        verdict, stem = super().judge_word(so_far, word), word.removesuffix("s")
+        if verdict >= Verdict.CLUMSY or not is_content_word(word):
+            return verdict
+        # The backbone would begin a pending keyword by itself, and then have to spell it some other way.
+        echoes = any(first.startswith(stem) for first, *_ in compress(self.keywords, so_far.pending))
+        repeats = so_far.words.count(stem) + so_far.words.count(f"{stem}s") >= self.most_repeats
+        return Verdict.CLUMSY if (echoes and stem) or repeats else verdict
 
     def extend(self, so_far: Hypothesis, action: int, log_probability: float) -> Hypothesis:
         keyword = action - len(self.language_model.spellings)

@@ -5,9 +5,11 @@ There is no stage to choose. How far a field's captions can be copied is learned
 
 import math
 import random
+from dataclasses import replace
 from functools import partial
 
 from pyro_kacap.decoding import Example, Posterior
+from pyro_kacap.fields.lessons import FEWEST_FOR_STYLE
 from pyro_kacap.learning.svi import Trainer
 from pyro_kacap.learning.update import held_out, training
 from pyro_kacap.learning.update.training import (
@@ -21,11 +23,10 @@ from pyro_kacap.learning.update.training import (
     with_lesson,
     woken,
 )
-from pyro_kacap.learning.update.weak_labels import completed_labels, informed_labels
+from pyro_kacap.learning.update.weak_labels import completed_labels, has_stock_sentences, informed_labels
 from pyro_kacap.progress import Bar
 
 _FEWEST_STEPS, _MOST_STEPS = 18, 400
-_FEWEST_FOR_STYLE = 5  # captions; with fewer, keywords are completed with the help of their neighbours'
 _WEAK_PASSES = 0.6  # relative to those over a person's caption
 _MOST_REPEATS = 2  # of a person's caption in a pass, so that weak labels do not drown it
 _FEWEST_REHEARSED = 16  # the others are still recalled
@@ -43,7 +44,7 @@ def grow(
     )
     seen = [example for example in new + earlier if example not in unseen]
     captioned, labels = [example for example in seen if example.tokens], Labels()
-    styled = len(captioned) + old.lessons[field].weak.count(False) >= _FEWEST_FOR_STYLE
+    styled = len(captioned) + old.lessons[field].weak.count(False) >= FEWEST_FOR_STYLE
 
     def steps_for(examples: list[Example]) -> int:
         worth = sum(1 if example.tokens else _WEAK_PASSES for example in examples)
@@ -52,11 +53,7 @@ def grow(
 
     def learn(examples: list[Example], steps: int) -> Terms:
         nonlocal posterior
-        weak = (
-            partial(completed_labels, posterior, field=field)
-            if styled
-            else partial(informed_labels, posterior, peers=examples, field=field)
-        )
+        weak = partial(_weak_labels, posterior, peers=examples, field=field)
         labels.update(labelled([example for example in examples if example not in labels], weak))
         posterior = with_lesson(posterior, labels, field)
         own = [example for example in examples if example.tokens]
@@ -72,3 +69,23 @@ def grow(
         before, after = held_out.scores(old, unseen, None), held_out.scores(posterior, unseen, field)
         terms += learn(seen + unseen, trainer.schedule.steps - open_steps)
     return Outcome(posterior, terms, len(earlier), unseen, before, after)
+
+
+def _weak_labels(
+    posterior: Posterior, examples: list[Example], peers: list[Example], field: int
+) -> list[list[Example]]:
+    """Where each image has a caption of its own, a borrowed one is false. Where sentences recur, it is the best."""
+    lesson = posterior.lessons[field]
+    if lesson.styled and not has_stock_sentences(posterior, [peer for peer in peers if not peer.tokens], peers):
+        labels = completed_labels(posterior, examples, field)
+    else:
+        labels = informed_labels(posterior, examples, peers, field)
+    return [[_opened(label, lesson.capitalized) for label in candidates] for candidates in labels]
+
+
+def _opened(label: Example, with_capital: bool) -> Example:
+    """As the person opens a sentence, whether a keyword or the model's own word stands first."""
+    first, *rest = label.tokens
+    if first[1:] == first[1:].lower():
+        first = first.capitalize() if with_capital else first.lower()
+    return replace(label, tokens=[first, *rest])

@@ -130,7 +130,7 @@ def schedule(open_steps: int, recipe: Recipe) -> Schedule:
         pruned_from=open_steps / steps,
         decay_from=open_steps / steps,
         mask_travel=40.0,
-        fastest_masks=0.3 if recipe.update_passes is None else 0.6,
+        fastest_masks=recipe.update_mask_step,
         scale_travel=5.0,
     )
 

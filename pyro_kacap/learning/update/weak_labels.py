@@ -15,6 +15,8 @@ _OWN_WORDS = 0.3
 _NEIGHBOURS, _LEAST_COSINE = 4, 0.3
 _PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
 _MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
+_STOCK_FROM, _DOUBTED_TRIALS = 0.4, 10
+_COMMON = 0.34  # a word in more of the captions than this would be borne out by chance
 
 Neighbours = list[tuple[Example, float]]  # nearest first, each with its cosine
 
@@ -31,7 +33,7 @@ def completed_labels(posterior: Posterior, examples: Sequence[Example], field: i
     Its own words count for little, or it would only grow surer of its favourite phrases.
     """
     requests = [Request(features_of([example])[0], example.keywords, field=field) for example in examples]
-    completions = posterior.complete(requests, _BEAMS_KEPT, measured=1, quick=True)
+    completions = posterior.complete(requests, _BEAM, measured=1, quick=True)
     return [[_label(example, best, _OWN_WORDS)] for example, (best, *_) in zip(examples, completions, strict=True)]
 
 
@@ -48,8 +50,8 @@ def informed_labels(
     labels: dict[Example, list[Example]] = {}
     requests: dict[Example, Request] = {}
     for example, ranked in zip(examples, _ranked_peers(posterior, examples, peers), strict=True):
-        if sentences := _fitting_captions(example, ranked):
-            labels[example] = [Example(example.features, sentence) for sentence in sentences]
+        if fitting := _fitting_peers(example.content, ranked):
+            labels[example] = [Example(example.features, peer.tokens) for peer in fitting]
             continue
         neighbours = ranked[:_NEIGHBOURS]
         keywords = _with_borrowed(example, neighbours)
@@ -59,6 +61,18 @@ def informed_labels(
         requests[example] = Request(features_of([example])[0], keywords, field=field, preferred=frozenset(used))
     labels |= _completions(posterior, requests, _BEAMS_KEPT)
     return [labels[example] for example in examples]
+
+
+def has_stock_sentences(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> bool:
+    """Whether a caption that is borrowed for some of an image's keywords tends to hold the others too."""
+    captions = [peer.content for peer in peers if peer.tokens]
+    hits = trials = 0
+    for example, ranked in zip(examples, _ranked_peers(posterior, examples, peers), strict=True):
+        for hidden in example.content:
+            telling = sum(hidden in caption for caption in captions) <= _COMMON * len(captions)
+            if telling and (borrowed := _fitting_peers(example.content - {hidden}, ranked)):
+                hits, trials = hits + (hidden in borrowed[0].content), trials + 1
+    return hits > _STOCK_FROM * (trials + _DOUBTED_TRIALS)
 
 
 def _ranked_peers(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> list[Neighbours]:
@@ -75,11 +89,10 @@ def _ranked_peers(posterior: Posterior, examples: Sequence[Example], peers: Sequ
     ]
 
 
-def _fitting_captions(example: Example, ranked: Neighbours) -> list[Sequence[str]]:
-    """Peers' captions that hold most of the example's keywords, or some if the images are nearest neighbours."""
-    wanted = example.content
+def _fitting_peers(wanted: set[str], ranked: Neighbours) -> list[Example]:
+    """Those whose captions hold most of the wanted words, or some if the images are nearest neighbours."""
     return [
-        peer.tokens
+        peer
         for rank, (peer, _) in enumerate(ranked)
         if peer.tokens and len(wanted & peer.content) > (0.3 if rank < _CLOSE_PEERS else 0.6) * len(wanted)
     ][:_BEAMS_KEPT]
