@@ -28,20 +28,24 @@ Call = Callable[..., Any]
 
 
 @contextmanager
-def serving(folder: Path, workspace: Path) -> Iterator[Call]:
+def address_of(folder: Path, workspace: Path) -> Iterator[str]:
     command = [sys.executable, "-m", "pyro_kacap", "serve", folder, "--workspace", workspace, "--port=0", "--no-open"]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = next(line for line in server.stderr or () if line.startswith("Open ")).split()[1]
-            with httpx.Client(base_url=f"{address}api/", timeout=120, trust_env=False) as client:
-
-                def call(method: str, path: str, **body: Any) -> Any:
-                    response = client.request(method, path, json=None if method == "GET" else body)
-                    return response.raise_for_status().json()
-
-                yield call
+            yield next(line for line in server.stderr or () if line.startswith("Open ")).split()[1]
         finally:
             server.terminate()
+
+
+@contextmanager
+def serving(folder: Path, workspace: Path) -> Iterator[Call]:
+    with address_of(folder, workspace) as address, httpx.Client(timeout=120, trust_env=False) as client:
+
+        def call(method: str, path: str, **body: Any) -> Any:
+            response = client.request(method, f"{address}api/{path}", json=None if method == "GET" else body)
+            return response.raise_for_status().json()
+
+        yield call
 
 
 def wait_until(call: Call, condition: Callable[[dict], bool]) -> dict:

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.cache import cache_folder, clear_cache
-from pyro_kacap.errors import DataError, ImageError, KacapError, KeywordError
+from pyro_kacap.errors import DataError, EditedTableError, ImageError, KacapError, KeywordError, StoppedError
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.progress import on_progress
+from pyro_kacap.progress import on_progress, stop_when
 from pyro_kacap.results import Caption, Evaluation, Field, UpdateReport, Word
 from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
@@ -26,6 +26,7 @@ __all__ = [
     "Captioner",
     "ConflictError",
     "DataError",
+    "EditedTableError",
     "EncodedImage",
     "Evaluation",
     "ExactKL_ELBO",
@@ -39,6 +40,7 @@ __all__ = [
     "KacapError",
     "KeywordError",
     "Record",
+    "StoppedError",
     "UpdateReport",
     "Version",
     "Word",
@@ -49,6 +51,7 @@ __all__ = [
     "on_progress",
     "read_captions",
     "read_training_data",
+    "stop_when",
 ]
 
 # Imported on first use, so that `kacap --help` does not wait for torch.

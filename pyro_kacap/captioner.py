@@ -250,6 +250,11 @@ class Captioner:
         return self._encoders.images.name
 
     @property
+    def capitalizes(self) -> bool:
+        """Whether its sentences begin with a capital. A keyword stays as typed even there."""
+        return self._posterior.capitalized
+
+    @property
     def vocabulary(self) -> tuple[str, ...]:
         """What each action of the ``caption`` site writes, special tokens first."""
         return self._decoder.vocabulary

@@ -1,5 +1,7 @@
 """Failures that a user can put right. Each message is one sentence that names the cause and the remedy."""
 
+from pathlib import Path
+
 
 class KacapError(Exception):
     """Base of every error that kacap raises on purpose."""
@@ -13,12 +15,29 @@ class DataError(KacapError):
     """A caption file or table cannot be read."""
 
 
+class EditedTableError(DataError):
+    """An export would overwrite a table that kacap did not write, or that was edited since."""
+
+    def __init__(self, table: Path) -> None:
+        super().__init__(table)
+        self.table = table
+
+    def __str__(self) -> str:
+        return (
+            f"{self.table} was not written by kacap, or was edited since; use another --out, --replace or --overwrite."
+        )
+
+
 class KeywordError(KacapError):
     """The keywords are past a limit."""
 
 
 class ModelError(KacapError):
     """A stored model or its encoder cannot be loaded."""
+
+
+class StoppedError(KacapError):
+    """The condition of ``stop_when`` came true."""
 
 
 class WorkspaceError(KacapError):

@@ -1,4 +1,4 @@
-"""Progress bars on a terminal, which a program can also listen to."""
+"""Progress bars on a terminal, which a program can also listen to; and a way to stop a caption that nobody wants."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,8 +6,11 @@ from contextvars import ContextVar
 
 from tqdm import tqdm
 
+from pyro_kacap.errors import StoppedError
+
 Listener = Callable[[str, int, int], object]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_unwanted: ContextVar[Callable[[], bool]] = ContextVar("unwanted", default=bool)
 
 
 @contextmanager
@@ -18,6 +21,21 @@ def on_progress(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def stop_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """Within this block, captioning raises ``StoppedError`` at its next step once ``condition`` returns true."""
+    token = _unwanted.set(condition)
+    try:
+        yield
+    finally:
+        _unwanted.reset(token)
+
+
+def check_wanted() -> None:
+    if _unwanted.get()():
+        raise StoppedError("The caption was no longer wanted.")
 
 
 class Bar(tqdm):

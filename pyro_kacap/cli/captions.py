@@ -81,6 +81,10 @@ def caption(
 @click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
 @click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
 @click.option(
+    "--replace", is_flag=True, help="Replace an edited table, or a .txt whose image you have captioned since."
+)
+@click.option("--remove-stale", is_flag=True, help="Remove the .txt files that kacap wrote for images left out.")
+@click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),
     default=0.0,
@@ -101,6 +105,11 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
     result(written)
     for line in notes:
         note(line)
+    if report.kept:
+        yours = "--replace writes your captions over those that differ; " * bool(report.outdated)
+        note(f"{yours}--overwrite replaces all the files that were kept.")
+    if report.stale:
+        note("--remove-stale removes the earlier export's files.")
     if report.failures:
         click.get_current_context().exit(1)
 

@@ -4,10 +4,19 @@ import re
 from statistics import median
 
 TAG_WORDS = 3  # the length of an ordinary tag, at most
+# "A dog, wet, happy", "Two children, laughing" or "Axial CT, no contrast". A list has a capital on all parts or none.
+_SENTENCE = re.compile(
+    r"(an?|An?|[Tt]he|One|Two|Three|Four|Five|Six|Some|Several|Many) \w[^,;\n]*(, [^,;\n]+){1,2}"
+    r"|[A-Z][^ ,;\n]* [^,;\n]+, [a-z][^,;\n]*"
+)
 
 
 def is_tag_list(text: str, fewest: int = 2) -> bool:
     """Tags are short phrases between commas. In doubt, say yes: tags learned as a caption spoil the model."""
+    return _has_short_parts(text, fewest) and not _SENTENCE.fullmatch(text)
+
+
+def _has_short_parts(text: str, fewest: int) -> bool:
     lengths = [len(part.split()) for part in re.split(r"[,;\n]", text) if part.strip()]
     if len(lengths) < fewest:
         return False
@@ -19,7 +28,7 @@ def is_tag_list(text: str, fewest: int = 2) -> bool:
 
 def could_be_tags(text: str) -> bool:
     """Where tags are expected, a single one counts too."""
-    return is_tag_list(text) or (len(text.split()) <= TAG_WORDS and not text.endswith("."))
+    return _has_short_parts(text, 2) or (len(text.split()) <= TAG_WORDS and not text.endswith("."))
 
 
 def as_keywords(text: str) -> str:

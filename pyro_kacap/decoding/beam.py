@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyro_kacap.decoding.rules import Hypothesis, Rules, Verdict
 from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.progress import check_wanted
 from pyro_kacap.text.tokens import is_word
 
 DEFAULT_BEAM = 4
@@ -48,6 +49,7 @@ class Beam:
 
     def advance(self, options: Options) -> list[int]:
         """Extend the live hypotheses by the best options that the rules allow. Returns the new hypotheses' parents."""
+        check_wanted()
         if (forced := self.rules.forced(self.live[0])) is not None:
             self.live = [self.rules.extend(self.live[0], forced, 0.0)]
             return [0]

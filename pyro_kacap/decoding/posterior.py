@@ -14,6 +14,7 @@ from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.confidence import Signals, agreement, recited
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
+from pyro_kacap.progress import check_wanted
 from pyro_kacap.results import Caption, Field, Word
 from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
 
@@ -53,6 +54,7 @@ class Posterior:
 
         A list is empty only if the request's exclusions left no way to place its keywords.
         """
+        check_wanted()
         self.decoder.notice_edits()
         by_field: dict[int, list[int]] = {}
         for i, request in enumerate(requests):
@@ -72,7 +74,10 @@ class Posterior:
         self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
     ) -> list[Caption | KeywordError]:
         """A ``quick`` caption has no warnings and no confidence."""
+        if requests and not quick and self.decoder.recipe.confidence.match:
+            self.decoder.encoders.load_text_tower()
         completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
+        check_wanted()
         results = [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
         if written := {i: result for i, result in enumerate(results) if isinstance(result, Caption) and not quick}:
             signals = self.signals([requests[i] for i in written], [completed[i][0] for i in written])

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from pyro_kacap.data import image_digest
-from pyro_kacap.data.images import image_size
+from pyro_kacap.data import image_digest, load_image
 from pyro_kacap.data.writers import TABLE_FORMATS, Exported, replacing
-from pyro_kacap.errors import DataError, KacapError
+from pyro_kacap.errors import DataError, EditedTableError, KacapError
 from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import captioning, feedback, kept_captions, provenance
@@ -50,10 +50,15 @@ class Export:
     min_confidence: float
     reviewed: bool
     overwrite: bool
+    replacing_edits: bool  # an edited table, and a .txt whose image has a newer caption by a person
+    remove_stale: bool
     device: str
     progress: bool
     _tally: Counter[str] = field(default_factory=Counter)
     _failures: list[str] = field(default_factory=list)
+    _outdated: list[Path] = field(default_factory=list)
+    _stale: list[Path] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
 
     def run(self, kind: str | None, out: Path | None) -> ExportReport:
         kind = kind or _BY_SUFFIX.get(out.suffix.lower() if out else "")
@@ -72,25 +77,31 @@ class Export:
             self._write_sidecars(out)
         tally = self._tally
         counts = tally["person"], tally["file"], tally["model"], tally["kept"]
-        return ExportReport(out, *counts, tuple(self._failures), tally["left_out"], tally["removed"])
+        left = tally["left_out"], tally["removed"], tally["unreviewed"], tally["keywords_only"]
+        files = tuple(self._outdated), tuple(self._stale)
+        return ExportReport(out, *counts, tuple(self._failures), *left, *files, tuple(self._notes))
 
     def _write_sidecars(self, out: Path | None) -> None:
         names, root = SidecarNames(), self._root() if out else None
-        for chunk in self._captioned():
-            targets, stale = [], []
+        for chunk in filter(None, self._captioned()):
+            targets, stale = [], list[Path]()
             with self.store.writing() as db:  # noted first, so that a kill never leaves a file of ours unrecognised
                 for found in chunk:
                     image, digest, target = absolute(found.job.path), found.job.digest, found.sidecar
                     if out and root:
                         place = names.of(image, out / image.parent.relative_to(root))
                         target = provenance.read_sidecar(db, digest, place)
-                    assert found.caption
                     if self._leaves_out(found):
-                        if target.by_model:  # or an earlier export would keep the image in the data set
-                            stale.append(target.path)
+                        # An earlier export's file would keep the image in the data set.
+                        if target.ours and target.text:
+                            doubted = found.confidence is not None and target.by_model
+                            (stale if doubted or self.remove_stale else self._stale).append(target.path)
                         continue
-                    if not target.ours and not self.overwrite:
+                    assert found.caption
+                    outdated = found.source == "person" and target.text not in (None, found.caption)
+                    if not (target.ours or self.overwrite or (outdated and self.replacing_edits)):
                         self._tally["kept"] += 1
+                        self._outdated += [target.path] * outdated
                         continue
                     by_model = found.source == "model"
                     # A person's own file must not come to look like ours by being copied.
@@ -116,26 +127,35 @@ class Export:
             self._fail(f"{path} may not be written; check its folder's permissions, or use --out.")
 
     def _leaves_out(self, found: Provenance) -> bool:
+        if self._is_unreviewed(found):
+            self._tally.update(unreviewed=1, keywords_only=found.feedback is not None)
+            return True
         below = found.confidence is not None and found.confidence < self.min_confidence
         self._tally["left_out"] += below
         return below
+
+    def _is_unreviewed(self, found: Provenance) -> bool:
+        return self.reviewed and found.source != "person"
 
     def _write_table(self, kind: str, out: Path) -> None:
         folder, table = absolute(out).parent, TABLE_FORMATS[kind]
         if kind == "hf" and not self._root().is_relative_to(folder):
             raise DataError(f"Hugging Face looks for the images below {out.name}; write it in {self._root()} or above.")
-        if out.exists() and not self.overwrite and not self._is_our_table(out):
-            raise DataError(f"{out} was not written by kacap, or was edited since; use another --out, or --overwrite.")
-        with replacing(out, table.encoding, self._note_table) as file:
-            table.write(file, self._rows(folder))
-            if self._tally.total() == self._tally["left_out"] > 0:
+        if out.exists() and not (self.overwrite or self.replacing_edits or self._is_our_table(out)):
+            raise EditedTableError(out)
+        rows: list[tuple[str, str]] = []
+        with replacing(out, table.encoding, partial(self._note_table, rows)) as file:
+            table.write(file, self._rows(folder, rows))
+            if not rows and self._tally["left_out"]:
                 raise DataError(f"No caption has a confidence of {self.min_confidence:g}; lower --min-confidence.")
-            if not self._tally.total():
+            if not rows:
+                remedy = "; accept some captions, or export the model's too" * self.reviewed
                 raise DataError(
-                    "There is no caption to export" + "; teach some, or leave out --reviewed" * self.reviewed + "."
+                    f"There is no caption to export{f', so {out.name} is out of date' * out.exists()}{remedy}."
                 )
 
-    def _rows(self, folder: Path) -> Iterator[Exported]:
+    def _rows(self, folder: Path, noted: list[tuple[str, str]]) -> Iterator[Exported]:
+        """``noted`` gets each row's digest and text."""
         for chunk in self._captioned():
             for found in filterfalse(self._leaves_out, chunk):
                 image = absolute(found.job.path)
@@ -144,16 +164,21 @@ class Export:
                     self._fail(f"{image} has a name that is not text, so no table can hold it; rename it.")
                     continue
                 self._tally[found.source] += 1
-                yield Exported(image, name, found.caption or "", ", ".join(found.job.keywords), found.source)
+                row = Exported(image, name, found.caption or "", ", ".join(found.job.keywords), found.source)
+                noted.append((found.job.digest, kept_captions.row_text(row.caption, row.keywords, row.source)))
+                yield row
 
     def _captioned(self) -> Iterator[list[Provenance]]:
+        """The model is not asked for what a reviewed export leaves out."""
         captioner, names = BatchCaptioner(self.store, self.store.usable(), self.device), SidecarNames()
         with captioning.image_bar(self.paths, self.progress) as files:
             for chunk in chunks(files):
                 places = [(file, digest, names.of(file)) for file, digest in self._digests(chunk)]
                 with self.store.reading() as db:
                     found = [provenance.look_up(db, *place, trust_files=not self.overwrite) for place in places]
-                found = [each for each in found if each.source == "person" or not self.reviewed]
+                self._notes += filter(None, (names.why_unused(file) for file, *_ in places))
+                yield list(filter(self._is_unreviewed, found))
+                found = list(filterfalse(self._is_unreviewed, found))
                 written = iter(captioner.caption([self._styled(each.job) for each in found if each.caption is None]))
                 results = [(each, each.caption or next(written)) for each in found]
                 for each, result in results:
@@ -173,7 +198,7 @@ class Export:
     def _digests(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         for file in files:
             try:
-                image_size(file)  # a broken image is no part of a data set, whoever captioned it
+                load_image(file, 1)  # a broken image is no part of a data set, whoever captioned it
                 yield file, image_digest(file)
             except KacapError as error:
                 self._fail(str(error))
@@ -194,10 +219,12 @@ class Export:
         with self.store.reading() as db:
             return bool(db.execute("SELECT 1 FROM tables WHERE digest = ?", (_digest(table),)).fetchone())
 
-    def _note_table(self, table: Path) -> None:
+    def _note_table(self, rows: list[tuple[str, str]], table: Path) -> None:
         digest = _digest(table)
         with self.store.writing() as db:
             db.execute("INSERT OR IGNORE INTO tables VALUES (?)", (digest,))
+            for image, text in rows:
+                note_written(db, image, text, by_model=False)
 
 
 def _digest(path: Path) -> str:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,7 @@ _ITEMS = """
 _SENTENCE = "sentence-"  # begins what an item without an image has in place of the image's digest
 _LARGEST_ID = 2**63 - 1
 _NOTHING = "There is nothing to teach; give a caption, keywords or both."
+_CHANGED_ELSEWHERE = "This image's feedback was changed elsewhere since you opened it."
 
 
 class ConflictError(WorkspaceError):
@@ -141,6 +142,31 @@ def delete_if_unchanged(store: Store, digest: str, stamp: str | None) -> None:
             _delete(db, older.id)
 
 
+def swap(
+    db: sqlite3.Connection,
+    digest: str,
+    was: Label,
+    wanted: Label,
+    field: str | None,
+    copy: "StoredImage | None",
+    image: Path,
+) -> FeedbackItem | None:
+    """As ``Gallery.revise``. ``copy`` is for an image that had no feedback a moment ago."""
+    older = find(db, digest)
+    if (Label(older.keywords, older.caption) if older else Label((), None)) not in (was, wanted):
+        raise ConflictError(_CHANGED_ELSEWHERE)
+    if not wanted:
+        if older:
+            _delete(db, older.id)
+        return None
+    wanted = replace(wanted, field=(older.field if older else None) if field is None else optional_field(field or None))
+    if older:
+        return revise(db, older, wanted)
+    if copy is None:
+        raise ConflictError(_CHANGED_ELSEWHERE)
+    return insert(db, copy, valid_utf8(str(image)), wanted)
+
+
 def by_digest(store: Store) -> dict[str, FeedbackItem]:
     """All feedback, oldest first."""
     with store.reading() as db:
@@ -208,7 +234,7 @@ def _require(store: Store, item_ids: Sequence[int]) -> None:
 def _unchanged(db: sqlite3.Connection, digest: str, stamp: str | None) -> FeedbackItem | None:
     item = find(db, digest)
     if (item.stamp if item else None) != stamp:
-        raise ConflictError("This image's feedback was changed elsewhere since you opened it.")
+        raise ConflictError(_CHANGED_ELSEWHERE)
     return item
 
 

@@ -3,13 +3,14 @@
 import hashlib
 import io
 import logging
+import math
 import os
 import random
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -17,12 +18,13 @@ from pathlib import Path
 import torch
 
 from pyro_kacap.captioner import Captioner, EncodedImage
-from pyro_kacap.data import find_images, image_digest, load_image
-from pyro_kacap.errors import ImageError, KacapError
+from pyro_kacap.data import find_images, load_image, store_image
+from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.text.english import content_words
-from pyro_kacap.workspace import feedback, provenance
-from pyro_kacap.workspace.feedback import Keywords, valid_utf8
+from pyro_kacap.workspace import feedback, kept_captions, provenance
+from pyro_kacap.workspace.feedback import Keywords, Label
+from pyro_kacap.workspace.gallery_files import GalleryFile, SidecarWatch, replaced, search_terms
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, chunks
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, GalleryStatus, Version, plural
 from pyro_kacap.workspace.store import Store
@@ -34,57 +36,6 @@ _STEP_SECONDS = 0.5  # what one step of `index` should take
 _ENCODED_KEPT = 64
 
 
-@dataclass(slots=True, eq=False)
-class _File:
-    id: str
-    name: str
-    path: Path
-    signature: tuple[int, int] | None = None  # the file's size and time when the digest was taken
-    digest: str = ""
-    problem: str | None = None
-    beside: str | None = None
-    beside_wins: bool = False  # it is a caption, and no newer feedback has one
-    version: int | None = None  # that gave the four below
-    automatic: str | None = None
-    doubt: float = 0.0
-    doubtful: bool = False
-    pooled: torch.Tensor | None = None
-
-    def current_digest(self) -> str:
-        """Hashed again only if the file has changed."""
-        try:
-            status = self.path.stat()
-        except OSError:
-            raise ImageError(f"{self.name} is no longer in the folder; put it back, or skip it.") from None
-        signature = status.st_size, status.st_mtime_ns
-        if not self.digest or self.signature != signature:
-            self.digest, self.signature = image_digest(self.path), signature
-            self.problem = self.version = self.automatic = self.pooled = None
-        return self.digest
-
-    def is_behind(self, version: Version) -> bool:
-        return self.version != version.number and not self.problem
-
-    def status(self, item: FeedbackItem | None) -> str:
-        if self.problem:
-            return "unreadable"
-        if item or self.beside_wins:
-            return "taught" if item else "file"
-        if self.automatic is None:
-            return "waiting"
-        return "doubtful" if self.doubtful else "automatic"
-
-    def caption(self, item: FeedbackItem | None) -> str | None:
-        return self.beside if self.beside_wins else (item and item.caption) or self.automatic
-
-    def searched_text(self, item: FeedbackItem | None) -> str:
-        return " ".join([self.name, self.caption(item) or "", self.beside or "", *(item.keywords if item else ())])
-
-    def image(self, item: FeedbackItem | None) -> GalleryImage:
-        status, caption, problem = self.status(item), self.caption(item), self.problem and valid_utf8(self.problem)
-        return GalleryImage(self.id, self.name, self.path, status, caption, self.beside, item, problem)
-
-
 class Gallery:
     """The images that ``folder`` holds now, named by id. No file outside it is ever shown. Threads can share it.
 
@@ -94,7 +45,7 @@ class Gallery:
     def __init__(
         self, workspace: Workspace, folder: str | Path, *, field: str | None = None, device: str = "cpu"
     ) -> None:
-        self.field = feedback.optional_field(field)
+        self._field = feedback.optional_field(field)
         if not Path(folder).is_dir():
             raise ImageError(f"{folder} is not a folder; name the folder that holds the images.")
         self.folder = Path(folder).resolve()
@@ -107,9 +58,9 @@ class Gallery:
             log.warning("Left out %s to files outside the folder.", plural(outside, "link"))
         self._by_id = {file.id: file for file in self._files}
         self._shuffled = random.Random(0).sample(self._files, len(self._files))
-        self._on_view: list[_File] = []  # the last search's page, which is captioned before the rest
+        self._on_view: list[GalleryFile] = []  # the last search's page, which is captioned before the rest
         self._store, self._device, self._names = Store(workspace.folder), device, provenance.SidecarNames()
-        self._read_count, self._loading = 0, threading.Lock()
+        self._read_count, self._loading, self._sidecars = 0, threading.Lock(), SidecarWatch(self._files)
         self._loaded: tuple[Version, Captioner, Callable[[Path, str], EncodedImage]] | None = None
         self._model()
 
@@ -119,25 +70,72 @@ class Gallery:
     def __getitem__(self, image_id: str) -> GalleryImage:
         return self._images([self._file(image_id)])[0]
 
-    def paths(self) -> list[Path]:
-        return [file.path for file in self._files if self._is_inside(file.path)]
+    @property
+    def field(self) -> str | None:
+        return self._field
+
+    @field.setter
+    def field(self, name: str | None) -> None:
+        if (name := feedback.optional_field(name)) != self._field:
+            self._field = name
+            for file in self._files:
+                file.version = None
+
+    def paths(self, query: str = "", *, status: str | None = None) -> list[Path]:
+        """Of all the images, or of those that ``search`` finds."""
+        found = self._matching(query, status, feedback.by_digest(self._store))
+        return [file.path for file in found if self._is_inside(file.path)]
 
     def status(self) -> GalleryStatus:
         version = self._store.usable()
         captioned = sum(not file.is_behind(version) for file in self._files)
-        return GalleryStatus(version, len(self._files), self._read_count, captioned)
+        digests, inside = {file.digest for file in self._files}, os.path.join(self.folder, "")  # noqa: PTH118
+        reading = self._read_count < len(self._files)  # until then, where an image was taught has to do
+        items = {
+            digest: item
+            for digest, item in feedback.by_digest(self._store).items()
+            if digest in digests or (reading and item.image.startswith(inside))
+        }
+        unchanged = kept_captions.accepted_unchanged(self._store)
+        written = {digest for digest, item in items.items() if item.caption}
+        counts = len(written - unchanged), len(written & unchanged), len(items) - len(written)
+        return GalleryStatus(version, len(self._files), self._read_count, captioned, *counts)
 
     def search(
-        self, query: str = "", *, status: str | None = None, offset: int = 0, limit: int = 48
+        self, query: str = "", *, status: str | None = None, offset: int = 0, limit: int = 48, order: str = "files"
     ) -> tuple[int, list[GalleryImage]]:
-        """How many images have every word of the query in their name, caption, keywords or .txt, and a page of them."""
-        taught, found = feedback.by_digest(self._store), self._files
-        if status:
-            found = [file for file in found if file.status(taught.get(file.digest)) == status]
-        for word in set(query.casefold().split()):
-            found = [file for file in found if word in file.searched_text(taught.get(file.digest)).casefold()]
+        """How many images have every word of the query in their name, caption, keywords or .txt, and a page of them.
+
+        The order is "files", or by the model's confidence "doubtful" or "confident" first.
+        """
+        if order not in ("files", "doubtful", "confident"):
+            raise ValueError(f"The order is 'files', 'doubtful' or 'confident', not {order!r}.")
+        taught = feedback.by_digest(self._store)
+        found = self._matching(query, status, taught)
+
+        def rank(file: GalleryFile) -> float:
+            confidence = file.model_confidence(taught.get(file.digest))
+            return math.inf if confidence is None else confidence if order == "doubtful" else -confidence
+
+        found = found if order == "files" else sorted(found, key=rank)
         shown = self._on_view = found[offset : offset + limit]
         return len(found), self._images(shown)
+
+    def replacements(
+        self, find: str, replacement: str, *, whole_words: bool = True, match_case: bool = False, mine: bool = True
+    ) -> list[tuple[GalleryImage, str]]:
+        """Each image whose caption would change, with the new text. Nothing is stored.
+
+        Without ``mine``, the model's captions and those of .txt files are among them.
+        """
+        if not find.strip():
+            raise DataError("There is nothing to find; type a word or a phrase.")
+        taught, changes = feedback.by_digest(self._store), []
+        for file in self._matching("", "taught" if mine else None, taught):
+            old = file.caption(item := taught.get(file.digest))
+            if old and not file.problem and (new := replaced(old, find, replacement, whole_words, match_case)) != old:
+                changes.append((file.image(item), new))
+        return changes
 
     def next_to_teach(self, order: str = "suggested", skipped: Collection[str] = ()) -> GalleryImage | None:
         """The next image that is neither taught nor skipped, in the order "suggested", "random" or "files"."""
@@ -157,6 +155,31 @@ class Gallery:
         """Set the feedback, if ``stamp`` is still its own. ``None`` keeps a part, and an empty text removes it."""
         file = self._file(image_id)
         item = feedback.edit_if_unchanged(self._store, file.path, stamp, keywords, caption, self.field)
+        return self._changed(file, item)
+
+    def revise(
+        self,
+        image_id: str,
+        was: tuple[Keywords, str | None],
+        now: tuple[Keywords, str | None],
+        *,
+        field: str | None = None,
+        accepted: bool = False,
+    ) -> GalleryImage:
+        """Change the keywords and the caption from ``was`` to ``now``. It is safe to repeat. Both empty is no feedback.
+
+        A ``field`` of ``None`` is kept, and an empty one removed. ``accepted``: the caption is the model's, unchanged.
+        """
+        file = self._file(image_id)
+        digest, wanted = file.current_digest(), Label.of(*now)
+        # The copy of the image is made outside the transaction, and only if it is needed.
+        with self._store.reading() as db:
+            older = feedback.find(db, digest)
+        copy = store_image(file.path) if wanted and not older else None
+        with self._store.writing() as db:
+            item = feedback.swap(db, digest, Label.of(*was), wanted, field, copy, file.path)
+            if accepted and wanted.caption:
+                kept_captions.note_written(db, digest, wanted.caption, by_model=True)
         return self._changed(file, item)
 
     def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
@@ -185,7 +208,8 @@ class Gallery:
     def encode(self, image_id: str) -> tuple[Captioner, EncodedImage]:
         """The current model, and the image as it reads it. The latest are kept, so that a keystroke reads no file."""
         file, (_, captioner, encode) = self._file(image_id), self._model()
-        return captioner, encode(file.path, file.current_digest())
+        with file.encoding:
+            return captioner, encode(file.path, file.current_digest())
 
     def index(self) -> Iterator[None]:
         """Read and caption what is not up to date. It yields before each short step, so that the caller can pause."""
@@ -197,33 +221,34 @@ class Gallery:
             self._read_count += len(chunk)
         yield from self._caption(self._shuffled)
 
-    def _caption(self, files: list[_File]) -> Iterator[None]:
-        """Ends early when another version becomes current."""
+    def _caption(self, files: list[GalleryFile]) -> Iterator[None]:
+        """Ends early when another version becomes current, or another field is chosen."""
         (version, captioner, encode), taught = self._model(), feedback.by_digest(self._store)
         pool = {*self._shuffled[:POOL], *(file for file in files if file.digest in taught)}
         waiting = sorted((file for file in files if file.is_behind(version)), key=lambda f: f.digest not in taught)
         for file in waiting:
             file.automatic = None  # another version's caption would look as if nothing had been learned
         batch = BatchCaptioner(self._store, version, self._device, captioner=captioner)
-        queue, size = iter(waiting), 1
+        queue, size, field = iter(waiting), 1, self.field
         while True:
             yield
             upcoming = (file for file in chain(self._on_view, queue) if file.is_behind(version))
-            if not (chunk := list(dict.fromkeys(islice(upcoming, size)))) or self.current()[1] is not captioner:
+            chunk = list(dict.fromkeys(islice(upcoming, size)))
+            if not chunk or self.current()[1] is not captioner or self.field != field:
                 return
             began, read = time.monotonic(), self._read(chunk)
-            jobs = {file: replace(found.job, field=self.field or found.job.field) for file, found in read.items()}
+            jobs = {file: replace(found.job, field=field or found.job.field) for file, found in read.items()}
             for file, result in zip(jobs, batch.caption(list(jobs.values())), strict=True):
                 if isinstance(result, KacapError):
                     file.problem = str(result)
                     continue
-                file.automatic, file.doubt = result.text, doubt(result)
+                file.automatic, file.confidence, file.doubt = result.text, result.confidence, doubt(result)
                 file.doubtful = result.doubtful or result.unfamiliar
                 file.pooled = encode(file.path, jobs[file].digest).pooled.clone() if file in pool else None
-                file.version = version.number
+                file.version = version.number if self.field == field else None
             size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))
 
-    def _read(self, files: Sequence[_File]) -> dict[_File, provenance.Provenance]:
+    def _read(self, files: Sequence[GalleryFile]) -> dict[GalleryFile, provenance.Provenance]:
         """Bring what the files and the workspace say of these images up to date. It needs no model."""
         places = {}
         for file in files:
@@ -237,19 +262,28 @@ class Gallery:
             sidecar = found.sidecar
             file.beside = sidecar.text if not sidecar.ours and self._is_inside(sidecar.path) else None
             file.beside_wins = file.beside is not None and found.caption == file.beside
+            file.note = self._names.why_unused(file.path)
         return read
 
-    def _images(self, files: Sequence[_File]) -> list[GalleryImage]:
+    def _matching(self, query: str, status: str | None, taught: dict[str, FeedbackItem]) -> list[GalleryFile]:
+        for chunk in chunks(self._sidecars.changed()):
+            self._read(chunk)
+        found, terms = self._files, search_terms(query)
+        if status:
+            found = [file for file in found if file.status(taught.get(file.digest)) == status]
+        return [file for file in found if file.matches(terms, taught.get(file.digest))] if terms else found
+
+    def _images(self, files: Sequence[GalleryFile]) -> list[GalleryImage]:
         read = self._read(files)
         return [file.image(read[file].feedback if file in read else None) for file in files]
 
-    def _changed(self, file: _File, item: FeedbackItem | None) -> GalleryImage:
+    def _changed(self, file: GalleryFile, item: FeedbackItem | None) -> GalleryImage:
         """With ``item`` as it was written, or the stamp that goes back could be that of somebody's later edit."""
         self._read([file])
         file.version = None  # its automatic caption follows its keywords
         return file.image(item)
 
-    def _choose(self, order: str, is_open: Callable[[_File], bool]) -> _File | None:
+    def _choose(self, order: str, is_open: Callable[[GalleryFile], bool]) -> GalleryFile | None:
         if order == "suggested":
             version = self._store.usable().number
             pool = {file: pooled for file in self._files if (pooled := file.pooled) is not None}
@@ -270,14 +304,14 @@ class Gallery:
                 self._loaded = version, captioner, lru_cache(_ENCODED_KEPT)(lambda path, _: captioner.encode(path))
             return self._loaded
 
-    def _file(self, image_id: str) -> _File:
+    def _file(self, image_id: str) -> GalleryFile:
         if image_id not in self:
             raise ImageError("The folder has no such image.")
         return self._by_id[image_id]
 
-    def _new_file(self, path: Path) -> _File:
+    def _new_file(self, path: Path) -> GalleryFile:
         name = os.fsencode(str(path).removeprefix(str(self.folder)).lstrip(os.sep).replace(os.sep, "/"))
-        return _File(hashlib.sha256(name).hexdigest()[:16], name.decode("utf-8", "replace"), path)
+        return GalleryFile(hashlib.sha256(name).hexdigest()[:16], name.decode("utf-8", "replace"), path)
 
     def _is_inside(self, path: Path) -> bool:
         return os.path.realpath(path).startswith(os.path.join(self.folder, ""))  # noqa: PTH118 - adds the separator

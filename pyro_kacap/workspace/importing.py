@@ -41,16 +41,21 @@ def read_captioned(
     return records
 
 
-def import_table(store: Store, table: Path, images: str | Path | None, caption_column: str | None) -> None:
+def import_table(
+    store: Store, table: Path, images: str | Path | None, caption_column: str | None, edits_only: bool
+) -> None:
     dataset = _read(store, table, images, caption_column)
     problems = list(dataset.problems)
 
     # Rows are merged before any is stored, so that importing a table again changes nothing.
     merged: dict[str, tuple[Path, Label]] = {}
-    replaced = automatic = 0
+    replaced = automatic = unedited = 0
     for row in dataset.records:
         try:
             digest = image_digest(row.image)
+            if edits_only and _is_as_exported(store, row, digest):
+                unedited += 1
+                continue
             the_models = _is_the_models(store, row, digest)
             automatic += the_models
             if label := Label.of(row.keywords, None if the_models else row.caption):
@@ -73,7 +78,7 @@ def import_table(store: Store, table: Path, images: str | Path | None, caption_c
     warn_of_problems(problems, table)
     if automatic:
         log.info("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
-    if not imported and not automatic:
+    if not (imported or automatic or unedited):
         raise DataError(f"{table} has no usable row; each needs a readable image, and keywords or a caption.")
     if replaced:
         log.warning("An image keeps only its last caption, which replaced %s.", plural(replaced, "earlier caption"))
@@ -126,6 +131,12 @@ def _read(
     exported = kept_captions.exported_texts(store) if store and source.is_dir() else set()
     folder = None if images is None else Path(images)
     return read_source(source, Reading(folder, caption_column, need_images, lambda text: fingerprint(text) in exported))
+
+
+def _is_as_exported(store: Store, row: Record, digest: str) -> bool:
+    with store.reading() as db:
+        written = kept_captions.written(db, digest)
+    return fingerprint(kept_captions.row_text(row.caption, row.keywords, row.source)) in written
 
 
 def _is_the_models(store: Store, row: Record, digest: str) -> bool:

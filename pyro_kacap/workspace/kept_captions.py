@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyro_kacap.errors import KacapError, WorkspaceError
 from pyro_kacap.results import Caption, Word
+from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace.database import now
 from pyro_kacap.workspace.results import Version
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 CHUNK = 32
-SEARCH_REVISION = 2  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 3  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,18 @@ def note_written(
 def written(db: sqlite3.Connection, digest: str) -> dict[str, sqlite3.Row]:
     """What kacap has written for an image, by the text's fingerprint."""
     return {row["text"]: row for row in db.execute("SELECT * FROM written WHERE digest = ?", (digest,))}
+
+
+def accepted_unchanged(store: Store) -> set[str]:
+    """The digests of the images whose taught caption is one that the model wrote for them."""
+    with store.reading() as db:
+        rows = db.execute("SELECT digest, caption, text FROM feedback JOIN written USING (digest) WHERE by_model")
+        return {digest for digest, caption, text in rows if caption and fingerprint(caption) == text}
+
+
+def row_text(caption: str | None, keywords: str | None, source: str | None) -> str:
+    """What is noted of a table's row, so that an edit of any of its cells shows."""
+    return f"{source} | {', '.join(parse_keywords(keywords))} | {caption}"
 
 
 def exported_texts(store: Store) -> set[str]:

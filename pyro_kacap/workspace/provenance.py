@@ -49,6 +49,14 @@ class SidecarNames:
             return found
         return place.with_name(f"{image.name if shared else image.stem}.txt")
 
+    def why_unused(self, image: Path) -> str | None:
+        """Of a .txt that lies beside the image and is not read."""
+        if self._stems(image.parent)[image.stem.casefold()] > 1:
+            found = sidecars.find_sidecar(image)
+            if found and found.stem != image.name:
+                return f"{found.name} could describe several images, so it is not used; name it {image.name}.txt."
+        return None
+
 
 def _image_stems(folder: Path) -> Counter[str]:
     return Counter(

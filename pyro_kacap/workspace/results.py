@@ -8,6 +8,7 @@ from pyro_kacap.errors import KacapError
 from pyro_kacap.results import Caption, UpdateReport
 
 VersionKind = Literal["starter", "fit", "import", "update", "rebuild", "fields"]
+_NAMED = 5  # files in one message
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,13 @@ class GalleryImage:
     id: str
     name: str  # the path below the folder
     path: Path
-    status: str  # taught, file, automatic, doubtful, waiting or unreadable
+    status: str  # taught, keywords, file, automatic, doubtful, waiting or unreadable
     caption: str | None  # a person's, else the one beside the image, else the model's
     beside: str | None  # the text of a .txt beside the image that kacap did not write
     feedback: FeedbackItem | None
     problem: str | None
+    confidence: float | None = None  # of the caption, if it is the model's
+    note: str | None = None  # why a .txt beside it is not used
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,9 @@ class GalleryStatus:
     images: int
     read: int  # images whose files have been looked at
     captioned: int  # images that the version has been through
+    corrected: int = 0  # of this folder's images, those with a caption that a person wrote or changed
+    accepted: int = 0  # with the model's caption, which a person accepted as it was
+    keywords_only: int = 0
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,12 @@ class ExportReport:
     kept: int  # .txt files that were left as they are, because kacap did not write them
     failures: tuple[str, ...]
     left_out: int = 0  # the model's captions below the least confidence asked for
-    removed: int = 0  # .txt files of those images, in which an earlier export had put a caption of the model's
+    removed: int = 0  # .txt files that an earlier export had written for images that were left out
+    unreviewed: int = 0  # images that a reviewed export left out
+    keywords_only: int = 0  # those of them that were taught keywords alone
+    outdated: tuple[Path, ...] = ()  # the kept .txt files whose image has a newer caption by a person
+    stale: tuple[Path, ...] = ()  # .txt files that kacap wrote earlier for images that a reviewed export left out
+    notes: tuple[str, ...] = ()  # why .txt files were not used
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -145,12 +156,16 @@ class ExportReport:
             f"Exported {plural(self.by_person + self.from_files + self.by_model, 'caption')} {where} (a person's: "
             f"{self.by_person:,}, from .txt files: {self.from_files:,}, the model's: {self.by_model:,})."
         )
-        kept = f"Existing .txt files that kacap did not write were kept ({self.kept:,}); --overwrite replaces them."
-        removed = f", and removed {plural(self.removed, '.txt file')} that kacap had written for them" * bool(
-            self.removed
-        )
-        left_out = f"Left out {self.left_out:,} of the model's captions for their low confidence{removed}."
-        return (written, *(note for note, count in ((left_out, self.left_out), (kept, self.kept)) if count))
+        counted = {
+            f"Left out {self.left_out:,} of the model's captions for their low confidence.": self.left_out,
+            f"Left out {plural(self.unreviewed, 'image')} without a person's caption.": self.unreviewed,
+            f"Keywords alone are no caption: {self.keywords_only:,} of those had only keywords.": self.keywords_only,
+            f"Removed {plural(self.removed, '.txt file')} that kacap had written for images left out.": self.removed,
+            f"Existing .txt files that kacap did not write were kept ({self.kept:,}).": self.kept,
+            f"Your caption differs from that of {_some(self.outdated)}.": self.outdated,
+            f"An earlier export's text is still in {_some(self.stale)}.": self.stale,
+        }
+        return (written, *(note for note, count in counted.items() if count), *self.notes[:_NAMED])
 
 
 @dataclass(frozen=True)
@@ -169,6 +184,11 @@ class Info:
     cache_bytes: int
     decoder: str | None = None
     sources: tuple[dict[str, str], ...] = ()  # the name, terms and credit of each that the model descends from
+
+
+def _some(files: tuple[Path, ...]) -> str:
+    more = f" and {len(files) - _NAMED:,} more" if len(files) > _NAMED else ""
+    return ", ".join(file.name for file in files[:_NAMED]) + more
 
 
 def plural(number: int, noun: str) -> str:

@@ -118,6 +118,8 @@ class Workspace:
         out: str | Path | None = None,
         reviewed: bool = False,
         overwrite: bool = False,
+        replace: bool = False,
+        remove_stale: bool = False,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
@@ -129,14 +131,25 @@ class Workspace:
         """Write captions as "txt", "csv", "hf" or "coco". By default, of every image taught or captioned in a batch.
 
         A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
-        and is left out if its confidence is below ``min_confidence``.
+        and is left out if its confidence is below ``min_confidence``. ``replace`` lets it replace an edited table, and
+        a .txt whose image a person has captioned since. ``remove_stale`` removes kacap's .txt files of images left out.
         """
         from pyro_kacap.workspace import exporting
 
         style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
         named = exporting.known_images(self._store) if paths is None else _paths(paths)
         export = exporting.Export(
-            self._store, named, style, field, min_confidence, reviewed, overwrite, device, progress
+            self._store,
+            named,
+            style,
+            field,
+            min_confidence,
+            reviewed,
+            overwrite,
+            replace,
+            remove_stale,
+            device,
+            progress,
         )
         return export.run(format, None if out is None else Path(out))
 
@@ -195,6 +208,7 @@ class Workspace:
         *,
         images: str | Path | None = None,
         caption_column: str | None = None,
+        edits_only: bool = False,
         field: str | None = None,
         rebuild: bool = False,
         method: str = "grow",
@@ -208,13 +222,14 @@ class Workspace:
 
         ``rebuild`` learns all feedback again, from the last fitted version. A clearly worse model is dropped
         unless ``force`` is true. ``concentration`` is the IBP's, and by default stays the model's.
-        ``field`` names the field of the pending items that have none.
+        ``field`` names the field of the pending items that have none. With ``edits_only``, the rows that stand as this
+        workspace exported them are passed over, so that they undo no newer feedback.
         """
         field = optional_field(field)
         if table is not None:
             from pyro_kacap.workspace import importing
 
-            importing.import_table(self._store, Path(table), images, caption_column)
+            importing.import_table(self._store, Path(table), images, caption_column, edits_only)
         options = {"method": method, "concentration": concentration, "seed": seed, "progress": progress}
         outcome = updating.update(self._store, field, rebuild, force, device, **options)
         if not outcome.refused:

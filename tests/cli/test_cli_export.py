@@ -152,3 +152,37 @@ def test_a_bad_file_is_named_and_the_rest_are_exported(kacap):
 def test_mistakes_are_refused_and_create_nothing(kacap, arguments, message):
     assert message in kacap(f"export {arguments}", 1).stderr
     assert not Path(".kacap").exists()
+
+
+def test_a_correction_replaces_a_foreign_txt_only_when_asked_and_no_other(kacap):
+    for name in "ab":
+        Path(f"{name}.txt").write_text("Somebody wrote this one.")
+    kacap("teach a.png --caption Mine.")
+    assert "differs from that of a.txt." in kacap("export a.png b.png").stderr
+    assert text("a.txt") == "Somebody wrote this one."
+    kacap("export a.png b.png --replace")
+    assert (text("a.txt"), text("b.txt")) == ("Mine.", "Somebody wrote this one.")
+
+
+def test_a_reviewed_export_names_what_it_left_out_and_what_is_stale(kacap):
+    kacap("teach a.png --caption Mine.")
+    kacap("teach b.png --keywords green")
+    Path("c.txt").write_text("Somebody wrote this one.")
+    kacap("export a.png b.png c.png")
+    notes = kacap("export a.png b.png c.png --reviewed").stderr
+    assert all(part in notes for part in ("Left out 2 images", "1 of those had only keywords", "is still in b.txt."))
+    assert Path("b.txt").exists()
+    kacap("export a.png b.png c.png --reviewed --remove-stale")
+    assert [Path(f"{name}.txt").exists() for name in "abc"] == [True, False, True]
+
+
+def test_the_edits_of_a_table_undo_no_newer_feedback_and_replacing_it_spares_other_captions(kacap):
+    kacap("teach a.png --caption Old.")
+    Path("c.txt").write_text("Somebody wrote this one.")
+    kacap("export a.png b.png c.png --out out.csv")
+    kacap("teach a.png --caption New.")
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b"a picture", b"Edited."))
+    Workspace().update("out.csv", edits_only=True)
+    assert [item.caption for item in Workspace().feedback()] == ["New.", "Edited."]
+    kacap("export a.png b.png c.png --out out.csv --replace")
+    assert [row["caption"] for row in rows("out.csv").values()] == ["New.", "Edited.", "Somebody wrote this one."]

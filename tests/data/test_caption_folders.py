@@ -74,6 +74,11 @@ def test_sidecars(tmp_path):
         ("Axial CT, contrast enhanced.", False),
         ("a tall, dark, narrow tower stands on a hill by the sea", False),
         ("dog", False),
+        ("Two children, laughing", False),
+        ("Axial CT, no contrast", False),
+        ("a dog, wet, happy", False),
+        ("Red Fox, Snow", True),
+        ("Golden retriever, beach, ball", True),
     ],
 )
 def test_tag_lists_are_keywords(tmp_path, text, is_tags):

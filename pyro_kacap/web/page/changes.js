@@ -1,24 +1,38 @@
-// What the current version learned, and the way back.
+// What the current version learned, the way back, and the way forward again.
 
-import { $, api, count, element, emit, notify, on, pixels } from "./common.js";
+import { $, api, count, element, emit, notify, on, pixels, server } from "./common.js";
 
 const WORDS_SHOWN = 25;
-let version = null;
+let [shown, request] = [null, null];
 
-function facts({ report, check, woken }) {
+function plainFacts({ report, check }) {
   if (!report) return [];
+  const more = report.new_words.length - WORDS_SHOWN;
+  const lessons = [
+    report.captioned && count(report.captioned, "caption"),
+    report.keywords_only && `${count(report.keywords_only, "image")} with keywords alone`,
+    report.sentences && `${count(report.sentences, "sentence")} without images`,
+  ];
+  const fields = report.fields?.length ? `, for ${report.fields.map((name) => `the field “${name}”`).join(" and ")}` : "";
+  return [
+    `It learned from ${lessons.filter(Boolean).join(" and ")}${fields}.`,
+    check,
+    report.new_words.length && `Words that were new to it: ${report.new_words.slice(0, WORDS_SHOWN).join(", ")}${more > 0 ? ` and ${more} more` : ""}.`,
+  ].filter(Boolean);
+}
+
+function showTechnical({ report, woken, elbo }) {
+  $("technical").hidden = !report;
+  if (!report) return;
   const gained = (kind) => Object.keys(woken).filter((bank) => bank.endsWith(kind)).map((bank) => woken[bank]);
   const signed = (numbers) => numbers.map((n) => (n < 0 ? n : `+${n}`)).join(", ") || "none";
-  const more = report.new_words.length - WORDS_SHOWN;
-  return [
-    `Learned from ${count(report.captioned, "caption")} and ${count(report.keywords_only, "image")} with keywords alone.`,
-    `New words: ${report.new_words.slice(0, WORDS_SHOWN).join(", ") || "none"}${more > 0 ? ` and ${more} more` : ""}.`,
-    `Active units: ${report.units_before} → ${report.units_after}. Woken in each layer: ` +
-      `feed-forward ${signed(gained("units"))}; pseudo-tokens ${signed(gained("tokens"))}.`,
-    report.sentences && `Learned the style of ${count(report.sentences, "sentence")} without images.`,
-    report.fields?.length && `Fields: ${report.fields.join(", ")}.`,
-    check,
-  ].filter(Boolean);
+  $("units").textContent = `Active units: ${report.units_before} → ${report.units_after}. Woken in each layer: ` +
+    `feed-forward ${signed(gained("units"))}; pseudo-tokens ${signed(gained("tokens"))}.`;
+  const [low, high] = [Math.min(...elbo), Math.max(...elbo)];
+  const points = elbo.map((value, step) => `${(100 * step) / (elbo.length - 1 || 1)},${(100 * (high - value)) / (high - low || 1)}`);
+  $("elbo-line").setAttribute("points", points.join(" "));
+  $("elbo").hidden = !elbo.length;
+  $("elbo-text").textContent = `The tempered ELBO for one example over ${count(elbo.length, "step")}, between ${low.toFixed(1)} and ${high.toFixed(1)} nats.`;
 }
 
 function card({ id, name, before, after }) {
@@ -27,29 +41,50 @@ function card({ id, name, before, after }) {
     { className: "card", onclick: () => (location.hash = `teach/${id}`) },
     element("img", { alt: name, src: pixels(id, 320) }),
     element("span", { className: "quiet before" }, element("strong", {}, "Before: "), before),
-    element("span", { className: "after" }, element("strong", {}, "After: "), after),
+    element("span", { className: "after" }, element("strong", {}, "After: "), after === before ? "the same" : after),
   );
 }
 
-export async function showChanges() {
-  $("changes-title").textContent = "Comparing the versions…";
-  const changes = await api("GET", "changes");
-  version = changes.version;
-  const compared = Object.keys(changes.woken).length > 0 || changes.examples.length > 0;
-  $("changes-title").textContent = compared
-    ? `What version ${version} changed, on images that you have not taught`
-    : `Version ${version} is current. Teach some images and press Learn to see what changes.`;
-  const className = (text) => (changes.fell && text === changes.check ? "box warning" : "");
-  $("report").replaceChildren(...facts(changes).map((text) => element("li", { className: className(text) }, text)));
-  $("examples").replaceChildren(...changes.examples.map(card));
+function render(changes, waiting) {
+  const { version, woken, examples, undone, fell, check } = (shown = changes);
+  const compared = Object.keys(woken).length > 0;
+  $("changes-title").textContent = compared ? `What version ${version} changed` : `Version ${version} is current. Teach some images and press Learn to see what changes.`;
+  $("report").replaceChildren(...plainFacts(changes).map((text) => element("li", { className: fell && text === check ? "box warning" : "" }, text)));
+  showTechnical(changes);
+  $("examples-title").textContent = compared && waiting ? "Captioning some images with both versions…" : examples.length ? "On images that you have not taught" : "";
+  $("examples").replaceChildren(...examples.map(card));
   $("rollback").hidden = !compared;
+  $("forward").hidden = undone === null;
+  $("forward").firstChild.textContent = `Return to version ${undone}`;
 }
 
-$("rollback").onclick = async () => {
-  const state = await api("POST", "rollback", { version });
-  notify(`Version ${state.version} is current again. No feedback is lost: ${state.pending} to learn.`);
+export async function showChanges() {
+  request?.abort();
+  const { signal } = (request = new AbortController());
+  if (server.state?.task?.kind === "learn" && server.state.task.state === "done") emit("dismissed");
+  try {
+    for (const examples of [false, true]) render(await api("GET", `changes?examples=${examples}`, undefined, signal), !examples);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  }
+}
+
+async function goTo(to) {
+  const left = shown.version;
+  const state = await api("POST", "rollback", { version: left, to });
+  const way = to === null ? ` “Return to version ${left}” undoes this.` : "";
+  notify(`Version ${state.version} is current again. No feedback is lost: ${state.pending} to learn.${way}`);
+  emit("dismissed");
   emit("changed");
+}
+
+$("rollback").onclick = () => {
+  $("confirm-text").textContent = `Stop using version ${shown.version}, and go back to the one before? Your feedback stays, and you can return.`;
+  $("confirm").showModal();
 };
+$("confirm-rollback").onclick = () => ($("confirm").close(), goTo(null));
+$("forward").onclick = () => goTo(shown.undone);
+on("record", () => $("changes").hidden && request?.abort());
 on("state", ({ now, before }) => {
   if (!$("changes").hidden && before && now.version !== before.version) showChanges();
 });

@@ -1,18 +1,14 @@
 // Under the keyword box: completions of the word being typed, or else keywords that the model suggests.
 
-import { $, MODIFIER, api, element } from "./common.js";
+import { $, MODIFIER, api, element, fill, isComposing, on } from "./common.js";
 
 const SHOWN = 6;
 const box = $("keywords");
 let [taught, suggested] = [[], []];
 
-export async function loadTaughtWords() {
-  taught = await api("GET", "words");
-}
-
-export function suggest(words) {
-  suggested = words;
-  showChips();
+async function loadTaughtWords() {
+  taught = await api("GET", "words").catch(() => taught);
+  showChips(suggested);
 }
 
 function offers() {
@@ -31,20 +27,23 @@ function take(word, completes) {
   box.dispatchEvent(new Event("input"));
 }
 
-export function showChips() {
-  const [words, completes] = offers();
-  const chips = words.slice(0, SHOWN).map((word, i) => {
-    const key = element("kbd", {}, completes && !i ? "→" : `${MODIFIER}+${i + 1}`);
-    // Out of the tab order, so that Tab goes from the keywords to the caption.
-    const chip = element("button", { tabIndex: -1, onclick: () => take(word, completes) }, word, key);
-    chip.dataset.key = i + 1;
-    return chip;
-  });
-  $("chips").replaceChildren(...chips);
+export function showChips(suggestions) {
+  suggested = suggestions;
+  fill($("chips"), offers(), ([words, completes]) =>
+    words.slice(0, SHOWN).map((word, i) => {
+      const key = element("kbd", {}, completes && !i ? "→" : `${MODIFIER}+${i + 1}`);
+      // Out of the tab order, so that Tab goes from the keywords to the caption.
+      const chip = element("button", { tabIndex: -1, onclick: () => take(word, completes) }, word, key);
+      chip.dataset.key = i + 1;
+      return chip;
+    }),
+  );
 }
 
 box.addEventListener("keydown", (event) => {
-  if (event.key !== "ArrowRight" || event.isComposing || box.selectionStart < box.value.length) return;
+  if (event.key !== "ArrowRight" || isComposing(event) || box.selectionStart < box.value.length) return;
   const [words, completes] = offers();
   if (completes) take(words[0], true);
 });
+on("changed", loadTaughtWords);
+loadTaughtWords();

@@ -11,17 +11,44 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+export const button = (text, onclick, className = "") => element("button", { onclick, className, type: "button" }, text);
+
+export function withKey(control, key) {
+  control.dataset.key = key;
+  control.append(element("kbd", {}, `${MODIFIER}+${key}`));
+  return control;
+}
+
+// Rebuilding a part that has not changed would swallow a click on it, and take its focus.
+export function fill(parent, content, build) {
+  const key = JSON.stringify(content);
+  if (parent.filledWith !== key) parent.replaceChildren(...build(content));
+  parent.filledWith = key;
+}
+
+// Setting a box to the text that it has would end an input method's word, and move the caret.
+export function setValue(box, text) {
+  if (box.value !== text) box.value = text;
+}
+
+// Safari ends the composition first, and marks the key that confirmed it only by this code.
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;
+
 // The kind is "error", or "passing" for a line that may be cut short.
 export function notify(text, kind = "") {
   Object.assign($("notice"), { textContent: text, className: kind });
 }
 
-export const OFFLINE = "The server does not answer. Start `kacap serve` again; what you accepted is safe.";
+export function clearError() {
+  if ($("notice").className === "error") notify("");
+}
 
-export async function api(method, path, body) {
-  const options = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, options).catch(() => Promise.reject(new Error(OFFLINE)));
-  if (response.ok) return response.json();
+// An error has the server's `status`, or none if no answer came.
+export async function api(method, path, body, signal) {
+  const options = { method, signal, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const unanswered = () => Promise.reject(new Error("The server did not answer."));
+  const response = await fetch(`api/${path}`, options).catch(unanswered);
+  if (response.ok) return response.json().catch(unanswered);
   const { detail } = await response.json().catch(() => ({ detail: `The server failed (${response.status}).` }));
   throw Object.assign(new Error(detail), { status: response.status });
 }
@@ -36,6 +63,15 @@ export const memory = {
   set: (key, value) => sessionStorage.setItem(key, JSON.stringify(value)),
 };
 
-export const events = new EventTarget();
+export function remember(control) {
+  const property = control.type === "checkbox" ? "checked" : "value";
+  control[property] = memory.get(control.id, control[property]);
+  control.addEventListener("input", () => memory.set(control.id, control[property]));
+}
+
+const events = new EventTarget();
 export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 export const on = (name, listener) => events.addEventListener(name, (event) => listener(event.detail));
+
+// The server's state as last heard, or null.
+export const server = { state: null };

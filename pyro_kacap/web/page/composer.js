@@ -1,122 +1,144 @@
 // The keyword box and the caption that follows it. Nothing here records feedback.
 
-import { showChips, suggest } from "./chips.js";
-import { $, api, element, emit, notify } from "./common.js";
-import { mark } from "./marks.js";
+import { showChips } from "./chips.js";
+import { $, button, element, fill, isComposing, on, server, setValue } from "./common.js";
+import { follow, model, retry } from "./drafts.js";
+import { mark, placeOf } from "./marks.js";
+import { changed, hasFailed, isEmpty, keywordText, lastEdit, record } from "./record.js";
+import { pictureSince, showPicture } from "./viewer.js";
 
-const PAUSE = 350; // ms without typing, after which new words are looked up, and doubts and warnings are shown
+const GLANCE = 200; // ms; a key pressed sooner was on its way before the sentence came
+const ORIGINS = { person: "yours", file: "from the .txt beside the image", chosen: "the model's, as you chose it" };
 const [keywords, caption] = [$("keywords"), $("caption")];
+let shown = { since: 0 };
 
-let picture = null;
-let draft = null; // the model's latest answer, with the keywords that it answered
-let own = null; // a person's text; while it is the one shown, typing keywords leaves it alone
-let showingOwn = false;
-let [asking, settled, pause] = [false, true, 0];
+const openSheet = () => record.sheets[record.open];
+const isCurrent = (sheet) => model.draft?.asked === sheet.keywords;
 
-const choices = () => [...new Set([own?.text, draft?.text, ...(draft?.alternatives ?? [])].filter(Boolean))];
-
-export const composed = () => ({ keywords: keywords.value, caption: caption.value, own: showingOwn ? own : null });
-
-// A caption for other keywords than those in the box must not be accepted.
-export const isCurrent = () => showingOwn || draft?.asked === keywords.value;
-
-export function compose(next, start) {
-  [picture, draft, own, showingOwn, settled] = [next, null, start.own, Boolean(start.own), true];
-  keywords.value = start.keywords;
-  caption.value = own?.text ?? "";
-  suggest([]);
-  render();
-  ask(false).then(() => suggestFor(next));
+function choices(sheet) {
+  const { text, alternatives = [] } = (isCurrent(sheet) && model.draft) || {};
+  const all = [sheet.spare, sheet.held?.origin !== "chosen" && sheet.held?.text, text, ...alternatives, sheet.held?.text];
+  return [...new Set(all.filter(Boolean))];
 }
 
-async function suggestFor(shown) {
-  if (picture !== shown || !draft) return;
-  const words = await api("GET", `images/${shown.id}/suggestions`);
-  if (picture === shown) suggest(words);
+// The caption that the person has had before their eyes, with these keywords and this image; or null.
+export function seenCaption() {
+  const [sheet, now] = [openSheet(), performance.now()];
+  const typed = sheet.touched && sheet.held?.origin === "person";
+  const byModel = !sheet.held || sheet.held.origin === "chosen";
+  const read = now - pictureSince() >= GLANCE && (sheet.held || (isCurrent(sheet) && now - shown.since >= GLANCE));
+  return typed || read ? { text: caption.value.trim(), byModel } : null;
 }
 
-export function recompose() {
-  if (picture && $("panel").dataset.touched !== "true") compose(picture, composed());
+export function missingKeywords(sheet, text) {
+  const typed = isCurrent(sheet) ? model.draft.keywords : sheet.keywords.split(/[;，；、]|(?<!\d),|,(?!\d)/);
+  return typed.map((keyword) => keyword.trim()).filter((keyword) => keyword && !placeOf(keyword, text));
 }
 
-// One quick request at a time, for whatever the box holds by then.
-async function ask(quick) {
-  if (quick && asking) return;
-  const [shown, asked] = [picture, keywords.value];
-  const stillWanted = () => picture === shown && (quick || asked === keywords.value);
-  asking ||= quick;
-  try {
-    const answer = await api("POST", `images/${shown.id}/caption`, { keywords: asked, quick });
-    if (stillWanted()) {
-      const chosen = draft?.asked === asked && caption.value !== draft.text;
-      draft = { ...answer, asked, provisional: quick };
-      if (!showingOwn && !chosen) showDraft();
-      render();
-    }
-  } catch (error) {
-    if (stillWanted()) notify(error.message, "error");
-  }
-  if (!quick) return;
-  asking = false;
-  if (picture !== shown || asked !== keywords.value) await ask(true);
-  else if (settled && draft?.provisional) await ask(false);
+// What teaching the keywords alone would do to a sentence, as it "will be" or "was".
+export function fateOfCaption({ base, held, touched }, tense) {
+  const corrected = touched && held?.origin === "person" && held.text.trim() && held.text.trim() !== base.caption;
+  const fates = [corrected && `Your correction ${tense} left out.`, base.caption && `The earlier caption ${tense} kept: “${base.caption}”`];
+  return fates.filter(Boolean).join(" ");
+}
+
+function origin(sheet) {
+  if (sheet.held) return `${ORIGINS[sheet.held.origin]}; Tab to edit it`;
+  if (!model.draft) return "";
+  if (!isCurrent(sheet)) return "provisional: not yet for these keywords";
+  return model.draft.quick ? "the model's, provisional: still being checked" : "the model's; Tab to edit it";
+}
+
+function savedState(sheet) {
+  const edit = lastEdit(sheet.image.id);
+  if (edit) return hasFailed(edit) || edit.state === "unsent" ? "not saved" : "saving…";
+  if (sheet.touched) return "typed, not saved";
+  return isEmpty(sheet.base) ? "" : sheet.base.caption ? "✓ saved" : "✓ keywords saved";
+}
+
+function warnings(sheet) {
+  const checked = isCurrent(sheet) && !model.draft.quick ? model.draft : null;
+  const missing = sheet.held && caption.value.trim() ? missingKeywords(sheet, caption.value) : [];
+  return [
+    model.problem?.message,
+    sheet.image.note,
+    ...(checked?.warnings ?? []),
+    checked?.doubtful && caption.value === checked.text && "The model doubts this caption; compare it with the image.",
+    missing.length && `The caption lacks: ${missing.join(", ")}.`,
+  ].filter(Boolean);
 }
 
 // An answer can come after a quick hand has tabbed to the caption and selected it, to type over it.
-function showDraft() {
-  if (caption.value === draft.text) return;
+function showCaption(text) {
   const { selectionStart: start, selectionEnd: end, value } = caption;
-  caption.value = draft.text;
-  if (document.activeElement !== caption) return;
-  caption.setSelectionRange(start, end - start === value.length ? draft.text.length : start);
-}
-
-function choose(text) {
-  showingOwn = text === own?.text;
+  if (value !== text || shown.id !== record.open) shown = { id: record.open, since: performance.now() };
+  if (value === text) return;
   caption.value = text;
-  render();
-  emit("edited");
+  if (document.activeElement === caption) caption.setSelectionRange(start, end - start === value.length ? text.length : start);
 }
 
 function render() {
-  mark(caption.value, draft);
-  caption.placeholder = draft ? "" : "Looking at the image…";
-  $("origin").textContent = `${showingOwn ? own.origin : "the model's"}; Tab to edit it`;
-  const doubt = draft?.doubtful && caption.value === draft.text ? ["The model doubts this caption; compare it with the image."] : [];
-  $("warnings").textContent = settled ? [...(draft?.warnings ?? []), ...doubt].map((text) => `⚠ ${text}`).join("\n") : "";
-  const buttons = choices().map((text) => {
-    const button = element("button", { onclick: () => (choose(text), keywords.focus()) }, text);
-    button.setAttribute("aria-current", text === caption.value);
-    return button;
+  const sheet = openSheet();
+  const epoch = server.state && `${server.state.version} ${server.state.field}`;
+  follow(server.state && !$("teach").hidden ? record.open : null, sheet?.keywords, epoch);
+  showPicture(sheet?.image);
+  setValue(keywords, sheet?.keywords ?? record.early);
+  showCaption(sheet?.held?.text ?? model.draft?.text ?? "");
+  mark(caption.value, model.draft);
+  showChips(model.suggestions);
+  caption.readOnly = !sheet;
+  caption.placeholder = sheet && !model.draft && !model.problem ? "Looking at the image…" : "";
+  $("editor").classList.toggle("stale", Boolean(sheet && !sheet.held && !isCurrent(sheet)));
+  $("origin").textContent = sheet ? origin(sheet) : "";
+  $("saved").textContent = sheet ? savedState(sheet) : "";
+  const fate = sheet && fateOfCaption(sheet, "will be");
+  $("fate").textContent = fate ? `With “Keywords only”: ${fate}` : "";
+  $("warnings").textContent = sheet ? warnings(sheet).map((text) => `⚠ ${text}`).join("\n") : "";
+  fill($("alternatives"), [sheet ? choices(sheet) : [], caption.value], ([texts, current]) => {
+    const buttons = texts.map((text) => button(text, () => (choose(text), keywords.focus())));
+    buttons.forEach((choice, i) => choice.setAttribute("aria-current", texts[i] === current));
+    const title = element("span", { className: "quiet" }, "Other captions: ↓ and ↑ in the keyword box");
+    return buttons.length > 1 ? [title, ...buttons] : [];
   });
-  const title = element("span", { className: "quiet" }, "Other captions: ↓ and ↑ in the keyword box");
-  $("alternatives").replaceChildren(...(buttons.length > 1 ? [title, ...buttons] : []));
-  if (draft) emit("drafted", draft);
+}
+
+function choose(text) {
+  const sheet = openSheet();
+  if (sheet.held && sheet.held.origin !== "chosen") sheet.spare = sheet.held.text;
+  const origin = text !== sheet.spare ? "chosen" : text === sheet.image.beside ? "file" : "person";
+  Object.assign(sheet, { held: { text, origin }, touched: true });
+  changed();
 }
 
 keywords.addEventListener("input", () => {
-  settled = false;
-  clearTimeout(pause);
-  pause = setTimeout(() => {
-    settled = true;
-    if (draft?.provisional && !asking) ask(false);
-    else render();
-  }, PAUSE);
-  showChips();
-  emit("edited");
-  ask(true);
+  const sheet = openSheet();
+  if (!sheet) record.early = keywords.value;
+  else Object.assign(sheet, { keywords: keywords.value, touched: true, held: sheet.held?.origin === "chosen" ? null : sheet.held });
+  changed();
+});
+
+// A text box would join the cells of a spreadsheet with spaces.
+keywords.addEventListener("paste", (event) => {
+  const cells = event.clipboardData.getData("text/plain").split(/[\r\n\t]+/).map((cell) => cell.trim()).filter(Boolean);
+  if (cells.length < 2) return;
+  event.preventDefault();
+  const [before, after] = [keywords.value.slice(0, keywords.selectionStart), keywords.value.slice(keywords.selectionEnd)];
+  const parts = [...(/[^\s,;]\s*$/.test(before) ? [""] : []), ...cells, ...(/^\s*[^\s,;]/.test(after) ? [""] : [])];
+  keywords.setRangeText(keywordText(parts), keywords.selectionStart, keywords.selectionEnd, "end");
+  keywords.dispatchEvent(new Event("input"));
 });
 
 keywords.addEventListener("keydown", (event) => {
-  const [step, all] = [{ ArrowDown: 1, ArrowUp: -1 }[event.key], choices()];
-  if (!step || event.isComposing || !all.length) return;
+  const [step, all] = [{ ArrowDown: 1, ArrowUp: -1 }[event.key], record.open ? choices(openSheet()) : []];
+  if (!step || isComposing(event) || !all.length) return;
   event.preventDefault();
   choose(all.at((all.indexOf(caption.value) + step) % all.length));
 });
 
 caption.addEventListener("input", () => {
-  own = { text: caption.value, origin: "yours" };
-  showingOwn = true;
-  render();
-  emit("edited");
+  Object.assign(openSheet(), { held: { text: caption.value, origin: "person" }, spare: null, touched: true });
+  changed();
 });
+
+for (const name of ["record", "drafted", "state"]) on(name, render);
+on("state", retry);

@@ -1,13 +1,17 @@
 // The views, the keyboard, and the server's state.
 
 import { showChanges } from "./changes.js";
-import { $, MODIFIER, OFFLINE, api, count, element, emit, notify, on } from "./common.js";
+import { $, MODIFIER, api, clearError, count, emit, memory, notify, on, server, withKey } from "./common.js";
+import "./export.js";
+import "./field.js";
 import { showGallery } from "./gallery.js";
-import { showTeaching } from "./teach.js";
+import { changed, record } from "./record.js";
+import "./replace.js";
+import { undo } from "./saving.js";
+import { showTeaching, showUndone } from "./teach.js";
 
 const VIEWS = { teach: showTeaching, gallery: showGallery, changes: showChanges };
-let state = null;
-let asked = 0;
+let [asked, heard] = [0, 0];
 
 function route() {
   const [name, argument] = location.hash.slice(1).split("/");
@@ -16,58 +20,85 @@ function route() {
     $(other).hidden = other !== view;
     $(`to-${other}`).setAttribute("aria-current", other === view);
   }
-  return VIEWS[view](argument);
+  if (view === "changes") $("to-changes").classList.remove("news");
+  const shown = VIEWS[view](argument);
+  changed();
+  return shown;
+}
+
+// At once, so that the next key already goes to that view.
+function go(view) {
+  history.pushState(null, "", `#${view}`);
+  clearError();
+  return route();
 }
 
 async function refresh() {
   const number = ++asked;
-  const [now, before] = [await api("GET", "state"), state];
-  if (number !== asked) return;
-  state = now;
-  if ($("notice").textContent === OFFLINE) notify("");
-  const { task } = state;
+  const now = await api("GET", "state", undefined, AbortSignal.timeout(30_000)).catch((error) => error);
+  if (number < heard) return;
+  heard = number;
+  const problem = now instanceof Error ? now.message + (now.status ? "" : " Start `kacap serve` again, and keep this tab open.") : now.problem;
+  $("problem").textContent = problem ?? "";
+  if (now instanceof Error) return;
+  const before = server.state;
+  server.state = now;
+  showCounts(now);
+  showTask(now);
+  emit("state", { now, before });
+}
+
+function showCounts({ folder, images, captioned, taught, corrected, accepted, version }) {
+  const behind = captioned < images ? `, ${captioned.toLocaleString("en")} captioned` : "";
+  const kinds = { corrected, accepted, "with keywords only": taught - corrected - accepted };
+  const parts = Object.entries(kinds).filter(([, number]) => number).map(([kind, number]) => `${number} ${kind}`);
+  const text = `${folder}: ${count(images, "image")}${behind} · ${taught} taught${taught ? ` (${parts.join(", ")})` : ""} · version ${version}`;
+  Object.assign($("counts"), { textContent: text, title: text });
+}
+
+function showTask({ run, task, pending }) {
   const running = task?.state === "running";
-  const behind = state.captioned < state.images ? `, ${state.captioned.toLocaleString("en")} captioned` : "";
-  $("counts").textContent =
-    `${state.folder}: ${count(state.images, "image")}${behind} · ${state.taught} taught · version ${state.version}` +
-    (state.field ? ` · field ${state.field}` : "");
-  $("learn").firstChild.textContent = state.pending ? `Learn from ${state.pending}` : "Learn";
-  $("learn").disabled = running || !state.pending;
-  $("export").disabled = $("rollback").disabled = running;
+  $("learn").firstChild.textContent = task?.interrupted ? "Learn again" : pending ? `Learn from ${pending}` : "Learn";
+  $("learn").disabled = running || !pending;
+  for (const control of document.querySelectorAll(".when-idle")) control.disabled = running;
   $("task").hidden = !running;
   if (running) {
     $("task-stage").textContent = task.stage;
     if (task.total) $("task-progress").value = task.done / task.total;
     else $("task-progress").removeAttribute("value");
-  } else if (task && before && (before.task?.number !== task.number || before.task.state === "running")) {
-    const learned = task.kind === "learn" && task.state === "done";
-    // Someone in the middle of a caption is not pulled away from it.
-    const typing = !$("teach").hidden && $("panel").dataset.touched === "true";
-    const kind = task.state === "failed" || task.warning ? "error" : "";
-    notify(task.message + (learned && typing ? ` ${MODIFIER}+C shows what changed.` : ""), kind);
-    if (learned && !typing) location.hash = "changes";
   }
-  if (state.problem && state.problem !== before?.problem) notify(state.problem, "error");
-  emit("state", { now, before });
+  // Its outcome has a box of its own, or the next answer's notice would wipe it.
+  const id = `${run} ${task?.number}`;
+  const news = task && !running && memory.get("dismissed") !== id;
+  const learned = news && task.kind === "learn" && task.state === "done";
+  if (learned && $("outcome").dataset.task !== id && $("changes").hidden) $("to-changes").classList.add("news");
+  if (news) $("outcome").dataset.task = id;
+  $("outcome").hidden = !news;
+  $("outcome").className = `box actions ${task?.state === "failed" ? "bad" : task?.warning ? "warning" : ""}`;
+  $("outcome-text").textContent = news ? task.message + (learned ? ` ${MODIFIER}+C shows what changed.` : "") : "";
+}
+
+function dismiss() {
+  memory.set("dismissed", $("outcome").dataset.task ?? null);
+  $("outcome").hidden = true;
 }
 
 async function poll() {
-  await refresh().catch((error) => notify(error.message, "error"));
-  setTimeout(poll, state?.task?.state === "running" ? 500 : 2000);
+  await refresh();
+  setTimeout(poll, server.state?.task?.state === "running" ? 500 : 1500);
 }
 
-for (const button of document.querySelectorAll("[data-key]")) {
-  button.append(element("kbd", {}, `${MODIFIER}+${button.dataset.key}`));
-}
+for (const control of document.querySelectorAll("[data-key]")) withKey(control, control.dataset.key);
 
 addEventListener("keydown", (event) => {
   const held = MODIFIER === "Alt" ? event.altKey && !event.ctrlKey : event.ctrlKey && !event.altKey;
   if (!held || event.metaKey) return;
   const key = /^[a-z]$/i.test(event.key) ? event.key.toUpperCase() : event.code.replace(/^(Key|Digit)/, "");
-  const button = [...document.querySelectorAll("[data-key]")].find((b) => b.dataset.key === key && b.offsetParent);
-  if (!button) return;
+  const controls = (document.querySelector("dialog[open]") ?? document).querySelectorAll("[data-key]");
+  const control = [...controls].find((each) => each.dataset.key === key && each.getClientRects().length);
+  if (!control) return;
   event.preventDefault();
-  if (!event.repeat) button.click();
+  if (!event.repeat) control.click();
 });
 
 addEventListener("unhandledrejection", (event) => {
@@ -76,12 +107,22 @@ addEventListener("unhandledrejection", (event) => {
 });
 addEventListener("hashchange", route);
 on("changed", refresh);
-for (const view of Object.keys(VIEWS)) $(`to-${view}`).onclick = () => (location.hash = view);
+on("dismissed", dismiss);
+for (const view of Object.keys(VIEWS)) $(`to-${view}`).onclick = () => go(view);
+for (const closer of document.querySelectorAll("dialog .close")) closer.onclick = () => closer.closest("dialog").close();
+$("dismiss").onclick = dismiss;
+$("undo").onclick = () => {
+  const answer = undo();
+  if (answer.length === 1 && !$("teach").hidden) showUndone(answer[0].id);
+};
 $("learn").onclick = async () => {
   await api("POST", "learn");
-  notify("Learning takes about a minute. You can go on teaching.");
+  const left = record.edits.length ? `, but for ${count(record.edits.length, "change")} not saved yet` : "";
+  notify(`Learning what you taught${left}. It can take a few minutes, and you can go on teaching.`);
   await refresh();
 };
+// The last lines of a view can then be scrolled out from under the footer.
+new ResizeObserver(([{ target }]) => document.body.style.setProperty("--footer", `${target.offsetHeight}px`)).observe($("footer"));
 
 poll();
 route();

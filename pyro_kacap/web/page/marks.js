@@ -5,6 +5,12 @@ import { $, element } from "./common.js";
 const DOUBTFUL_ABOVE = 0.35;
 const isWord = (text) => /[\p{L}\p{N}]/u.test(text);
 
+export function placeOf(keyword, text) {
+  const escaped = keyword.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&").replace(/\s+/g, "\\s+");
+  const found = new RegExp(`(?<![\\p{L}\\p{N}])${escaped}(?![\\p{L}\\p{N}])`, "iu").exec(text);
+  return found && [found.index, found.index + found[0].length];
+}
+
 function spansOf(text, draft) {
   const spans = [];
   if (text === draft?.text) {
@@ -18,9 +24,8 @@ function spansOf(text, draft) {
     return spans;
   }
   for (const keyword of draft?.keywords ?? []) {
-    const escaped = keyword.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
-    const found = new RegExp(`(?<![\\p{L}\\p{N}])${escaped}(?![\\p{L}\\p{N}])`, "iu").exec(text);
-    if (found) spans.push([found.index, found.index + found[0].length, "keyword"]);
+    const place = placeOf(keyword, text);
+    if (place) spans.push([...place, "keyword"]);
   }
   return spans.sort((a, b) => a[0] - b[0]);
 }
@@ -35,5 +40,5 @@ export function mark(text, draft) {
     done = end;
   }
   $("marks").replaceChildren(...parts, `${text.slice(done)} `);
-  $("legend").textContent = doubtful.length ? `Doubtful (wavy line): ${doubtful.join(", ")}` : "\u00a0";
+  $("legend").textContent = doubtful.length ? `Doubtful (wavy line): ${doubtful.join(", ")}` : "";
 }

@@ -1,164 +1,172 @@
-// Going from image to image: accept, skip, back and undo.
+// Going from image to image. It never waits for the server, and the image changes only when the person moves on.
 
-import { loadTaughtWords } from "./chips.js";
-import { $, MODIFIER, api, emit, memory, notify, on } from "./common.js";
-import { compose, composed, isCurrent, recompose } from "./composer.js";
-import { showPicture } from "./viewer.js";
+import { $, MODIFIER, api, clearError, isComposing, notify, on, remember, server } from "./common.js";
+import { fateOfCaption, missingKeywords, seenCaption } from "./composer.js";
+import { model } from "./drafts.js";
+import { changed, freshness, hasText, isEmpty, keywordsOf, record, take } from "./record.js";
+import { save } from "./saving.js";
 
 const ENOUGH_CORRECTED = 20;
-const KEPT = 500; // steps back, and undos
+const AHEAD = 2;
+const DOUBLE_PRESS = 500; // ms
 
-let picture = null;
-let [state, unfamiliar, busy] = [null, false, false];
+let [moves, answeredAt, fetching, exhausted] = [0, -Infinity, false, false];
 
-// Which images were passed, and how to take back each acceptance.
-const trail = memory.get("trail", { back: [], skipped: [], undo: [] });
-
-function saveTrail() {
-  memory.set("trail", { ...trail, back: trail.back.slice(-KEPT), undo: trail.undo.slice(-KEPT) });
-  $("back").disabled = !trail.back.length;
-  $("undo").disabled = !trail.undo.length;
+function open(id) {
+  moves += 1;
+  record.open = id;
+  record.upcoming = record.upcoming.filter((other) => other !== id);
+  changed();
+  if (!$("teach").hidden) {
+    history.replaceState(null, "", id ? `#teach/${id}` : "#teach");
+    $("keywords").focus();
+  }
+  if (id) refresh(id);
+  fetchAhead();
 }
 
-function startingPoint({ feedback, beside, caption, status }) {
-  const keywords = feedback?.keywords.join(", ") ?? "";
-  if (beside && beside === caption) return { keywords, own: { text: beside, origin: "from the .txt beside the image" } };
-  if (feedback?.caption) return { keywords, own: { text: feedback.caption, origin: "yours" } };
-  return { keywords: status !== "taught" && beside ? beside : keywords, own: null }; // that .txt holds tags
+async function refresh(id) {
+  const fresh = freshness();
+  const image = await api("GET", `images/${id}`).catch(() => null); // the caption's request reports a failure
+  if (image) take(fresh(image));
+  changed();
 }
 
-function open(next, typed = null) {
-  picture = next;
-  $("finished").hidden = Boolean(next);
-  $("stage").hidden = $("panel").hidden = !next;
-  $("panel").dataset.touched = Boolean(typed);
-  saveTrail();
-  memory.set("open", next && { id: next.id, stamp: next.feedback?.stamp ?? null, typed });
-  if (!$("teach").hidden) history.replaceState(null, "", next ? `#teach/${next.id}` : "#teach");
-  if (!next) return;
-  showPicture(next);
-  compose(next, typed ?? startingPoint(next));
-  $("keywords").focus();
+function advance() {
+  const next = record.sheets[record.upcoming[0]];
+  if (next && record.early) {
+    Object.assign(next, { keywords: [next.keywords, record.early].filter(Boolean).join(", "), touched: true });
+    record.early = "";
+  }
+  open(next?.image.id ?? null);
 }
 
-const openNext = async () => open(await api("POST", "next", { order: $("order").value, skipped: trail.skipped }));
+// The image that is left comes next again, if it still has to be answered.
+export function visit(id) {
+  const left = record.sheets[record.open];
+  if (left && record.open !== id && (left.touched || isEmpty(left.base))) record.upcoming.unshift(record.open);
+  open(id);
+}
+
+async function fetchAhead() {
+  if (fetching || record.upcoming.length >= AHEAD) return;
+  const passed = () => [record.open, ...record.upcoming, ...record.skipped, ...record.edits.map((edit) => edit.id)];
+  const [fresh, order, groups] = [freshness(), $("order").value, record.groups];
+  fetching = true;
+  const image = await api("POST", "next", { order, skipped: passed().filter(Boolean) }, AbortSignal.timeout(20_000)).catch(() => undefined);
+  fetching = false;
+  if (image === undefined) return; // it is asked for again when the server is next heard from
+  const outdated = order !== $("order").value || (image ? passed().includes(image.id) || fresh(image).feedback : groups !== record.groups);
+  if (!outdated) exhausted = !image;
+  if (!outdated && image) record.upcoming.push(take(fresh(image)).image.id);
+  if (!record.open && record.upcoming.length) return advance();
+  changed();
+  if (image || outdated) fetchAhead();
+}
 
 export async function showTeaching(id) {
-  const last = memory.get("open", null);
-  id ??= last?.id;
-  loadTaughtWords();
-  if (picture && id === picture.id) return $("keywords").focus();
-  if (picture) trail.back.push(picture.id);
-  const wanted = id && (await api("GET", `images/${id}`).catch((e) => (e.status === 404 ? null : Promise.reject(e))));
-  if (!wanted) return openNext();
-  const typed = last?.id === id ? last.typed : null;
-  // What was typed before a reload goes with the feedback that it was typed over.
-  if (typed && (wanted.feedback?.stamp ?? null) !== last.stamp) return showConflict(wanted, typed);
-  open(wanted, typed);
-}
-
-function showConflict(newer, typed) {
-  const said = newer.feedback ? `“${newer.feedback.caption ?? newer.feedback.keywords.join(", ")}”` : "deleted";
-  notify(`Not saved: this image's feedback was changed elsewhere, and is now ${said}. Accept to replace that.`, "error");
-  open(newer, typed);
-}
-
-// One move at a time, so that a key pressed twice cannot accept an image that nobody has seen.
-const move = (action) => async () => {
-  if (busy) return;
-  busy = true;
-  await action().finally(() => (busy = false));
-};
-
-async function accept(withCaption) {
-  if (!picture || (withCaption && !isCurrent())) return;
-  const [typed, before, path] = [composed(), picture.feedback, `images/${picture.id}`];
-  const body = { keywords: typed.keywords, caption: withCaption ? typed.caption : null, stamp: before?.stamp ?? null };
-  try {
-    picture = await api("PUT", `${path}/feedback`, body);
-  } catch (error) {
-    if (error.status !== 409) throw error;
-    return showConflict(await api("GET", path), typed);
+  if (!id || id === record.open) return record.open ? open(record.open) : advance();
+  const [fresh, began] = [freshness(), moves];
+  if (!record.sheets[id]) {
+    const image = await api("GET", `images/${id}`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    if (!image) return showTeaching();
+    take(fresh(image));
   }
-  trail.undo.push({ id: picture.id, before, stamp: picture.feedback.stamp, typed });
-  trail.back.push(picture.id);
-  notify(`Saved for ${picture.name}: ${withCaption ? typed.caption : typed.keywords}`, "passing");
-  emit("changed");
-  loadTaughtWords();
-  await openNext();
+  if (began === moves || !record.sheets[record.open]?.touched) visit(id);
 }
 
-async function undo() {
-  if (!trail.undo.length) return;
-  const { id, before, stamp, typed } = trail.undo.at(-1);
-  const path = `images/${id}/feedback`;
-  const request = before
-    ? api("PUT", path, { keywords: before.keywords, caption: before.caption ?? "", stamp })
-    : api("DELETE", `${path}?stamp=${stamp}`);
-  const restored = await request.catch((error) => {
-    if (error.status) trail.undo.pop(); // it can never succeed, and must not block the earlier ones
-    throw error;
-  });
-  trail.undo.pop();
-  const earlier = trail.undo.findLast((step) => step.id === id && step.stamp === before?.stamp);
-  if (earlier) earlier.stamp = restored.feedback.stamp;
-  if (trail.back.at(-1) === id) trail.back.pop();
-  notify(`Took back the feedback on ${restored.name}.`);
-  emit("changed");
-  open(restored, typed);
+function answer(withCaption) {
+  const sheet = record.sheets[record.open];
+  if (!sheet) return exhausted || notify("Nothing was saved: the next image has not come yet.", "error");
+  if (!sheet.touched && performance.now() - answeredAt < DOUBLE_PRESS) return;
+  const [seen, keywords] = [withCaption ? seenCaption() : null, keywordsOf(sheet)];
+  if (!seen?.text && !hasText(keywords)) {
+    const why = withCaption && !seen ? "the caption has not been shown yet" : "there are no keywords";
+    return notify(`Nothing was saved for ${sheet.image.name}: ${why}.`, "error");
+  }
+  let remark = fateOfCaption(sheet, "was");
+  if (seen) {
+    const missing = seen.text ? missingKeywords(sheet, seen.text) : [];
+    remark = missing.length ? `The caption lacks: ${missing.join(", ")}.` : "";
+  } else if (withCaption) {
+    remark ||= "No caption was stored, since you had not seen it yet.";
+  }
+  const now = { keywords, caption: seen?.text ?? sheet.base.caption };
+  save([{ sheet, now, accepted: Boolean(seen?.byModel) }], remark && `${remark} ${MODIFIER}+B goes back.`);
+  answeredAt = performance.now();
+  moveOn();
 }
 
-async function skip() {
-  trail.skipped.push(picture.id);
-  trail.back.push(picture.id);
-  notify("");
-  await openNext();
+function moveOn() {
+  record.back.push(record.open);
+  advance();
 }
 
-async function back() {
-  if (trail.back.length) open(await api("GET", `images/${trail.back.pop()}`));
+function skip() {
+  if (!record.open) return;
+  if (!record.skipped.includes(record.open)) record.skipped.push(record.open);
+  clearError();
+  moveOn();
 }
 
-function advise() {
-  let text = "";
-  if (unfamiliar && state?.task?.kind === "learn" && state.task.state === "running") {
-    text = "The model is learning from what you accepted. Until it is done, this caption is the old model's.";
-  } else if (unfamiliar && state?.corrected < ENOUGH_CORRECTED) {
-    text = `The model does not know images like this yet. Correct the whole caption for about ${ENOUGH_CORRECTED} of ` +
+function back() {
+  clearError();
+  visit(record.back.pop());
+}
+
+export function showUndone(id) {
+  if (record.back.at(-1) === id) record.back.pop();
+  visit(id);
+}
+
+function advice() {
+  const [state, unfamiliar] = [server.state, model.draft?.unfamiliar];
+  if (!state || !record.open) return "";
+  if (!unfamiliar) {
+    return state.taught ? "" : "Type a few keywords, fix the caption if it needs it, and press Enter. After some images, press Learn.";
+  }
+  if (state.task?.kind === "learn" && state.task.state === "running") {
+    return "The model is learning from what you accepted. Until it is done, this caption is the old model's.";
+  }
+  if (state.corrected < ENOUGH_CORRECTED) {
+    return `The model does not know images like this yet. Correct the whole caption for about ${ENOUGH_CORRECTED} of ` +
       `them first (${state.corrected} so far), then press Learn. After that, keywords go a long way.`;
-  } else if (unfamiliar && state?.pending) {
-    text = `The model does not know images like this yet. Press Learn (${MODIFIER}+L) to teach it what you have accepted.`;
-  } else if (unfamiliar) {
-    text = "This image is unlike those that the model has learned, so correct its whole caption.";
-  } else if (state?.taught === 0) {
-    text = "Type a few keywords, fix the caption if it needs it, and press Enter. After some images, press Learn.";
   }
-  $("advice").textContent = text;
+  return state.pending
+    ? `The model does not know images like this yet. Press Learn (${MODIFIER}+L) to teach it what you have accepted.`
+    : "This image is unlike those that the model has learned, so correct its whole caption.";
+}
+
+function render() {
+  const finished = !record.open && exhausted;
+  [$("finished").hidden, $("viewport").hidden, $("keywords").readOnly] = [!finished, finished, finished];
+  $("unskip").hidden = !record.skipped.length;
+  $("back").disabled = !record.back.length;
+  $("advice").textContent = advice();
+}
+
+function reorder() {
+  record.upcoming = record.upcoming.filter((id) => record.sheets[id].touched);
+  exhausted = false;
+  fetchAhead();
 }
 
 for (const id of ["keywords", "caption"]) {
   $(id).addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.isComposing) return;
+    if (event.key !== "Enter" || isComposing(event)) return;
     event.preventDefault();
-    if (!event.repeat) $(event.shiftKey ? "keywords-only" : "accept").click();
+    if (!event.repeat) answer(!event.shiftKey);
   });
+  $(id).addEventListener("input", clearError);
 }
-$("accept").onclick = move(() => accept(true));
-$("keywords-only").onclick = move(() => accept(false));
-$("skip").onclick = move(skip);
-$("back").onclick = move(back);
-$("undo").onclick = move(undo);
-$("unskip").onclick = move(() => ((trail.skipped = []), openNext()));
-$("order").value = memory.get("order", $("order").value);
-$("order").onchange = () => memory.set("order", $("order").value);
+$("answers").onmousedown = (event) => event.preventDefault(); // the keyword box keeps the focus
+$("accept").onclick = (event) => event.detail < 2 && answer(true);
+$("keywords-only").onclick = (event) => event.detail < 2 && answer(false);
+$("skip").onclick = skip;
+$("back").onclick = back;
+$("unskip").onclick = () => ((record.skipped = []), reorder());
+remember($("order"));
+$("order").onchange = reorder;
 
-on("edited", () => {
-  $("panel").dataset.touched = true;
-  memory.set("open", { ...memory.get("open"), typed: composed() });
-});
-on("drafted", (draft) => ((unfamiliar = draft.unfamiliar), advise()));
-on("state", ({ now, before }) => {
-  state = now;
-  advise();
-  if (before && before.version !== now.version) recompose();
-});
+for (const name of ["record", "drafted", "state"]) on(name, render);
+on("state", () => $("teach").hidden || fetchAhead());

@@ -1,10 +1,11 @@
 // The large image: the wheel or a double click zooms, and dragging moves it.
 
-import { $, pixels } from "./common.js";
+import { $, element, pixels } from "./common.js";
 
 const MOST = 16;
 const viewport = $("viewport");
 let [scale, x, y] = [1, 0, 0];
+let shown = { since: Infinity };
 
 function place() {
   x = Math.min(0, Math.max(viewport.clientWidth * (1 - scale), x));
@@ -23,11 +24,21 @@ function zoom(wanted, pointer) {
 
 const step = (pointer) => zoom(scale >= 4 ? 1 : scale * 2, pointer);
 
-export function showPicture({ id, name }) {
-  Object.assign($("picture"), { src: pixels(id), alt: `The image ${name}` });
-  $("name").textContent = name;
+// Each image gets an element of its own, or the last one would stay on screen until the new one had loaded.
+export function showPicture(image) {
+  if (shown.id === image?.id && !shown.failed) return;
+  const now = (shown = { id: image?.id, since: Infinity });
+  const picture = element("img", { id: "picture", draggable: false, alt: image ? `The image ${image.name}` : "" });
+  picture.onload = () => (now.since = performance.now());
+  picture.onerror = () => setTimeout(() => (now.failed = true), 1000); // and so it is tried again
+  if (image) picture.src = pixels(image.id);
+  $("picture").replaceWith(picture);
+  $("name").textContent = image?.name ?? "";
   zoom(1);
 }
+
+// When it came on screen; Infinity until then.
+export const pictureSince = () => shown.since;
 
 addEventListener("resize", place);
 $("zoom").onclick = () => step();

@@ -1,4 +1,9 @@
+import os
+import shutil
+
 import pytest
+from browsing import Server
+from playwright.sync_api import expect, sync_playwright
 from toy_world import scans
 
 from pyro_kacap import Workspace
@@ -19,3 +24,37 @@ def folder(tmp_path):
     for number, (image, _) in enumerate(scans(8, seed=5)):
         image.save(tmp_path / "scans" / f"{number}.png")
     return tmp_path / "scans"
+
+
+@pytest.fixture
+def server(folder, workspace):
+    server = Server(folder, workspace)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = os.environ.get("KACAP_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if not (firefox := os.environ.get("KACAP_FIREFOX")) and not program:
+        pytest.skip("needs Chromium on PATH, KACAP_CHROMIUM or KACAP_FIREFOX")
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        if firefox:  # this channel drives an ordinary Firefox, and not Playwright's own build
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser, server):
+    with browser.new_context() as context:
+        page, errors, requests = context.new_page(), [], []
+        page.add_init_script("sessionStorage.setItem('order', '\"files\"')")
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(server.address)
+        yield page
+    assert errors == []
+    assert all(url.startswith(server.address) for url in requests)

@@ -1,0 +1,139 @@
+"""The routes for the folder's images: finding, captioning and teaching them. ``/openapi.json`` describes them."""
+
+import asyncio
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
+
+from pyro_kacap import ConflictError, DataError, GalleryImage, ImageError, KeywordError
+from pyro_kacap.web import schemas
+from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
+
+_SUGGESTIONS, _MOST_WORDS, _MOST_EDITS, _MOST_PREVIEWED = 8, 5_000, 500, 200
+
+Text = Annotated[str, Query(max_length=200)]
+
+
+async def _known_id(backend: BackendDep, image_id: str) -> str:
+    if image_id not in backend.gallery:
+        raise HTTPException(404, "The folder has no such image.")
+    return image_id
+
+
+ImageId = Annotated[str, Depends(_known_id)]
+api = APIRouter(prefix="/api")
+
+
+@api.get("/images")
+def images(
+    backend: BackendDep,
+    search: Text = "",
+    status: schemas.Status | None = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=500)] = 48,
+    order: Literal["files", "doubtful", "confident"] = "files",
+) -> schemas.Page:
+    """A page of the gallery: in file order, or by the confidence in the model's captions."""
+    total, found = backend.gallery.search(search, status=status, offset=offset, limit=limit, order=order)
+    return schemas.Page(total=total, images=list(map(_body, found)))
+
+
+@api.get("/images/{image_id}")
+def image(backend: BackendDep, image_id: ImageId) -> schemas.GalleryImage:
+    """One image's status, caption and feedback."""
+    return _body(backend.gallery[image_id])
+
+
+@api.get("/images/{image_id}/pixels", response_class=Response)
+def pixels(backend: BackendDep, image_id: ImageId, size: Annotated[int, Query(ge=16, le=4096)] = 4096) -> Response:
+    """The image as the model is given it, as a JPEG with no metadata and no side longer than `size`."""
+    return Response(backend.gallery.jpeg(image_id, size), 200, {"Cache-Control": "private, max-age=60"}, "image/jpeg")
+
+
+@api.post("/images/{image_id}/caption")
+async def caption(
+    backend: BackendDep, run_first: RunFirst, image_id: ImageId, asked: schemas.CaptionRequest
+) -> schemas.Caption:
+    """A caption that holds the keywords. Nothing is recorded. The work stops if the client hangs up."""
+    model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
+    write = model.preview if asked.quick else model.caption
+    written = await run_first(partial(write, encoded, asked.keywords, beam=BEAM, field=backend.field_in(model)))
+    found = asdict(written)
+    if asked.quick:
+        found["confidence"] = None
+        found["words"] = [word | {"uncertainty": None} for word in found["words"]]
+    return schemas.Caption(**found, doubtful=written.doubtful, capitalized=model.capitalizes)
+
+
+@api.get("/images/{image_id}/suggestions")
+async def suggestions(backend: BackendDep, run_first: RunFirst, image_id: ImageId) -> list[str]:
+    """The keywords that the model expects for the image."""
+    model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
+    return await run_first(partial(model.suggest_keywords, encoded, _SUGGESTIONS, field=backend.field_in(model)))
+
+
+@api.put("/images/{image_id}/feedback")
+def teach(backend: BackendDep, image_id: ImageId, given: schemas.FeedbackRequest) -> schemas.GalleryImage:
+    """Record feedback. 409 if `stamp` is out of date."""
+    return _body(backend.gallery.teach(image_id, given.stamp, caption=given.caption, keywords=given.keywords))
+
+
+@api.delete("/images/{image_id}/feedback")
+def forget(backend: BackendDep, image_id: ImageId, stamp: str) -> schemas.GalleryImage:
+    """Delete the feedback. 409 if `stamp` is out of date."""
+    return _body(backend.gallery.delete_feedback(image_id, stamp))
+
+
+@api.put("/feedback")
+def save(
+    backend: BackendDep, edits: Annotated[list[schemas.Edit], Body(max_length=_MOST_EDITS)]
+) -> list[schemas.EditOutcome]:
+    """Make each edit whose `was` is still the image's feedback. One that was made already counts as saved."""
+    return [_saved(backend, edit) for edit in edits]
+
+
+@api.get("/replacements")
+def replacements(
+    backend: BackendDep,
+    find: Text,
+    replace: Text,
+    whole_words: bool = True,
+    match_case: bool = False,
+    mine: bool = True,
+) -> schemas.Replacements:
+    """What a replacement would make of your captions, or without `mine` of all. Nothing is recorded."""
+    found = backend.gallery.replacements(find, replace, whole_words=whole_words, match_case=match_case, mine=mine)
+    first = [schemas.Replacement(image=_body(image), caption=new) for image, new in found[:_MOST_PREVIEWED]]
+    return schemas.Replacements(total=len(found), first=first)
+
+
+@api.post("/next")
+def next_image(backend: BackendDep, asked: schemas.NextRequest) -> schemas.GalleryImage | None:
+    """The next image that is neither taught nor skipped, or null. It is encoded in the background."""
+    found = backend.gallery.next_to_teach(asked.order, asked.skipped)
+    if found:
+        backend.encode_ahead(found.id)
+    return _body(found) if found else None
+
+
+@api.get("/words")
+def words(backend: BackendDep) -> list[str]:
+    """The keywords and words taught so far, commonest first."""
+    return backend.gallery.taught_words()[:_MOST_WORDS]
+
+
+def _saved(backend: Backend, edit: schemas.Edit) -> schemas.EditOutcome:
+    was, now = ((label.keywords, label.caption) for label in (edit.was, edit.now))
+    try:
+        saved = backend.gallery.revise(edit.id, was, now, field=edit.field, accepted=edit.accepted)
+    except ConflictError as error:
+        return schemas.EditOutcome(state="conflict", image=_body(backend.gallery[edit.id]), problem=str(error))
+    except (DataError, ImageError, KeywordError) as error:
+        return schemas.EditOutcome(state="refused", image=None, problem=str(error).encode("utf-8", "replace").decode())
+    return schemas.EditOutcome(state="saved", image=_body(saved))
+
+
+def _body(image: GalleryImage) -> schemas.GalleryImage:
+    return schemas.GalleryImage.model_validate(image, from_attributes=True)

@@ -1,0 +1,134 @@
+"""The routes for the whole: its state, fields, versions and exports. ``/openapi.json`` describes them."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from fastapi import APIRouter
+
+from pyro_kacap import Captioner, ConflictError, DataError, ImageError
+from pyro_kacap.web import schemas
+from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
+
+_EXAMPLES = 6
+_TABLES = {"csv": "captions.csv", "hf": "metadata.jsonl", "coco": "captions.json"}
+
+api = APIRouter(prefix="/api")
+
+
+@api.get("/state")
+def state(backend: BackendDep) -> schemas.State:
+    """Counts, the current version, and the last task."""
+    task = backend.tasks.last  # first, so that a finished update is never shown with the version before it
+    status, items = backend.gallery.status(), backend.workspace.feedback()
+    return schemas.State(
+        run=backend.run,
+        folder=backend.gallery.folder.name.encode("utf-8", "replace").decode(),
+        field=backend.gallery.field,
+        fields=sorted({*backend.learned_fields(status.version.number), *(item.field for item in items if item.field)}),
+        images=status.images,
+        read=status.read,
+        captioned=status.captioned,
+        version=status.version.number,
+        previous=status.version.previous,
+        taught=status.corrected + status.accepted + status.keywords_only,
+        corrected=status.corrected,
+        accepted=status.accepted,
+        pending=sum(item.pending for item in items),
+        problem=backend.problem,
+        task=task,
+    )
+
+
+@api.put("/field")
+def choose_field(backend: BackendDep, asked: schemas.FieldRequest) -> schemas.State:
+    """Choose the field that the page teaches and writes for. It need not exist yet."""
+    backend.gallery.field = asked.name
+    return state(backend)
+
+
+@api.post("/field/rename")
+def rename_field(backend: BackendDep, asked: schemas.RenameRequest) -> schemas.State:
+    """Rename a field in the feedback, and in a new version if the model has it."""
+    backend.tasks.require_idle()
+    backend.workspace.rename_field(asked.old, asked.new)
+    if backend.gallery.field == asked.old:
+        backend.gallery.field = asked.new
+    return state(backend)
+
+
+@api.post("/learn", status_code=202)
+def learn(backend: BackendDep, asked: schemas.LearnRequest | None = None) -> schemas.Task:
+    """Start an update. Follow it in `/api/state`."""
+    if asked and asked.edits:
+        return backend.tasks.start("learn", table=str(backend.gallery.folder / _TABLES[asked.edits]), edits_only=True)
+    if not backend.workspace.status().pending:
+        raise DataError("There is nothing new to learn; accept a few captions first.")
+    return backend.tasks.start("learn")
+
+
+@api.get("/changes")
+async def changes(backend: BackendDep, run_first: RunFirst, examples: bool = True) -> schemas.Changes:
+    """The current version against the one that it replaced. The `examples` take as long as twelve captions."""
+    found, models = await asyncio.to_thread(_changes, backend)
+    seen: list[str] = []
+    while examples and models and len(seen) < _EXAMPLES:
+        if not (image := await asyncio.to_thread(backend.gallery.next_to_teach, "random", seen)):
+            break
+        seen.append(image.id)
+        with suppress(ImageError):
+            texts = []
+            for model in models:
+                encoded = await asyncio.to_thread(model.encode, image.path)
+                texts.append(
+                    (await run_first(partial(model.preview, encoded, beam=BEAM, field=backend.field_in(model)))).text
+                )
+            found.examples.append(schemas.Change(id=image.id, name=image.name, before=texts[0], after=texts[1]))
+    return found
+
+
+@api.post("/rollback")
+def rollback(backend: BackendDep, seen: schemas.RollbackRequest) -> schemas.State:
+    """Go back one version, or `to` another. 409 if `version` is no longer current."""
+    backend.tasks.require_idle()
+    if (current := backend.gallery.status().version).number != seen.version:
+        raise ConflictError(f"Version {current.number} has become current since; look at its changes first.")
+    backend.workspace.rollback(current.previous if seen.to is None else seen.to)
+    return state(backend)
+
+
+@api.post("/export", status_code=202)
+def export(backend: BackendDep, asked: schemas.ExportRequest) -> schemas.Task:
+    """Start an export into the folder. Follow it in `/api/state`."""
+    if not (paths := backend.gallery.paths(asked.search, status=asked.status)):
+        raise DataError("No image matches, so there is nothing to export; change the search, or export all.")
+    return backend.tasks.start(
+        "export",
+        asked,
+        paths=list(map(str, paths)),
+        out=None if asked.format == "txt" else str(backend.gallery.folder / _TABLES[asked.format]),
+        field=backend.field_in(backend.gallery.current()[1]),
+        **asked.model_dump(exclude={"search", "status"}),
+    )
+
+
+def _changes(backend: Backend) -> tuple[schemas.Changes, list[Captioner]]:
+    """With the models before and after, if both are there."""
+    (version, after), models, woken = backend.gallery.current(), [], {}
+    kept = [other for other in backend.workspace.history() if not other.pruned]
+    if any(other.number == version.previous for other in kept):
+        models = [before := backend.workspace.load(version.previous, device=backend.device), after]
+        woken = {bank: count - before.active_counts().get(bank, 0) for bank, count in after.active_counts().items()}
+    stored = version.details.get("report")
+    report = after.report if stored else None
+    found = schemas.Changes(
+        version=version.number,
+        report=stored,
+        check=report.check if report else None,
+        fell=bool(report and report.fell),
+        woken=woken,
+        examples=[],
+        elbo=[-sum(terms.values()) for terms in report.elbo_terms] if report else [],
+        undone=max((other.number for other in kept if other.previous == version.number), default=None),
+    )
+    return found, models

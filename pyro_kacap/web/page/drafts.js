@@ -1,0 +1,63 @@
+// Asking the model for the open image's caption. A request that is out of date is cancelled, on the server too.
+
+import { api, emit } from "./common.js";
+
+const PAUSE = 350; // ms without typing, after which new words are looked up, and doubts and warnings are shown
+
+// `draft` is the latest answer, with the keywords that it was `asked` for. A `quick` one is not checked yet.
+export const model = { draft: null, suggestions: [], problem: null };
+let [wanted, request, suggesting] = [null, null, null];
+
+// Call it whenever something may have changed. Another `epoch` asks again for the same.
+export function follow(id, keywords, epoch) {
+  const last = wanted;
+  if (last?.id === id && last.keywords === keywords && last.epoch === epoch) return;
+  wanted = { id, keywords, epoch };
+  request?.abort();
+  if (last?.id !== id || last.epoch !== epoch) {
+    suggesting?.abort();
+    suggesting = null;
+  }
+  if (last?.id !== id) Object.assign(model, { draft: null, suggestions: [] });
+  model.problem = null;
+  if (id) ask(wanted, (request = new AbortController()).signal, last?.id === id ? PAUSE : 0);
+}
+
+export function retry() {
+  if (model.problem && !model.problem.status) ask(wanted, (request = new AbortController()).signal, 0);
+}
+
+async function ask({ id, keywords }, signal, wait) {
+  const pause = new Promise((resume) => setTimeout(resume, wait));
+  try {
+    for (const quick of [true, false]) {
+      const answer = await api("POST", `images/${id}/caption`, { keywords, quick }, signal);
+      if (signal.aborted) return;
+      Object.assign(model, { draft: { ...capitalized(answer), asked: keywords, quick }, problem: null });
+      emit("drafted");
+      if (!suggesting) suggest(id, (suggesting = new AbortController()).signal);
+      await pause;
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    model.problem = error;
+    emit("drafted");
+  }
+}
+
+async function suggest(id, signal) {
+  const words = await api("GET", `images/${id}/suggestions`, undefined, signal).catch(() => null);
+  if (signal.aborted) return;
+  if (words) model.suggestions = words;
+  else suggesting = null;
+  emit("drafted");
+}
+
+// The model leaves a keyword as typed even where it opens the sentence. "pH", "p53" and "µm" have a case of their own.
+function capitalized(answer) {
+  const plain = /^[a-zà-öø-þ](?=[\p{Ll}\p{M}'’-]*(?![\p{L}\p{M}\p{N}'’-]))/u;
+  const open = (text) => (answer.capitalized ? text.replace(plain, (letter) => letter.toUpperCase()) : text);
+  const text = open(answer.text);
+  const words = answer.words.map((word, i) => (i ? word : { ...word, text: text.slice(0, word.text.length) }));
+  return { ...answer, text, words, alternatives: answer.alternatives.map(open) };
+}

@@ -1,0 +1,82 @@
+// The tab's one record of what is typed, shown, being saved and saved. The views draw it, and keep nothing of it.
+//
+// A label is {keywords, caption}; with neither, it stands for no feedback.
+// A sheet is what the tab has of one image:
+//   image     as the server last described it
+//   base      the label that the typing began from
+//   keywords  as typed
+//   held      the caption that stays on screen, {text, origin}, or null while it follows the keywords
+//   spare     a person's sentence that is not on screen, and can be chosen again
+//   touched   it has typing that was not answered with
+// An edit {id, name, was, now, field, accepted, group, state} waits in `edits` until the server has confirmed it.
+// Its state is "saving"; "unsent" while it is being tried again; or "conflict" or "refused", which wait for the person.
+
+import { emit, memory } from "./common.js";
+
+const KEPT = 200; // steps back, undos, and sheets without typing
+
+export const record = memory.get("record", {
+  open: null, // the id of the image being taught
+  early: "", // keywords that were typed before the next image came
+  upcoming: [],
+  back: [],
+  skipped: [],
+  sheets: {},
+  edits: [],
+  undo: [], // the edits of each answer, with the sheet as it was typed
+  groups: 0,
+});
+
+export function changed() {
+  [record.back, record.undo] = [record.back.slice(-KEPT), record.undo.slice(-KEPT)];
+  const needed = new Set([record.open, ...record.upcoming, ...record.back, ...record.edits.map((edit) => edit.id)]);
+  const spare = Object.keys(record.sheets).filter((id) => !needed.has(id) && !record.sheets[id].touched);
+  for (const id of spare.slice(0, -KEPT)) delete record.sheets[id];
+  emit("record");
+  memory.set("record", record);
+}
+
+export const keywordText = (keywords) => (Array.isArray(keywords) ? keywords.join(", ") : keywords);
+export const hasText = (keywords) => /[^\s,;，；、]/.test(keywordText(keywords));
+export const isEmpty = (label) => !label.caption && !hasText(label.keywords);
+export const same = (a, b) => a.caption === b.caption && keywordText(a.keywords) === keywordText(b.keywords);
+export const stored = ({ feedback }) => ({ keywords: feedback?.keywords ?? [], caption: feedback?.caption ?? "" });
+export const lastEdit = (id) => record.edits.findLast((edit) => edit.id === id);
+export const hasFailed = (edit) => edit.state === "conflict" || edit.state === "refused";
+
+export function describe({ keywords, caption }) {
+  const parts = [caption && `“${caption}”`, hasText(keywords) && `keywords: ${keywordText(keywords)}`];
+  return parts.filter(Boolean).join(", with ") || "no feedback";
+}
+
+// Without any typing: what is stored or on its way, or else what lies beside the image.
+export function blankSheet(image, spare = null) {
+  const edit = lastEdit(image.id);
+  const base = edit?.now ?? stored(image);
+  const sheet = { image, base, keywords: keywordText(base.keywords), held: null, spare, touched: false };
+  const besideWins = image.beside && image.beside === image.caption && image.beside !== base.caption;
+  if (besideWins && !edit?.now.caption) sheet.held = { text: image.beside, origin: "file" };
+  else if (base.caption) sheet.held = { text: base.caption, origin: "person" };
+  else if (image.beside && isEmpty(base)) sheet.keywords = image.beside.replace(/,?\s*\n\s*/g, ", "); // it holds tags
+  return sheet;
+}
+
+// Typing stays, and goes on resting on the label that it was typed over.
+export function take(image) {
+  const old = record.sheets[image.id];
+  delete record.sheets[image.id]; // so that the sheets stand in the order of their use
+  return (record.sheets[image.id] = old?.touched ? { ...old, image } : blankSheet(image, old?.spare));
+}
+
+// A description that was asked for before an edit was settled may be older than what the tab knows.
+let clock = 0;
+const settledAt = new Map();
+export const settled = (id) => settledAt.set(id, ++clock);
+
+export function freshness() {
+  const asked = clock;
+  return (image) => ((settledAt.get(image.id) ?? 0) > asked && record.sheets[image.id]?.image) || image;
+}
+
+// The keywords to store. One that holds a comma is split only if the box was changed.
+export const keywordsOf = (sheet) => (sheet.keywords === keywordText(sheet.base.keywords) ? sheet.base.keywords : sheet.keywords);
