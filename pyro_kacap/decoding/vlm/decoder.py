@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.decoder import (
-    NOT_PREFERRED,
     POSTERIOR_SAMPLES,
     Decoder,
     KeywordScores,
@@ -44,6 +43,7 @@ from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 64, 16  # more would take more memory, and no less time
+_PREFERRED, _NOT_PREFERRED = 2.0, 3.0  # nats; more gives a higher score, with captions that are heaps of keywords
 
 
 class VlmDecoder(Decoder):
@@ -66,6 +66,7 @@ class VlmDecoder(Decoder):
         update_passes=3,
         update_unaided=0.6,
         update_mask_step=0.6,
+        borrows_keywords=False,
         most_woken={"units": 8, "tokens": 0},
         kept_image_tokens=1,
         confidence=PRETRAINED,
@@ -232,9 +233,10 @@ class VlmDecoder(Decoder):
         if request.preferred is None:
             return bias
         discouraged = opens_content_word(model).clone()
-        forms = (form for word in request.preferred for form in (word, word.capitalize()))
-        discouraged[[model.encode(f" {form}")[0] for form in forms]] = False
-        bias[0] -= NOT_PREFERRED * discouraged
+        forms = [model.encode(f" {form}") for word in request.preferred for form in (word, word.capitalize())]
+        discouraged[[first for first, *_ in forms]] = False
+        bias[0] -= _NOT_PREFERRED * discouraged
+        bias[1, [first for first, *rest in forms if not rest]] = _PREFERRED
         return bias
 
 

@@ -54,7 +54,9 @@ def informed_labels(
             labels[example] = [Example(example.features, peer.tokens) for peer in fitting]
             continue
         neighbours = ranked[:_NEIGHBOURS]
-        keywords = _with_borrowed(example, neighbours)
+        keywords = (
+            _with_borrowed(example, neighbours) if posterior.decoder.recipe.borrows_keywords else example.keywords
+        )
         # A phrase is written whole. Left free, its words would be the cheapest filler: "a cm lesion of 3 cm".
         in_phrases = {key for keys in map(token_keys, keywords) if len(keys) > 1 for key in keys}
         used = example.content.union(*(peer.content for peer, _ in neighbours)) - in_phrases
