@@ -131,3 +131,4 @@ class Evaluation:
     groups: dict[str, GroupScores]
     difference: dict[str, Difference] | None  # to the version that it was compared against
     taught: int  # images that a scored version has learned from
+    cider_variant: str = "CIDEr-D"

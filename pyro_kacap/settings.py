@@ -17,6 +17,17 @@ DECODERS = {
     "vlm": "pyro_kacap.decoding.vlm.decoder:VlmDecoder",
 }
 
+# A fit that starts from a model cannot change these settings.
+KEPT_FROM_START = (
+    "priors",
+    "expandable_units",
+    "expandable_tokens",
+    "multiplicative_residual",
+    "width",
+    "layers",
+    "units",
+    "pseudo_tokens",
+)
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
 

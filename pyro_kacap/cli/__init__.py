@@ -1,5 +1,6 @@
 """The ``kacap`` command: parse, call the API, print."""
 
+import re
 from typing import Any
 
 import click
@@ -14,13 +15,18 @@ from pyro_kacap.cli.options import accept_workspace
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
 from pyro_kacap.cli.training import fit, update
 
+_NO_MEMORY = re.compile(
+    r"allocate memory|out of memory|bad_alloc|failed to map segment|can't start new thread", re.IGNORECASE
+)
+
 
 class _Kacap(click.Group):
     """Turns every failure that a user can put right into one sentence."""
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         use_utf8()
-        return super().main(*args, **kwargs)
+        # On Windows, click would expand wildcards, ~ and variables in keywords and captions too.
+        return super().main(*args, windows_expand_args=False, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -30,11 +36,25 @@ class _Kacap(click.Group):
             ctx.exit(1)
         except BrokenPipeError:
             raise  # click leaves quietly
-        except KacapError as error:
-            raise click.ClickException(printable(str(error))) from error
-        except OSError as error:
-            where = f"Cannot use {error.filename}: " if error.filename else ""
-            raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from error
+        except Exception as error:
+            if _is_lack_of_memory(error):
+                raise click.ClickException(
+                    "There is too little memory; close other programs, or raise its limit."
+                ) from error
+            if isinstance(error, OSError):
+                where = f"Cannot use {error.filename}: " if error.filename else ""
+                raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from error
+            if isinstance(error, KacapError):
+                raise click.ClickException(printable(str(error))) from error
+            raise
+
+
+def _is_lack_of_memory(error: BaseException | None) -> bool:
+    """Libraries pass it on in errors of their own."""
+    if error is None or isinstance(error, click.ClickException):
+        return False
+    said = not isinstance(error, KacapError) and _NO_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(said) or _is_lack_of_memory(error.__cause__)
 
 
 @accept_workspace

@@ -14,8 +14,13 @@ from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.keywords_option
-@click.option("--keywords-file", type=options.PATH, metavar="TABLE", help="A table with the columns image, keywords.")
-@click.option("--tags", is_flag=True, help="Take each image's keywords from the tags in the .txt beside it.")
+@click.option(
+    "--keywords-file",
+    type=options.PATH,
+    metavar="TABLE",
+    help="A table with the columns image, and keywords or prefix.",
+)
+@click.option("--tags", is_flag=True, help="Take each image's keywords from the files beside it, or its metadata.")
 @click.option("--keep-order", is_flag=True, help="Use the keywords in the order given.")
 @click.option(
     "--record/--no-record",
@@ -74,10 +79,17 @@ def caption(
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.PATH)
 @click.option(
     "--format",
-    type=click.Choice(["txt", "csv", "hf", "coco"]),
-    help="A .txt for each image, CSV, Hugging Face metadata.jsonl or COCO JSON.  [default: by --out, else txt]",
+    type=click.Choice(["txt", "xmp", "csv", "xlsx", "hf", "coco"]),
+    help="A .txt or .xmp for each image, a table, Hugging Face metadata or COCO JSON.  [default: by --out, else txt]",
 )
 @click.option("--out", type=options.PATH, help="The file or folder to write.  [default: beside the images]")
+@click.option("--extension", metavar=".EXT", help="Of the text files.  [default: .txt]")
+@click.option("--embed", is_flag=True, help="Write the XMP into the JPEG, PNG and TIFF files themselves.")
+@click.option(
+    "--into", type=options.PATH, metavar="TABLE", help="Fill the caption column of your own CSV or xlsx file."
+)
+@click.option("--id-column", metavar="NAME", help="With --into: the column whose ids the images are named by.")
+@options.caption_column_option
 @click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
 @click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
 @click.option(
@@ -107,8 +119,8 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
         note(line)
     if report.kept:
         yours = "--replace writes your captions over those that differ; " * bool(report.outdated)
-        note(f"{yours}--overwrite replaces all the files that were kept.")
-    if report.stale:
+        note(f"{yours}--overwrite replaces all that were kept.")
+    if report.stale and choices["format"] != "xmp" and not choices["embed"]:
         note("--remove-stale removes the earlier export's files.")
     if report.failures:
         click.get_current_context().exit(1)

@@ -86,6 +86,8 @@ def _print(evaluation: Evaluation, against: int | None) -> None:
         result(f"Captions with all their simulated keywords: {evaluation.coverage:.1%}")
     names = list(evaluation.scores)
     _table(["", *columns], [[name, *(_cell(column.get(name)) for column in columns.values())] for name in names])
+    if "CIDEr" in names:
+        result(f"The variant of CIDEr is {evaluation.cider_variant}, with word weights from these references.")
     if evaluation.groups:
         rows = [
             [group, f"{found.images:,}", *(f"{found.scores[name].value:.3f}" for name in names)]

@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,8 +12,16 @@ from pyro_kacap.cli.terminal import note
 if TYPE_CHECKING:
     from pyro_kacap import Workspace
 
+
+class _Path(click.Path):
+    """The shells of Windows leave "~" to the program."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111
+
+
 # The API checks that paths exist, so that a missing file is a failure (exit 1) and not wrong usage (exit 2).
-PATH = click.Path(path_type=Path, readable=False)
+PATH = _Path(path_type=Path, readable=False)
 
 _WORKSPACE_KEY = "pyro_kacap.workspace"
 
@@ -58,6 +67,11 @@ def field_option(meaning: str) -> Callable:
 
 def style_options(command: Callable) -> Callable:
     for option in (
+        click.option(
+            "--ignore", multiple=True, metavar="PATTERN", help='Leave out such files or folders, as "*_thumb.*".'
+        ),
+        click.option("--suffix", metavar="TEXT", help="Literal text after each caption."),
+        click.option("--trigger", metavar="TEXT", help="Literal text before each caption. The model never sees it."),
         click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The longest caption allowed."),
         click.option("--prefix", metavar="TEXT", help="The words that each caption begins with."),
         click.option("--exclude", multiple=True, callback=_join_keywords, metavar="TEXT", help="Words to avoid."),

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder
+from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder, names_image
 from pyro_kacap.data.json_formats import json_rows
-from pyro_kacap.data.locator import ImageLocator, apply_split_lists
+from pyro_kacap.data.locator import ImageLocator, apply_split_folders, apply_split_lists
 from pyro_kacap.data.records import BadRow, Dataset, Reading, Record, Row, normal_split, quoted, split_in_name
-from pyro_kacap.data.sidecars import read_sidecars
-from pyro_kacap.data.tables import delimited_rows, workbook_rows
+from pyro_kacap.data.sidecars import read_sidecars, takeout_sidecars
+from pyro_kacap.data.tables import delimited_rows
 from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
-from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_table
+from pyro_kacap.data.workbooks import workbook_rows
 from pyro_kacap.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 def read_captions(
     source: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None, caption_column: str | None = None
 ) -> Dataset:
-    """Read a caption file, a folder that holds one, or a folder with a `.txt` beside each image.
+    """Read a caption file, a folder that holds one, or a folder whose images have texts beside or in them.
 
     Rows that cannot be used are described in `Dataset.problems`. Raises `DataError` if no row can be used.
     """
@@ -59,6 +60,8 @@ def _read_file(path: Path, reading: Reading) -> Dataset:
         records = _with_tags_as_keywords(records, path)
     if not any(record.split for record in records):
         records = apply_split_lists(records, path, locator)
+    if not any(record.split for record in records):
+        records = apply_split_folders(records, path)
     return Dataset(tuple(records), tuple(problems))
 
 
@@ -82,7 +85,7 @@ def _nothing_usable(source: Path, problems: Sequence[str]) -> DataError:
 
 
 def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
-    data = read_bytes(path)
+    data = read_table(path)
     if data.startswith(b"PK\x03\x04"):
         return workbook_rows(path, data, caption_column)
     text = decode(data, path)
@@ -99,7 +102,9 @@ def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     captions = [caption for caption in map(cleaned, row.captions) if caption]
     if not name:
         return "it names no image; add the image's path"
-    if not captions and not keywords:
+    if row.rejected:
+        return f"this caption of {quoted(name)} is flagged as rejected or canned, and is left out"
+    if not (captions or keywords or row.prefix):
         return f"{quoted(name)} has no caption and no keywords; add them, or the separator that is missing"
     if max(map(len, (keywords, *captions))) > MAX_TEXT_CHARACTERS:
         return f"its text is past the limit of {MAX_TEXT_CHARACTERS:,} characters; shorten it"
@@ -109,7 +114,7 @@ def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     image = locator.locate(name)
     if isinstance(image, str):
         return image
-    details = cleaned(row.group) or None, row.image_id or None, row.source or None
+    details = cleaned(row.group) or None, row.image_id or None, row.source or None, cleaned(row.prefix) or None
     return [Record(image, caption or None, keywords or None, split, *details) for caption in captions or [""]]
 
 
@@ -134,14 +139,17 @@ def _read_folder(folder: Path, reading: Reading) -> Dataset:
         raise _nothing_usable(folder, dataset.problems)
     if refused:  # the largest is the likeliest to be the caption file
         raise refused[max(refused, key=lambda path: path.stat().st_size)]
-    raise DataError(f"{folder} holds no caption file and no .txt beside an image; add one, or name the caption file.")
+    raise DataError(
+        f"{folder} holds no caption file, and no image has a .txt or a description; add one, or name the caption file."
+    )
 
 
 def _possible_tables(folder: Path, images: Path | None) -> list[Path]:
     contents = entries(folder)
     nearby = contents + (entries(images) if images else [])
     sidecars = {name for path in nearby if path.suffix.lower() in IMAGE_SUFFIXES for name in (path.stem, path.name)}
-    others = [path for path in contents if path.stem not in sidecars]
+    takeouts = {file for name, file in takeout_sidecars(folder).items() if names_image(name)}
+    others = [path for path in contents if path.stem not in sidecars and path not in takeouts]
     texts = [path for path in others if path.suffix.lower() == ".txt"]
     if len(texts) > _FEW_TEXT_FILES:
         texts = [path for path in texts if any(word in path.name.lower() for word in _TEXT_TABLE_WORDS)]

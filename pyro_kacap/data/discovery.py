@@ -1,17 +1,48 @@
 """Finding the images that a list of files, folders and wildcards stands for."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
+
+logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".heic", ".heif", ".jp2", ".j2k", ".pgm", ".ppm", ".pbm", ".pnm", ".dcm", ".dicom"),
+    *(".hif", ".jpf", ".jpx", ".btf", ".tf8", ".svs", ".ndpi"),
 )
 _IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(#\d+)?\s*$", re.IGNORECASE)
 # These hold pictures that cannot be read. They are yielded, so that the user hears that they got no caption.
-_UNREADABLE_SUFFIXES = (".zip", ".7z", ".rar", ".tar", ".psd", ".svg", ".jxl", ".exr", ".cr3", ".nii", ".nii.gz")
+RAW_SUFFIXES = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".gpr", ".iiq", ".kdc", ".mef", ".mos", ".mrw"),
+    *(".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+)
+_UNREADABLE_SUFFIXES = (
+    *RAW_SUFFIXES,
+    *(".zip", ".7z", ".rar", ".tar", ".psd", ".psb", ".xcf", ".kra", ".svg", ".eps", ".emf", ".wmf", ".jxl", ".jxr"),
+    *(".exr", ".hdr", ".pfm", ".tga", ".pcx", ".dds", ".ico", ".qoi", ".ecw", ".sid", ".fits", ".fit", ".fts"),
+    *(
+        ".nii",
+        ".nii.gz",
+        ".nrrd",
+        ".mha",
+        ".mhd",
+        ".mrc",
+        ".dm3",
+        ".dm4",
+        ".czi",
+        ".lif",
+        ".nd2",
+        ".oib",
+        ".mrxs",
+        ".vsi",
+    ),
+)
+_MASK = re.compile(r"(.+)[-_.](masklabel|mask)\.png", re.IGNORECASE)
+_TEXT_SUFFIXES = (".txt", ".caption", ".tags", ".xmp", ".json")
 _JUNK = {"thumbs.db", "desktop.ini", "dicomdir", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 
 # A file's kind is told from its first bytes, since names are often wrong or have no extension.
@@ -19,24 +50,37 @@ HEAD_BYTES = 132
 HEIC = re.compile(rb"(?!.{,36}avif)....ftyp(hei[cxms]|hev[cx]|mif1|msf1)", re.DOTALL)
 # Old scanners leave out the preamble and begin with the first element of group 0002 or 0008.
 DICOM = re.compile(rb".{128}DICM|[\x02\x08]\x00[\x00\x01\x05\x08\x16]\x00([A-Z]{2}|.\x00\x00\x00)", re.DOTALL)
-_COMMON = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\x00|MM\x00\*|RIFF....WEBP", re.DOTALL)
+TIFF = re.compile(rb"II[*+]\x00|MM\x00[*+]")
+DEEP_PNG = re.compile(rb"\x89PNG.{20}\x10(?P<channels>.)", re.DOTALL)
+_COMMON = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 
 # Path's own tests raise on names that are too long or forbidden.
 is_folder, is_file = os.path.isdir, os.path.isfile
 
 
-def find_images(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
-    """Yield files as given, even missing ones, and the images in folders, recursively and in sorted order."""
+def find_images(paths: Iterable[str | os.PathLike[str]], ignore: Collection[str] = ()) -> Iterator[Path]:
+    """Yield files as given, even missing ones, and the images in folders, recursively and in sorted order.
+
+    Those that match a pattern in ``ignore`` are left out, and so are those below a folder that does.
+    """
+    patterns = [pattern.replace("\\", "/").rstrip("/").casefold() for pattern in ignore if pattern.strip("./\\")]
     for path in map(Path, paths):
-        if is_folder(path):
-            yield from _walk(path, set())
-        elif not os.path.lexists(path) and (matches := _expand(path)):
-            visited: set[str] = set()
-            for match in matches:
-                if os.path.realpath(match.parent) not in visited:  # `**` matches a folder and its contents too
-                    yield from _walk(match, visited)
-        else:
-            yield path
+        for image in _found(path):
+            below = image.parents[: max(0, len(image.parts) - len(path.parts) - 1)] if patterns else ()
+            if not any(Path(str(each).casefold()).match(pattern) for pattern in patterns for each in (image, *below)):
+                yield image
+
+
+def _found(path: Path) -> Iterator[Path]:
+    if is_folder(path):
+        yield from _walk(path, set())
+    elif not os.path.lexists(path) and (matches := _expand(path)):
+        visited: set[str] = set()
+        for match in matches:
+            if os.path.realpath(match.parent) not in visited:  # `**` matches a folder and its contents too
+                yield from _walk(match, visited)
+    else:
+        yield path
 
 
 def names_image(cell: str) -> bool:
@@ -55,17 +99,26 @@ def _is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _JUNK
 
 
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES)
+
+
+def is_picture(path: Path) -> bool:
+    """An image of a format that can be read."""
+    return not path.name.lower().endswith(_UNREADABLE_SUFFIXES) and is_image_file(path)
+
+
 def is_image_file(path: Path) -> bool:
-    if path.name.lower().endswith(IMAGE_SUFFIXES + _UNREADABLE_SUFFIXES):
+    if has_image_suffix(path.name):
         return True
-    if not is_file(path):  # reading a pipe might never end
+    if path.name.lower().endswith(_TEXT_SUFFIXES) or not is_file(path):  # reading a pipe might never end
         return False
     try:
         with path.open("rb") as file:
             head = file.read(HEAD_BYTES)
     except OSError:
         return False
-    return any(kind.match(head) for kind in (_COMMON, HEIC, DICOM))
+    return any(kind.match(head) for kind in (_COMMON, TIFF, HEIC, DICOM))
 
 
 def _walk(path: Path, visited: set[str]) -> Iterator[Path]:
@@ -76,8 +129,26 @@ def _walk(path: Path, visited: set[str]) -> Iterator[Path]:
         visited.add(real)
         if not os.access(path, os.R_OK):
             yield path  # loading it fails, so the caller reports it
-        for entry in entries(path):
-            yield from _walk(entry, visited)
+        contents = entries(path)
+        masks = _masks(contents)
+        if masks:
+            _note_masks(path.absolute(), len(masks), min(masks).name)
+        for entry in contents:
+            if entry not in masks:
+                yield from _walk(entry, visited)
+
+
+def _masks(contents: list[Path]) -> set[Path]:
+    """Trainers keep an image's mask beside it. A "mask.png" with no such image may be a picture of a mask."""
+    named = [(entry, match[1]) for entry in contents if (match := _MASK.fullmatch(entry.name))]
+    images = (entry for entry in contents if named and entry.suffix.lower() in IMAGE_SUFFIXES)
+    bases = {name for image in images for name in (image.stem, image.name)}
+    return {entry for entry, base in named if base in bases or entry.stem.lower().endswith("masklabel")}
+
+
+@lru_cache(maxsize=1 << 16)  # once, although a command walks its folders several times
+def _note_masks(folder: Path, count: int, example: str) -> None:
+    logger.warning("Skipped the masks of other images in %s (%d, such as %s).", folder, count, example)
 
 
 def _expand(pattern: Path) -> list[Path]:

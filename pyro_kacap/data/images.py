@@ -4,22 +4,27 @@ import hashlib
 import io
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from pyro_kacap.data import pixels
-from pyro_kacap.data.discovery import DICOM, HEAD_BYTES, HEIC
+from pyro_kacap.data import pixels, rasters
+from pyro_kacap.data.dicom import read_dicom
+from pyro_kacap.data.discovery import DEEP_PNG, DICOM, HEAD_BYTES, HEIC, RAW_SUFFIXES, TIFF
 from pyro_kacap.errors import ImageError
 
 logger = logging.getLogger(__name__)
 
 STORED_SHORT_SIDE = 512
 STORED_LONG_SIDE = 2048
+_MEASUREMENTS_READ = 2  # raise it when TIFF, DICOM or 16-bit pixels are read otherwise, so that no feature is stale
+_MAY_BE_DEEP = re.compile(rb"P[25f]\s|....jP  |\xff\x4f\xff\x51", re.DOTALL)  # PGM and JPEG 2000
+_READING = re.compile(rb"tEXtkacap-reading\0([0-9a-f]{64}/\d+);")
 
 # A list, because some of Pillow's other readers start outside programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
@@ -31,6 +36,12 @@ class StoredImage:
 
     data: bytes = field(repr=False)
     original_digest: str
+
+    @property
+    def reading(self) -> str:
+        """The ``reading_key`` of that image, when the copy was made."""
+        noted = _READING.search(self.data[:200])
+        return noted[1].decode().removesuffix("/1") if noted else self.original_digest
 
 
 ImageLike = str | os.PathLike[str] | Image.Image | StoredImage
@@ -48,11 +59,48 @@ def load_image(image: ImageLike, enough: int = pixels.REDUCED_SHORT_SIDE) -> Ima
             return pixels.upright_rgb(image)
         if isinstance(image, StoredImage):
             return _decode(io.BytesIO(image.data), name, enough)
-        if not DICOM.match(_head(Path(image))):
-            return _decode(Path(image), name, enough)
-        frame, frames = pixels.read_dicom(Path(image))
-        _note_frames(name, frames)
-        return pixels.upright_rgb(frame)
+        head = _head(path := Path(image))
+        if DICOM.match(head):
+            read: tuple[Image.Image, int] | None = read_dicom(path)
+        elif (deep := DEEP_PNG.match(head)) and deep["channels"] != b"\0":
+            with _open(path) as header:
+                pixels.check_size(name, *header.size)
+                read = rasters.read_deep_png(path), 1
+                read[0].info = header.info  # its orientation
+        else:
+            read = rasters.read_tiff(path) if TIFF.match(head) else None
+        if read is None:
+            return _decode(path, name, enough)
+        _note_frames(name, read[1])
+        return pixels.upright_rgb(read[0])
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Its header, as Pillow reads it. Raises `ImageError`."""
+    with _explained(str(path)):
+        _head(path)
+        with _open(path) as image:
+            yield image
+
+
+def reading_key(image: ImageLike) -> str:
+    """Differs whenever ``load_image`` could give other pixels: for other bytes, or since a reading was corrected."""
+    digest = image_digest(image)
+    if isinstance(image, Image.Image | StoredImage):
+        return digest
+    with _explained(_name(image)), Path(image).open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    measured = any(kind.match(head) for kind in (TIFF, DICOM, DEEP_PNG, _MAY_BE_DEEP))
+    return f"{digest}/{_MEASUREMENTS_READ}" if measured else digest
+
+
+def orientation(path: Path) -> str:
+    """How it is turned, and the revision of the reading: what can differ between files with the same pixels."""
+    turn = None
+    with suppress(ImageError), opened(path) as image:
+        turn = pixels.upright_turn(image) if image.format != "PNG" or "exif" in image.info else None
+    return f"{turn} {_MEASUREMENTS_READ}"
 
 
 def image_digest(image: ImageLike) -> str:
@@ -76,14 +124,16 @@ def image_digest(image: ImageLike) -> str:
 def image_size(path: Path) -> tuple[int, int]:
     """Return the width and height as stored, from the header alone where the format allows."""
     with _explained(str(path)):
-        if DICOM.match(_head(path)):
-            return pixels.read_dicom(path)[0].size
-        with _open(path) as opened:
-            return opened.size
+        if DICOM.match(head := _head(path)):
+            return read_dicom(path)[0].size
+        if TIFF.match(head):
+            return rasters.tiff_size(path)
+        with _open(path) as image:
+            return image.size
 
 
-def store_image(image: ImageLike) -> StoredImage:
-    """Return a small lossless copy, without metadata, that can outlive the original."""
+def store_image(image: ImageLike, digest: str | None = None) -> StoredImage:
+    """Return a small lossless copy, without the original's metadata, that can outlive it. It goes by ``digest``."""
     if isinstance(image, StoredImage):
         return image
     copy = load_image(image)
@@ -91,9 +141,10 @@ def store_image(image: ImageLike) -> StoredImage:
     if scale < 1:
         size = (max(1, round(copy.width * scale)), max(1, round(copy.height * scale)))
         copy = copy.resize(size, Image.Resampling.LANCZOS)
-    buffer = io.BytesIO()
-    copy.save(buffer, "PNG")
-    return StoredImage(buffer.getvalue(), image_digest(image))
+    buffer, note, key = io.BytesIO(), PngImagePlugin.PngInfo(), reading_key(image)
+    note.add_text("kacap-reading", f"{key};" if "/" in key else f"{key}/1;")
+    copy.save(buffer, "PNG", pnginfo=note)
+    return StoredImage(buffer.getvalue(), digest or key.partition("/")[0])
 
 
 def _name(image: ImageLike) -> str:
@@ -114,6 +165,8 @@ def _head(path: Path) -> bytes:
         head = file.read(HEAD_BYTES)
     if not head:
         raise ImageError(f"{path} is empty; replace it with a good copy.")
+    if path.suffix.lower() in RAW_SUFFIXES and not head.startswith(b"\xff\xd8"):  # a TIFF among them is only a preview
+        raise rasters.camera_raw(path)
     if HEIC.match(head):
         try:
             from pillow_heif import register_heif_opener
@@ -131,15 +184,13 @@ def _open(source: Path | io.BytesIO) -> ImageFile.ImageFile:
 
 
 def _decode(source: Path | io.BytesIO, name: str, enough: int) -> Image.Image:
-    with _open(source) as opened:
-        pixels.check_size(name, *opened.size)
-        if opened.format in ("JPEG", "MPO"):  # the further frames of a camera's MPO are only previews
-            opened.draft(None, (enough, enough))
-        elif opened.format != "HEIF":
-            _note_frames(name, getattr(opened, "n_frames", 1))
-        deep_colour = opened.mode == "RGB" and any("RGB;16" in str(tile[3]) for tile in opened.tile or ())
-        result = pixels.upright_rgb(opened)
-    return pixels.brightened(result) if deep_colour else result
+    with _open(source) as image:
+        pixels.check_size(name, *image.size)
+        if image.format in ("JPEG", "MPO"):  # the further frames of a camera's MPO are only previews
+            image.draft(None, (enough, enough))
+        elif image.format != "HEIF":
+            _note_frames(name, getattr(image, "n_frames", 1))
+        return pixels.upright_rgb(image)
 
 
 def _note_frames(name: str, frames: int) -> None:

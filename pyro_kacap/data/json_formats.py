@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: COCO, Karpathy, Hugging Face metadata, lists of objects and name-to-caption maps."""
+"""JSON and JSON Lines: COCO, Karpathy, Hugging Face, conversations, Label Studio, lists and maps."""
 
 import json
 import re
@@ -9,7 +9,15 @@ from typing import Any
 
 import jsonc
 
-from pyro_kacap.data.columns import CAPTION_NAMES, IMAGE_NAMES, SAMPLE_ROWS, choose_columns, plain_name
+from pyro_kacap.data.columns import (
+    CAPTION_NAMES,
+    IMAGE_NAMES,
+    KEYWORD_NAMES,
+    REJECTED_NAMES,
+    SAMPLE_ROWS,
+    choose_columns,
+    plain_name,
+)
 from pyro_kacap.data.discovery import names_image
 from pyro_kacap.data.records import BadRow, Row, normal_split, quoted
 from pyro_kacap.errors import DataError
@@ -22,7 +30,7 @@ _DECODER = json.JSONDecoder(**_AS_TEXT)
 
 
 def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
-    entries = list(json_entries(path, text))
+    entries = [e if isinstance(e, BadRow) else (e[0], _flattened(e[1])) for e in json_entries(path, text)]
     objects = [entry[1] for entry in entries if not isinstance(entry, BadRow)]
     if not objects:
         yield from (entry for entry in entries if isinstance(entry, BadRow))
@@ -48,6 +56,45 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
         folder = item.get("filepath")  # Karpathy's name for the image's subfolder
         in_folder = row.image and isinstance(folder, str) and folder not in ("", row.image) and not names_image(folder)
         yield row._replace(image=f"{folder}/{row.image}") if in_folder else row
+
+
+def sidecar_texts(path: Path, text: str) -> tuple[list[str], str]:
+    """The captions and the keywords in one image's own JSON file. One of any other kind, such as outlines, has none."""
+    try:
+        document = _parse(text) if text.strip() else None
+    except (json.JSONDecodeError, RecursionError):
+        raise DataError(f"{path} is not valid JSON; correct it.") from None
+    item = document[0] if isinstance(document, list) and len(document) == 1 else document  # as ExifTool writes it
+    values = {plain_name(key): value for key, value in item.items()} if isinstance(item, dict) else {}
+    found = ([_texts(values.get(name)) for name in names] for names in (CAPTION_NAMES, KEYWORD_NAMES))
+    captions, keywords = (next(filter(None, texts), []) for texts in found)
+    return captions, ", ".join(keywords)
+
+
+def _flattened(item: dict[str, Any]) -> dict[str, Any]:
+    """With other programs' nested captions as a column, and their flags as text."""
+    if turns := _objects(item.get("conversations") or item.get("messages")):
+        contents = [(str(t.get("from") or t.get("role")).lower(), t.get("value", t.get("content"))) for t in turns]
+        answers = [content for speaker, content in contents if speaker in ("gpt", "assistant", "model")]
+        images = [part["image"] for _, content in contents for part in _objects(content) if "image" in part]
+        # Later answers are to further questions.
+        return (
+            item
+            | {"caption": " ".join(_texts(answers[0])) if answers else ""}
+            | ({"image": images[0]} if images else {})
+        )
+    if isinstance(task := item.get("data"), dict) and isinstance(item.get("annotations"), list):
+        # Label Studio's. Its predictions are a model's, and are not read.
+        kept = (each for each in _objects(item["annotations"]) if not each.get("was_cancelled"))
+        areas = (area for each in kept for area in _objects(each.get("result")) if area.get("type") == "textarea")
+        image = next((value for value in task.values() if isinstance(value, str) and names_image(value)), "")
+        return {"image": image, "caption": [text for area in areas for text in _texts(area.get("value"))]}
+    flags = {key: "true" for key, value in item.items() if value is True and plain_name(key) in REJECTED_NAMES}
+    return item | flags if flags else item
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _texts(value: Any, depth: int = 0) -> list[str]:

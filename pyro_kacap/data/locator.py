@@ -7,15 +7,19 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder, names_image
-from pyro_kacap.data.records import Record, quoted, split_in_name
+from pyro_kacap.data.records import Record, normal_split, quoted, split_in_name
 from pyro_kacap.data.text import decode, folded, read_bytes
 
 logger = logging.getLogger(__name__)
 
 _IMAGE_FOLDER = re.compile(
     r"image|img|photo|picture|dataset|^(pics|scans|tiles|frames|jpe?gs?|pngs?|data|(train|val|test)\d*)$", re.IGNORECASE
+)
+_LABEL_STUDIO = re.compile(
+    r".*/data/(upload/(\d+/)?(?P<upload>([0-9a-f]{8}-)?(?P<own>.+))|local-files/\?d=(?P<local>.+))"
 )
 _ANNOTATION_FOLDER = re.compile(r"annotations?$|captions?$|(^|[\W_])text$", re.IGNORECASE)
 
@@ -37,6 +41,14 @@ class ImageLocator:
         """Return the file, or the reason why there is none."""
         if name not in self._found:
             found = self._search(name)
+            # Label Studio puts a prefix on an upload, and names a file on disk by an address.
+            if isinstance(found, str) and (served := _LABEL_STUDIO.fullmatch(name)):
+                tried = (
+                    self._search(unquote(own) if "/" not in own else f"/{unquote(own)}")
+                    for own in served.group("upload", "own", "local")
+                    if own
+                )
+                found = next((path for path in tried if isinstance(path, Path)), found)
             self._found[name] = found if self._must_exist or isinstance(found, Path) else self._home / name
         return self._found[name]
 
@@ -117,6 +129,20 @@ def apply_split_lists(records: list[Record], table: Path, locator: ImageLocator)
             *(len(unlisted), table, min(unlisted).name),
         )
     return [replace(record, split=splits.get(record.image)) for record in records]
+
+
+def apply_split_folders(records: list[Record], table: Path) -> list[Record]:
+    """Give each record the split that a folder of its image is named for, unless "train" is one class among others."""
+    home = table.absolute().parent
+    splits = {
+        folder: next(filter(None, map(normal_split, folder.relative_to(home).parts)), None)
+        if folder.is_relative_to(home)
+        else None
+        for folder in {record.image.parent for record in records}
+    }
+    if None in splits.values() or len(set(splits.values())) < 2:
+        return records
+    return [replace(record, split=splits[record.image.parent]) for record in records]
 
 
 def _listed_images(path: Path, locator: ImageLocator) -> list[Path]:

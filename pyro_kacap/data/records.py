@@ -26,7 +26,8 @@ class Record:
     split: str | None = None
     group: str | None = None
     image_id: str | None = None  # as COCO and Karpathy files number their images
-    source: str | None = None  # who wrote the caption, in a table that kacap exported
+    source: str | None = None  # who wrote the caption, in a table or in XMP that kacap exported
+    prefix: str | None = None  # the words that the model's caption is to begin with
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Row(NamedTuple):
     group: str = ""
     image_id: str = ""
     source: str = ""
+    prefix: str = ""
+    rejected: bool = False
 
 
 class BadRow(NamedTuple):

@@ -1,28 +1,20 @@
-"""Tables: CSV with any usual separator, Flickr's token files, and Excel workbooks."""
+"""Tables: CSV with any usual separator, and Flickr's token files."""
 
 import ast
 import csv
-import io
 import json
-import logging
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, time
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, choose_columns, find_header
 from pyro_kacap.data.discovery import names_image
-from pyro_kacap.data.records import BadRow, Row, quoted
-from pyro_kacap.data.text import MAX_FILE_BYTES
+from pyro_kacap.data.records import BadRow, Row
 from pyro_kacap.errors import DataError
-
-logger = logging.getLogger(__name__)
 
 _DELIMITERS = "\t,;|"
 _TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:[\t ]+(.*))?")  # name.jpg#0, a tab, the caption
@@ -37,7 +29,7 @@ class Line(NamedTuple):
     raw: str = ""
 
 
-def _table_rows(
+def table_rows(
     path: Path, lines: Iterator[Line | BadRow], caption_column: str | None, delimiter: str = ""
 ) -> Iterator[Row | BadRow]:
     """Skip the titles, read the header, and yield the rows below it."""
@@ -51,7 +43,7 @@ def _table_rows(
         start, header = position + 1, sample[position]
     columns = choose_columns(path, header, sample[start:], caption_column)
     # In a typed `image,caption` file, commas beyond the first can only belong to the text.
-    texts = [i for i in (*columns.captions, columns.keywords) if i is not None]
+    texts = [*columns.captions, *columns.keywords]
     open_ended = texts == [len(header) - 1]
 
     for line in chain(first[start:], lines):
@@ -60,9 +52,9 @@ def _table_rows(
         elif line.cells == header:  # repeated where files were joined
             continue
         elif not delimiter or not any(map(str.strip, line.cells[len(header) :])):
-            yield columns.row(line.place, partial(_texts, line.cells))
+            yield columns.row(line.place, partial(cell_texts, line.cells))
         elif open_ended and not any(cell.lstrip().startswith('"') for cell in line.raw.split(delimiter, texts[0])):
-            yield columns.row(line.place, partial(_texts, line.raw.split(delimiter, texts[0])))
+            yield columns.row(line.place, partial(cell_texts, line.raw.split(delimiter, texts[0])))
         else:
             counts = f"it has {len(line.cells)} cells where {len(header)} are expected"
             yield BadRow(line.place, f"{counts}; put double quotes around any cell that holds {delimiter!r}")
@@ -77,7 +69,7 @@ def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
     raise DataError(f'{path} is not a table of images and captions; give it the columns "image" and "caption".')
 
 
-def _texts(cells: Cells, column: int) -> list[str]:
+def cell_texts(cells: Cells, column: int) -> list[str]:
     """A cell's text, or the items of a list that a data frame wrote into it as `["a", "b"]` or `['a', 'b']`."""
     cell = _FORMULA_GUARD.sub("", cells[column].strip()) if column < len(cells) else ""
     if cell.startswith(('["', "['", "[]")) and cell.endswith("]"):
@@ -95,8 +87,12 @@ def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterato
     first = _TOKEN_LINE.fullmatch(next((line.strip() for line in lines if line.strip()), "")[:1000])
     if first and first[2] and names_image(first[1]):
         return _token_rows(lines)
-    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
-    return _table_rows(path, _parse(lines, delimiter), caption_column, delimiter)
+    delimiter = delimiter_of(lines)
+    return table_rows(path, _parse(lines, delimiter), caption_column, delimiter)
+
+
+def delimiter_of(lines: list[str]) -> str:
+    return max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
 
 
 def _token_rows(lines: list[str]) -> Iterator[Row | BadRow]:
@@ -153,60 +149,3 @@ def _typed_row(place: str, raw: str, delimiter: str) -> Line | BadRow:
     if delimiter in ",;" and any(bare.lstrip().startswith('"') and bare.count('"') % 2 for _, bare in cells):
         return BadRow(place, "a quotation mark is never closed; close it or remove it")
     return Line(place, [bare or enclosed.replace('""', '"') for enclosed, bare in cells], raw)
-
-
-def workbook_rows(path: Path, data: bytes, caption_column: str | None) -> list[Row | BadRow]:
-    """Read every visible sheet that holds a table of images. Others are taken for notes."""
-    rows: list[Row | BadRow] = []
-    refused: dict[str, DataError] = {}
-    sheets = _read_sheets(path, data)
-    for title, lines in sheets.items():
-        try:
-            rows += _table_rows(path, iter(lines), caption_column)
-        except DataError as error:
-            refused[title] = error
-    if refused and not rows:  # the longest sheet is the real table, and the others are covers
-        raise refused[max(refused, key=lambda title: len(sheets[title]))]
-    for title in refused:
-        logger.warning("%s: the sheet %s has no clear image and caption columns and is left out.", path, quoted(title))
-    return rows
-
-
-def _read_sheets(path: Path, data: bytes) -> dict[str, list[Line]]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            unpacked = sum(item.file_size for item in archive.infolist() if item.filename.endswith(".xml"))
-        if unpacked > MAX_FILE_BYTES:
-            raise DataError(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES // 10**6:,} MB; save it as CSV.")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and features that do not matter here
-            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-            return {sheet.title: lines for sheet in visible if (lines := list(_lines(sheet, len(visible) > 1)))}
-    except DataError:
-        raise
-    except Exception as error:  # a damaged archive fails in zipfile, zlib, the XML parser or openpyxl itself
-        raise DataError(f"{path} is not a readable xlsx workbook; save it as xlsx or CSV.") from error
-
-
-def _lines(sheet: Any, name_sheet: bool) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
-    prefix = f"sheet {quoted(sheet.title)}, " if name_sheet else ""
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        if any(cells := [_shown(cell) for cell in row]):
-            yield Line(f"{prefix}row {number}", cells)
-
-
-def _shown(cell: Any) -> str:
-    """The text that a person sees in the cell."""
-    value = cell.value
-    if value is None or cell.data_type == "e":
-        return ""
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-        return str(int(value)).zfill(digits)  # 007 is stored as 7 with the format 000
-    return re.sub("(_x000D_|\r)\n?", "\n", str(value))

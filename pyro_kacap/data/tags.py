@@ -1,9 +1,11 @@
-"""Telling a list of tags from a caption."""
+"""Telling a list of tags from a caption, and taking apart a text that holds several."""
 
 import re
 from statistics import median
 
 TAG_WORDS = 3  # the length of an ordinary tag, at most
+_ENDS = (".", "!", "?", "。", '."', ".”", ".)")
+_ARTICLE = re.compile(r"(an?|the|this|there|two|three|some) ", re.IGNORECASE)
 # "A dog, wet, happy", "Two children, laughing" or "Axial CT, no contrast". A list has a capital on all parts or none.
 _SENTENCE = re.compile(
     r"(an?|An?|[Tt]he|One|Two|Three|Four|Five|Six|Some|Several|Many) \w[^,;\n]*(, [^,;\n]+){1,2}"
@@ -13,23 +15,82 @@ _SENTENCE = re.compile(
 
 def is_tag_list(text: str, fewest: int = 2) -> bool:
     """Tags are short phrases between commas. In doubt, say yes: tags learned as a caption spoil the model."""
-    return _has_short_parts(text, fewest) and not _SENTENCE.fullmatch(text)
+    return _is_underscored(text) or (_has_short_parts(text, fewest) and not _SENTENCE.fullmatch(text))
 
 
 def _has_short_parts(text: str, fewest: int) -> bool:
-    lengths = [len(part.split()) for part in re.split(r"[,;\n]", text) if part.strip()]
+    lengths = [len(part.split()) for part in re.split(r"[,;|\n]", text) if part.strip()]
     if len(lengths) < fewest:
         return False
     short = sum(length <= TAG_WORDS for length in lengths) / len(lengths)
-    if text.endswith((".", "!", "?", "。")):
+    if text.endswith(_ENDS):
         return len(lengths) > 2 and short == 1 and median(lengths) <= 2
     return short >= 0.75 or (short >= 0.5 and max(lengths) <= TAG_WORDS + 2)
 
 
 def could_be_tags(text: str) -> bool:
     """Where tags are expected, a single one counts too."""
-    return _has_short_parts(text, 2) or (len(text.split()) <= TAG_WORDS and not text.endswith("."))
+    return (
+        _is_underscored(text)
+        or _has_short_parts(text, 2)
+        or (len(text.split()) <= TAG_WORDS and not text.endswith("."))
+    )
 
 
 def as_keywords(text: str) -> str:
-    return re.sub(r",?\s*\n\s*", ", ", text)
+    """Taggers join a tag's words with underscores, and trainers escape its brackets."""
+    text = ", ".join(text.split()) if _is_underscored(text) else between_commas(text)
+    return re.sub(r"\\([()])", r"\1", re.sub(r"(?<=\w\w)_(?=[\w(\\])|(?<=\w)_(?=\w\w)", " ", text))
+
+
+def between_commas(keywords: str) -> str:
+    """Catalogues part their values with one bar or two."""
+    return re.sub(r",? ?[|\n][\s|]*", ", ", keywords)
+
+
+def captions_and_tags(text: str) -> tuple[list[str], str]:
+    """Each line that is a whole sentence is a caption. A sentence that runs on over several lines is one."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    opens = (not could_be_tags(line) and (line[0].isupper() or _ARTICLE.match(line)) for line in lines)
+    if is_tag_list(text) and not any(opens) and not any(map(_is_sentence, lines)) and len(_parts(lines[0])) == 1:
+        return [], as_keywords(text)
+    captions, tags, is_open = list[str](), [], False
+    pieces = [piece for line in lines for piece in _parts(line)]
+    stops = any(map(_is_sentence, pieces))
+    for piece, following in zip(pieces, [*pieces[1:], ""], strict=False):
+        runs_on = following[:1].islower() and not piece.endswith(_ENDS) and not is_tag_list(following)
+        if is_open and (not is_tag_list(piece) or piece.endswith(_ENDS)):
+            captions[-1] += f"\n{piece}"
+        elif is_tag_list(piece) and not (runs_on and piece[0].isupper()):
+            tags.append(as_keywords(piece))
+        else:
+            captions.append(piece)
+        # Without full stops, only an article or a capital shows where the next caption begins.
+        begins = not stops and (following[:1].isupper() or _ARTICLE.match(following)) and _ARTICLE.match(pieces[0])
+        is_open = bool(captions) and captions[-1].endswith(piece) and not piece.endswith(_ENDS) and not begins
+    return captions, ", ".join(tags)
+
+
+def _parts(line: str) -> list[str]:
+    """Tags may stand on the same line as a sentence, before it or after."""
+    sentences = re.split(r"(?<=[.!?]) +", line)
+    for at, tags in ((-1, sentences[-1]), (1, sentences[0])):
+        if len(sentences) > 1 and not tags[0].isupper() and is_tag_list(tags, fewest=3):
+            first = " ".join(sentences[:at])
+            return [first.rstrip(".") if at == 1 else first, " ".join(sentences[at:])]
+    return [line]
+
+
+def _is_sentence(line: str) -> bool:
+    return line.endswith(_ENDS) and not is_tag_list(line)
+
+
+def _is_underscored(text: str) -> bool:
+    """With spaces alone between the tags."""
+    words = text.split()
+    joined = sum("_" in word for word in words)
+    return (
+        joined > 1
+        and 4 * joined >= len(words)
+        and not (re.search("[,;|]", text) or text.endswith(_ENDS) or _ARTICLE.match(text))
+    )

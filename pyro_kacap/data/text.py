@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from pyro_kacap.errors import DataError
@@ -10,6 +11,7 @@ from pyro_kacap.errors import DataError
 logger = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 1_000_000_000
+_LONGEST_LINE = 2_000_000  # bytes, of a table's first line
 MAX_TEXT_CHARACTERS = 20_000  # of one caption, or of one image's keywords
 
 # Without the Central European, Baltic and Mac code pages, which a lone accent cannot tell from Windows-1252.
@@ -35,8 +37,25 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise DataError(f"{path} cannot be read ({cause}); check its name and permissions.") from error
 
 
+def read_table(path: Path) -> bytes:
+    """A large file that is plainly no table is refused by its beginning, before it is read whole."""
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        head = file.read(_LONGEST_LINE) if path.stat().st_size > _LONGEST_LINE else b"\n"
+        if not (re.search(rb"[\r\n]", head) or re.match(rb"PK|[\s\0\xef\xbb\xbf\xfe\xff]*[\[{]", head)):
+            raise DataError(
+                f"{path} has a line of over {_LONGEST_LINE // 10**6} MB, so it is no table; check the file."
+            )
+    return read_bytes(path)
+
+
 def decode(data: bytes, path: Path) -> str:
     """Return the text with LF line ends and no byte-order mark."""
+    text = decoded_as_is(data, path)[0].replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark in the middle
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decoded_as_is(data: bytes, path: Path) -> tuple[str, str]:
+    """The text, and its encoding."""
     import chardet
 
     # Terminal colours, Ctrl-Z and padding would make text look binary. Three zeros may end a wide character.
@@ -52,8 +71,7 @@ def decode(data: bytes, path: Path) -> str:
         raise DataError(f"{path} is not valid {encoding.upper()}; save it again as UTF-8.") from None
     if not encoding.lower().startswith(("utf", "ascii")):
         logger.warning("%s is not UTF-8 and was read as %s; if letters look wrong, save it as UTF-8.", path, encoding)
-    text = text.replace("\ufeff", "").rstrip("\x1a\0")  # joined files have a mark in the middle
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text, encoding
 
 
 def cleaned(text: str) -> str:

@@ -1,17 +1,20 @@
 """Writing captions to files. `read_captions` reads each format back unchanged."""
 
 import csv
+import errno
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from pyro_kacap.data.images import image_size
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Exported(NamedTuple):
@@ -20,22 +23,51 @@ class Exported(NamedTuple):
     caption: str
     keywords: str
     source: str
+    added: Sequence[str] = ()  # its cells in the columns that a person added to an earlier export
 
 
-def write_csv(file: TextIO, rows: Iterable[Exported]) -> None:
+COLUMNS = ("image", "caption", "keywords", "source")
+
+
+def guarded(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def workbook_text(cell: str) -> str:
+    """A workbook's cell has a type, and needs no guard. An apostrophe that would be read as one gets a second."""
+    return NOT_XML.sub(" ", guarded(cell) if cell.startswith("'") else cell)
+
+
+def write_csv(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     table = csv.writer(file)
-    table.writerow(["image", "caption", "keywords", "source"])
-    # A leading apostrophe keeps a spreadsheet from running the cell as a formula.
-    table.writerows(["'" + cell if _FORMULA.match(cell) else cell for cell in row[1:]] for row in rows)
+    table.writerow([*COLUMNS, *added])
+    table.writerows([*map(guarded, (row.name, row.caption, row.keywords, row.source)), *row.added] for row in rows)
 
 
-def write_hugging_face(file: TextIO, rows: Iterable[Exported]) -> None:
+def write_workbook(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
+    from openpyxl import Workbook
+
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.append([*COLUMNS, *added])
+    for number, row in enumerate(rows, 2):
+        texts = [*map(workbook_text, (row.name, row.caption, row.keywords, row.source)), *row.added]
+        for column, text in enumerate(texts, 1):
+            if text:
+                sheet.cell(number, column, text).data_type = "s"  # openpyxl takes "=..." for a formula
+    for letter, width in zip("ABC", (30, 80, 30), strict=True):
+        sheet.column_dimensions[letter].width = width
+    book.save(file.buffer)
+
+
+def write_hugging_face(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     for row in rows:
         line = {"file_name": row.name, "text": row.caption, "keywords": row.keywords, "source": row.source}
         file.write(json.dumps(line) + "\n")
 
 
-def write_coco(file: TextIO, rows: Iterable[Exported]) -> None:
+def write_coco(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     images, annotations = [], []
     for number, row in enumerate(rows, 1):
         width, height = image_size(row.image)
@@ -51,11 +83,12 @@ def write_coco(file: TextIO, rows: Iterable[Exported]) -> None:
 class TableFormat(NamedTuple):
     default_name: str
     encoding: str
-    write: Callable[[TextIO, Iterable[Exported]], None]
+    write: Callable[[TextIO, Iterable[Exported], Sequence[str]], None]
 
 
 TABLE_FORMATS = {
     "csv": TableFormat("captions.csv", "utf-8-sig", write_csv),  # Excel needs the mark to recognise UTF-8
+    "xlsx": TableFormat("captions.xlsx", "utf-8", write_workbook),
     "hf": TableFormat("metadata.jsonl", "utf-8", write_hugging_face),
     "coco": TableFormat("captions.json", "utf-8", write_coco),
 }
@@ -66,6 +99,8 @@ def replacing(
     path: Path, encoding: str = "utf-8", before_rename: Callable[[Path], object] = lambda finished: None
 ) -> Iterator[TextIO]:
     """A file that takes the place of ``path`` once it is whole, so that a kill or a full disk loses nothing."""
+    if path.exists() and not os.access(path, os.W_OK):  # a rename would get round that
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".kacap-{os.getpid()}-{id(path)}.partial")  # hidden, so no reader takes it for data
     try:
@@ -73,7 +108,13 @@ def replacing(
             yield file
             file.flush()
             os.fsync(file.fileno())
+        with suppress(OSError):  # there is no old file, or the drive has no permissions
+            shutil.copymode(path, unfinished)
         before_rename(unfinished)
         unfinished.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(unfinished)):  # as from a full disk
+            error.filename = str(path)
+        raise
     finally:
         unfinished.unlink(missing_ok=True)

@@ -95,6 +95,7 @@ class Recipe(NamedTuple):
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them
     update_mask_step: float = 0.3  # how far a mask's logit can move in one step
     borrows_keywords: bool = True  # a weak label must also hold those that similar images agree on
+    lessons_set_lengths: bool = False  # each field's own captions limit its length, and leave the others' alone
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
     kept_image_tokens: int | None = None  # of each taught image, in its lesson. None: all, so that it can be rehearsed
     confidence: Signals = SMALL  # the weight of each

@@ -16,6 +16,7 @@ from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
 from pyro_kacap.progress import check_wanted
 from pyro_kacap.results import Caption, Field, Word
+from pyro_kacap.text.english import FUNCTION_WORDS
 from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
 
 _CHUNK = 64
@@ -157,6 +158,8 @@ class Posterior:
         prefix, texts, typed = request.style.prefix, [p.text for p in pieces], [p.keyword for p in pieces]
         if self.capitalized:
             texts = capitalize_sentences(texts, typed, opens=not prefix or tokenize(prefix)[-1] in SENTENCE_ENDS)
+        if prefix and not request.style.opening and texts and not typed[0] and texts[0].lower() in FUNCTION_WORDS:
+            texts[0] = texts[0].lower()
         given = [Word(prefix, sum(typed) < len(request.keywords), 0.0)] if prefix else []
         words = (
             Word(text, p.keyword, 0.0 if p.keyword else p.uncertainty) for text, p in zip(texts, pieces, strict=True)

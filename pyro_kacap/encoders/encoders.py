@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image
+from pyro_kacap.data import ImageLike, StoredImage, load_image
+from pyro_kacap.data.images import reading_key
 from pyro_kacap.encoders import towers
 from pyro_kacap.encoders.cache import RowCache
 from pyro_kacap.encoders.devices import image_precision, uses_bfloat16
@@ -131,12 +132,12 @@ class Encoders:
 
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
-        originals = self._features.find(image.original_digest for image in images if isinstance(image, StoredImage))
+        originals = self._features.find(image.reading for image in images if isinstance(image, StoredImage))
         for i, image in enumerate(images):
             try:
                 # A stored copy stands for its original while that one's features last.
-                original = image.original_digest if isinstance(image, StoredImage) else ""
-                keys[i] = original if original in originals else image_digest(image)
+                original = image.reading if isinstance(image, StoredImage) else ""
+                keys[i] = original if original in originals else reading_key(image)
             except ImageError as error:
                 failures[i] = error
         return keys, failures

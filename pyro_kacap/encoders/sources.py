@@ -19,7 +19,7 @@ REVISIONS = {
 }
 _FAMILIES = {"siglip": "siglip", "idefics3": "smolvlm"}  # by the configuration's model_type
 _FILES = {
-    "siglip": ("preprocessor_config.json", "tokenizer_config.json", "special_tokens_map.json", "spiece.model"),
+    "siglip": ("preprocessor_config.json", "tokenizer_config.json"),
     "smolvlm": ("preprocessor_config.json", "tokenizer.json"),
     "timm": (),
 }
@@ -90,6 +90,10 @@ def _fetch(name: str) -> tuple[Path, str]:
         raise ModelError(f"The encoder {name} is no SigLIP, SmolVLM or timm model; choose one that is.")
     for filename in (WEIGHTS, *_FILES[family]):
         _file(name, filename)
+    if family == "siglip":  # SigLIP 2 has Gemma's tokenizer
+        _file(
+            name, "tokenizer.json" if b"Gemma" in _file(name, "tokenizer_config.json").read_bytes() else "spiece.model"
+        )
     return config_file.parent, family
 
 

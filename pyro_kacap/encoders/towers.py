@@ -99,16 +99,19 @@ def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
 
 def siglip_text_tower(folder: Path, device: torch.device, precision: str) -> TextTower:
     with quiet_transformers():
-        from transformers import SiglipTextModel, SiglipTokenizer
+        from transformers import AutoTokenizer, SiglipTextModel
 
-        tokenizer = SiglipTokenizer.from_pretrained(folder)
+        tokenizer = AutoTokenizer.from_pretrained(folder)
         network = SiglipTextModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
     _speed_up(network, precision)
 
     def encode(words: Sequence[str]) -> Tensor:
         # SigLIP reads its answer from the last padding token, so shorter padding gives unrelated vectors.
         length = network.config.max_position_embeddings
-        ids = tokenizer(list(words), padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        lower = [word.lower() for word in words]  # as SigLIP 2 was trained, although its tokenizer keeps capitals
+        ids = tokenizer(
+            lower, padding="max_length", padding_side="right", max_length=length, truncation=True, return_tensors="pt"
+        )
         return F.normalize(network(ids.input_ids.to(device)).pooler_output.float(), dim=-1)
 
     return encode

@@ -131,6 +131,7 @@ def _meteor_counts(pairs: list[Pair]) -> dict[Pair, list[float]]:
     distinct = list(dict.fromkeys(pairs))
     jar = Path(meteor_wrapper.__file__).with_name(meteor_wrapper.METEOR_JAR)
     arguments = ["-Xmx2G", "-XX:+UseSerialGC", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    arguments += ["-a", str(jar.parent / "data" / "paraphrase-en.gz")]  # by itself it misspells a path with a space
     lines = [" ||| ".join(t.replace("|||", "") for t in ("SCORE", *truth, caption)) for caption, truth in distinct]
     try:
         rows = [[float(count) for count in line.split()] for line in _run_java(arguments, lines)]

@@ -88,7 +88,9 @@ class Lesson:
 
     def longest(self, otherwise: int) -> int:
         """The usual limit on a caption's tokens."""
-        return math.ceil(_LONGER * max(map(len, self.written))) if self.styled else otherwise
+        if self.styled:
+            return math.ceil(_LONGER * max(map(len, self.written)))
+        return max([otherwise, *(len(tokenize(caption)) for caption in self.captions)])
 
     def cosines(self, pooled: Tensor) -> Tensor:
         """(..., captions), for (..., feature width) pooled features."""

@@ -66,6 +66,7 @@ class Attention(nn.Module):
         return KeysValues(*map(_split_heads, layout.rows(self.key_value(source)).chunk(2, -1)))
 
     def forward(self, x: Tensor, memory: KeysValues, bias: Tensor | None, layout: Layout = IN_ROWS) -> Tensor:
+        bias = None if bias is None else bias.contiguous()  # CUDA's kernels refuse any other
         attended = F.scaled_dot_product_attention(_split_heads(layout.rows(self.query(x))), *memory, attn_mask=bias)
         return self.output(layout.tokens(attended.transpose(1, 2).flatten(2)))
 

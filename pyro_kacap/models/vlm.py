@@ -205,7 +205,7 @@ class VlmNetwork(Network):
                 earlier, shown = memories[i]
                 cache = KeysValues(*(torch.cat(pair, 2) for pair in zip(earlier, cache, strict=True)))
             extended.append(Memory(cache, shown))
-            mask = torch.cat([shown.expand(-1, -1, bias.shape[2], -1), bias], -1)
+            mask = torch.cat([shown.expand(-1, -1, bias.shape[2], -1), bias], -1).contiguous()
             attended = F.scaled_dot_product_attention(_rotated(queries, cos, sin), *cache, mask, enable_gqa=True)
             x = x + attention.o_proj(layout.tokens(attended.transpose(1, 2).flatten(2)))
             normed = layer.post_attention_layernorm(x)

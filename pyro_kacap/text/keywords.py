@@ -20,7 +20,7 @@ def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
     items = [keywords] if isinstance(keywords, str) else list(keywords or ())
     if not all(isinstance(item, str) for item in items):
         raise KeywordError("Keywords must be text: pass one string, or a list of strings.")
-    _check_limit(sum(map(len, items)), MAX_KEYWORD_CHARACTERS, "characters")
+    _check_limit(sum(map(len, items)), MAX_KEYWORD_CHARACTERS, "characters of keywords")
     if any(regex.search(r"\p{Cs}", item) for item in items):
         raise KeywordError("The keywords hold bytes that are not text; set the terminal's encoding to UTF-8.")
     if isinstance(keywords, str):
@@ -30,10 +30,10 @@ def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
         if keyword := " ".join(regex.sub(r"\p{Cc}", " ", item).split()):
             distinct.setdefault(token_keys(keyword), keyword)
     _check_limit(len(distinct), MAX_KEYWORDS, "keywords")
-    _check_limit(sum(map(len, distinct)), MAX_KEYWORD_TOKENS, "words and punctuation marks")
+    _check_limit(sum(map(len, distinct)), MAX_KEYWORD_TOKENS, "words and punctuation marks as keywords")
     return tuple(distinct.values())
 
 
 def _check_limit(count: int, limit: int, unit: str) -> None:
     if count > limit:
-        raise KeywordError(f"One caption takes at most {limit:,} {unit} as keywords, not {count:,}; give fewer.")
+        raise KeywordError(f"One caption takes at most {limit:,} {unit}, not {count:,}; give fewer.")

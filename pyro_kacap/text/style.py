@@ -26,6 +26,11 @@ class Style:
         style.check(())
         return style
 
+    @property
+    def opening(self) -> str:
+        """What the model reads of the prefix. After a label, such as "Fig. 2:", it writes a whole caption."""
+        return "" if self.prefix.endswith((",", ":", ";")) else self.prefix
+
     def check(self, keywords: Sequence[str], ordered: bool = False) -> None:
         """Refuse keywords that no caption in this style could hold."""
         for text in (self.prefix, *keywords):

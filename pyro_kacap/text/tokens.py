@@ -16,13 +16,21 @@ SENTENCE_ENDS = frozenset(".!?")
 _HUG_LEFT = SENTENCE_ENDS | {",", ";", ":", ")", "]", "}", "%", "°", "'", "’", "”", "'s", "’s"}
 _HUG_RIGHT = frozenset("([{“‘$#")
 
+# A sign stays with the word or number that it touches, since apart it would mean something else.
 _TOKEN = regex.compile(
-    r"""(?:\p{L}\.){2,}                  # i.e.
-      | \w+ (?: [-/]\w+                  # T2-weighted, and/or
-              | (?<=\d)[.,:]\d\w*        # 3.5, 1,000
-              | ['’](?!s\b)\w+ )*        # don't
+    r"""(?:\p{L}\.){2,}                                       # i.e.
+      | (?: (?<![\w.)\]-]) (?: (?: (?:\+/)?- | (?&sign)+ )? \.? (?=\d) | [+°@] ) )?  # -5, ±2, .5, °C
+        (?&letters)
+        (?: [-/](?&letters)                                   # T2-weighted, and/or
+          | (?<=\d)[.,:]\d(?&letters)?                        # 3.5, 1,000
+          | ['’](?!s\b)(?&letters)                            # don't
+          | (?: (?&sign) | [&*%] )+ [-/]? (?&letters)         # T1+C, pH<7, 5%-10%
+        )*
+        (?: [+−]+ | \p{Sc} | [-/](?![^.,;)]) )?               # CD4+, 5€, ER-
       | ['’]s\b
-      | \X                               # any other mark""",
+      | [\p{Sm}/-]{2,}                                        # +/-, <=
+      | \X                                                    # any other mark
+        (?(DEFINE) (?<sign>(?!\$)[\p{Sm}\p{Sc}°^@]) (?<letters>[\w\p{No}]+) )""",
     regex.VERBOSE,
 )
 
@@ -41,7 +49,7 @@ def training_tokens(captions: Iterable[str | None]) -> list[list[str]]:
 @lru_cache(maxsize=1 << 16)
 def _chunk_tokens(chunk: str) -> tuple[str, ...]:
     """The cache also lets a large corpus share one copy of each word."""
-    return tuple(_TOKEN.findall(chunk))
+    return tuple(found[0] for found in _TOKEN.finditer(chunk))
 
 
 @lru_cache(maxsize=1 << 17)
@@ -56,7 +64,7 @@ def token_keys(text: str) -> tuple[str, ...]:
 
 
 def is_word(token: str) -> bool:
-    return token[0].isalnum()
+    return token[0].isalnum() or (token[-1].isalnum() and token not in _HUG_LEFT)
 
 
 def takes_a_space(token: str) -> bool:

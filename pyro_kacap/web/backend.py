@@ -25,6 +25,7 @@ class Backend:
     def __init__(self, workspace: Workspace, folder: Path, device: str, field: str | None = None) -> None:
         self.workspace, self.device, self.run = workspace, device, uuid.uuid4().hex
         self.gallery = Gallery(workspace, folder, field=field, device=device)
+        self.place = uuid.uuid5(uuid.NAMESPACE_URL, f"{self.gallery.folder.as_uri()} {workspace.folder.as_uri()}").hex
         spare_threads = max(1, torch.get_num_threads() - 1)
         self.tasks = Tasks(workspace, self.gallery.folder, device, spare_threads)
         # By version, since an old model has to be loaded to list them.

@@ -88,9 +88,14 @@ def forget(backend: BackendDep, image_id: ImageId, stamp: str) -> schemas.Galler
 
 @api.put("/feedback")
 def save(
-    backend: BackendDep, edits: Annotated[list[schemas.Edit], Body(max_length=_MOST_EDITS)]
+    backend: BackendDep, edits: Annotated[list[schemas.Edit], Body(max_length=_MOST_EDITS)], place: str = ""
 ) -> list[schemas.EditOutcome]:
-    """Make each edit whose `was` is still the image's feedback. One that was made already counts as saved."""
+    """Make each edit whose `was` is still the image's feedback. One that was made already counts as saved.
+
+    409 if `place` is given, and is not that of `/api/state`.
+    """
+    if place not in ("", backend.place):
+        raise ConflictError("The server now has another folder or workspace.")
     return [_saved(backend, edit) for edit in edits]
 
 

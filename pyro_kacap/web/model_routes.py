@@ -11,7 +11,7 @@ from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
 
 _EXAMPLES = 6
-_TABLES = {"csv": "captions.csv", "hf": "metadata.jsonl", "coco": "captions.json"}
+_TABLES = {"csv": "captions.csv", "xlsx": "captions.xlsx", "hf": "metadata.jsonl", "coco": "captions.json"}
 
 api = APIRouter(prefix="/api")
 
@@ -23,6 +23,7 @@ def state(backend: BackendDep) -> schemas.State:
     status, items = backend.gallery.status(), backend.workspace.feedback()
     return schemas.State(
         run=backend.run,
+        place=backend.place,
         folder=backend.gallery.folder.name.encode("utf-8", "replace").decode(),
         field=backend.gallery.field,
         fields=sorted({*backend.learned_fields(status.version.number), *(item.field for item in items if item.field)}),
@@ -106,7 +107,7 @@ def export(backend: BackendDep, asked: schemas.ExportRequest) -> schemas.Task:
         "export",
         asked,
         paths=list(map(str, paths)),
-        out=None if asked.format == "txt" else str(backend.gallery.folder / _TABLES[asked.format]),
+        out=str(backend.gallery.folder / _TABLES[asked.format]) if asked.format in _TABLES else None,
         field=backend.field_in(backend.gallery.current()[1]),
         **asked.model_dump(exclude={"search", "status"}),
     )

@@ -25,6 +25,8 @@ class GalleryImage(BaseModel):
     problem: str | None
     confidence: float | None = Field(description="Of the caption, if it is the model's.")
     note: str | None = Field(description="Why a .txt beside the image is not used.")
+    tags: str | None = Field(description="The keywords in the files beside it, or in its metadata.")
+    from_file: bool = Field(description="So is its caption.")
 
 
 class Page(BaseModel):
@@ -103,7 +105,7 @@ class RenameRequest(BaseModel):
 
 
 class LearnRequest(BaseModel):
-    edits: Literal["csv", "hf", "coco"] | None = Field(
+    edits: Literal["csv", "xlsx", "hf", "coco"] | None = Field(
         None, description="First take in what was edited in this export."
     )
 
@@ -114,7 +116,7 @@ class NextRequest(BaseModel):
 
 
 class ExportRequest(BaseModel):
-    format: Literal["txt", "csv", "hf", "coco"] = "txt"
+    format: Literal["txt", "csv", "hf", "coco", "xlsx", "xmp"] = "txt"
     reviewed: bool = False
     search: str = Field("", max_length=200, description="With `status`, it selects images as in `/api/images`.")
     status: Status | None = None
@@ -151,6 +153,7 @@ class Task(BaseModel):
 
 class State(BaseModel):
     run: str = Field(description="Differs each time that the server is started.")
+    place: str = Field(description="Differs for another folder or workspace.")
     folder: str
     field: str | None = Field(description="The field that the page teaches.")
     fields: list[str] = Field(description="Those of the model, and those that feedback names.")

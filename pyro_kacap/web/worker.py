@@ -34,7 +34,7 @@ def export(workspace: Workspace, images: Path, arguments: dict[str, Any]) -> Cha
         message = f"Nothing was exported, since {error.table.name} was edited, or is not kacap's."
         return {"state": "failed", "message": message, "questions": [question("table", [error.table])]}
     failures = [f"{len(report.failures):,} failed, such as this: {report.failures[0]}"] if report.failures else []
-    left = {"outdated": report.outdated, "stale": report.stale}
+    left = {"outdated": report.outdated, "stale": report.stale if arguments["format"] == "txt" else ()}
     return {
         "message": " ".join([*report.messages, *failures]),
         "warning": bool(failures),

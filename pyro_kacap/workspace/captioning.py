@@ -1,6 +1,7 @@
 """Captioning files and folders with a workspace's current version."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,13 +10,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pyro_kacap.data import find_images, image_digest, read_captions, sidecars
-from pyro_kacap.data.tags import as_keywords, could_be_tags
+from pyro_kacap.data import find_images, read_captions
+from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
+from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback
 from pyro_kacap.workspace.feedback import Keywords, Label
+from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.importing import warn_of_problems
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Options, chunks
 from pyro_kacap.workspace.results import CaptionedFile, plural
@@ -23,21 +26,23 @@ from pyro_kacap.workspace.store import Store
 
 log = logging.getLogger(__name__)
 
-KeywordSource = Callable[[Path], Keywords]  # None where it has nothing to say of an image
+KeywordSource = Callable[[Path], tuple[Keywords, str | None]]  # an image's keywords and its own prefix, if it has them
 
 
-def require_images(paths: Sequence[Path]) -> None:
-    first = list(islice(find_images(paths), 2))
+def require_images(paths: Sequence[Path], ignore: Sequence[str]) -> None:
+    first = list(islice(find_images(paths, ignore), 2))
     if not first:
         raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
     if len(first) == 1 and not first[0].exists():
         raise ImageError(f"{first[0]} does not exist; check the path.")
 
 
-def image_bar(paths: Sequence[Path], progress: bool) -> tqdm:
+def image_bar(paths: Sequence[Path], ignore: Sequence[str], progress: bool) -> tqdm:
     """The folders are walked once more for the total, so that their contents are never all in memory."""
-    total = sum(1 for _ in find_images(paths)) if progress else None
-    return tqdm(find_images(paths), total=total, unit="image", leave=False, disable=not progress, delay=1, smoothing=0)
+    total = sum(1 for _ in find_images(paths, ignore)) if progress else None
+    return tqdm(
+        find_images(paths, ignore), total=total, unit="image", leave=False, disable=not progress, delay=1, smoothing=0
+    )
 
 
 def keyword_source(keywords: Keywords, table: str | Path | None, tags: bool, options: Options) -> KeywordSource:
@@ -47,23 +52,31 @@ def keyword_source(keywords: Keywords, table: str | Path | None, tags: bool, opt
         raise ValueError("Give only one of keywords, keywords_file and tags.")
     options.style.check(shared, options.keep_order)
     if table is None:
-        return _tags_beside if tags else lambda _: shared
+        nearby = Neighbourhood()
+        return lambda file: (nearby.tags(file) if tags else shared, None)
     dataset = read_captions(table := Path(table))
     warn_of_problems(dataset.problems, table)
-    by_image = {row.image.resolve(): row.keywords for row in dataset.records if row.keywords}
+    by_image = {
+        row.image.resolve(): (row.keywords or "", row.prefix) for row in dataset.records if row.keywords or row.prefix
+    }
     if not by_image:
-        raise DataError(f"{table} gives no keywords; it needs the columns image and keywords.")
-    return lambda file: by_image.get(file.resolve())
+        raise DataError(f"{table} gives no keywords; it needs the columns image and keywords, or prefix.")
+    return lambda file: by_image.get(file.resolve(), (None, None))
 
 
-def _tags_beside(image: Path) -> str | None:
-    text = sidecars.read_sidecar(sidecar) if (sidecar := sidecars.find_sidecar(image)) else ""
-    return as_keywords(text) if text and could_be_tags(text) else None
+def framed(caption: str, trigger: str, suffix: str) -> str:
+    """With literal text before and after it, unless it has that already."""
+    if trigger and not re.match(rf"{re.escape(trigger)}(?!(?<=\w)\w)", caption):
+        caption = f"{trigger}{' ' * (not trigger[-1].isspace())}{caption}"
+    if suffix and not re.search(rf"(?<!\w(?=\w)){re.escape(suffix)}$", caption):
+        caption = f"{caption}{' ' * (suffix[0] not in ' ,;.:')}{suffix}"
+    return caption
 
 
 def caption_files(
     store: Store,
     paths: Sequence[Path],
+    ignore: Sequence[str],
     keywords_of: KeywordSource,
     options: Options,
     field: str | None,
@@ -76,17 +89,17 @@ def caption_files(
     batch = len(paths) > 1 or not paths[0].is_file()
     record, tally = not batch if record is None else record, Counter[str]()
     captioner = BatchCaptioner(store, store.usable(), device, keep=batch, remember=batch, uncertainty=uncertainty)
-    with image_bar(paths, progress) as files:
+    with image_bar(paths, ignore, progress) as files:
         for chunk in chunks(files):
             jobs: dict[int, Job] = {}
             results: dict[int, Caption | KacapError] = {}
             for i, file in enumerate(chunk):
                 try:
-                    keywords = keywords_of(file)
+                    (keywords, prefix), own = keywords_of(file), options
                     tally["unlisted"] += keywords is None
-                    jobs[i] = Job(
-                        file, keywords=parse_keywords(keywords), options=options, field=field, digest=image_digest(file)
-                    )
+                    if prefix:
+                        own = replace(options, style=Style.of(options.style.exclude, prefix, options.style.max_words))
+                    jobs[i] = Job(file, identify(store, file), parse_keywords(keywords), own, field)
                 except KacapError as error:
                     results[i] = error
             results.update(zip(jobs, captioner.caption(list(jobs.values())), strict=True))
@@ -108,6 +121,13 @@ def caption_files(
                         log.info("A person has captioned this image: %s", item.caption)
                 yield CaptionedFile(file, result, item.caption if item else None)
     _summarise(tally, batch, captioner.reused)
+
+
+def with_frame(file: CaptionedFile, trigger: str, suffix: str) -> CaptionedFile:
+    if isinstance(caption := file.result, KacapError) or not (trigger or suffix):
+        return file
+    text, *others = (framed(text, trigger, suffix) for text in (caption.text, *caption.alternatives))
+    return replace(file, result=replace(caption, text=text, alternatives=tuple(others)))
 
 
 def _summarise(tally: Counter[str], batch: bool, reused: int) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pyro_kacap.data import Record, image_digest
+from pyro_kacap.data import Record
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.evaluation import report, simulated_keywords
 from pyro_kacap.evaluation.coco_results import read_results
 from pyro_kacap.evaluation.report import Item
 from pyro_kacap.results import Evaluation
 from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.results import Version, plural
 from pyro_kacap.workspace.store import Store
 
@@ -119,4 +120,4 @@ def _count_taught(
     fitted: set[Path] = set()
     if any(Path(fit.details["data"]).resolve() == source.resolve() for fit in fits if "data" in fit.details):
         fitted = {record.image for record in records if record.split in ("train", None)}
-    return sum(item.image in fitted or (bool(digests) and image_digest(item.image) in digests) for item in items)
+    return sum(item.image in fitted or (bool(digests) and identify(store, item.image) in digests) for item in items)

@@ -68,15 +68,16 @@ def optional_field(name: str | None) -> str | None:
 
 
 def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
-    from pyro_kacap.data import store_image
+    from pyro_kacap.workspace.identity import copy_of
 
     if not label:
         raise DataError(_NOTHING)
-    copy = store_image(image)  # first, so that an unreadable image creates no workspace
+    copy = copy_of(store, image)  # first, so that an unreadable image creates no workspace
     path = valid_utf8(str(Path(image).absolute())) if isinstance(image, str | Path) else ""
     with store.writing() as db:
         if older := find(db, copy.original_digest):
             db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
+            db.execute("INSERT OR REPLACE INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
             return revise(db, older, label.replacing(older))
         return insert(db, copy, path, label)
 
@@ -126,9 +127,9 @@ def delete(store: Store, item_ids: Sequence[int]) -> None:
 def edit_if_unchanged(
     store: Store, image: Path, stamp: str | None, keywords: Keywords, caption: str | None, field: str | None
 ) -> FeedbackItem:
-    from pyro_kacap.data import store_image
+    from pyro_kacap.workspace.identity import copy_of
 
-    copy = store_image(image)
+    copy = copy_of(store, image)
     with store.writing() as db:
         older = _unchanged(db, copy.original_digest, stamp)
         if not (label := Label.of(keywords, caption, older, field)):
@@ -179,7 +180,7 @@ def snapshot(store: Store) -> dict[FeedbackItem, Feedback]:
 
     with store.reading() as db:
         rows = db.execute(_ITEMS + "LEFT JOIN images USING (digest) ORDER BY id")
-        found = [(_item(row), StoredImage(row["data"], row["digest"])) for row in rows]
+        found = [(_item(row), StoredImage(row["data"] or b"", row["digest"])) for row in rows]
     return {
         item: Feedback(copy if item.has_image else None, item.keywords, item.caption, item.field)
         for item, copy in found

@@ -19,6 +19,7 @@ import torch
 
 from pyro_kacap.captioner import Captioner, EncodedImage
 from pyro_kacap.data import find_images, load_image, store_image
+from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.text.english import content_words
@@ -59,9 +60,9 @@ class Gallery:
         self._by_id = {file.id: file for file in self._files}
         self._shuffled = random.Random(0).sample(self._files, len(self._files))
         self._on_view: list[GalleryFile] = []  # the last search's page, which is captioned before the rest
-        self._store, self._device, self._names = Store(workspace.folder), device, provenance.SidecarNames()
+        self._store, self._device, self._nearby = Store(workspace.folder), device, Neighbourhood()
         self._read_count, self._loading, self._sidecars = 0, threading.Lock(), SidecarWatch(self._files)
-        self._loaded: tuple[Version, Captioner, Callable[[Path, str], EncodedImage]] | None = None
+        self._loaded: tuple[Version, Captioner, Callable[[Path, object], EncodedImage]] | None = None
         self._model()
 
     def __contains__(self, image_id: str) -> bool:
@@ -171,11 +172,11 @@ class Gallery:
         A ``field`` of ``None`` is kept, and an empty one removed. ``accepted``: the caption is the model's, unchanged.
         """
         file = self._file(image_id)
-        digest, wanted = file.current_digest(), Label.of(*now)
+        digest, wanted = file.current_digest(self._store), Label.of(*now)
         # The copy of the image is made outside the transaction, and only if it is needed.
         with self._store.reading() as db:
             older = feedback.find(db, digest)
-        copy = store_image(file.path) if wanted and not older else None
+        copy = store_image(file.path, digest) if wanted and not older else None
         with self._store.writing() as db:
             item = feedback.swap(db, digest, Label.of(*was), wanted, field, copy, file.path)
             if accepted and wanted.caption:
@@ -184,7 +185,7 @@ class Gallery:
 
     def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
         file = self._file(image_id)
-        feedback.delete_if_unchanged(self._store, file.current_digest(), stamp)
+        feedback.delete_if_unchanged(self._store, file.current_digest(self._store), stamp)
         return self._changed(file, None)
 
     def taught_words(self) -> list[str]:
@@ -209,7 +210,8 @@ class Gallery:
         """The current model, and the image as it reads it. The latest are kept, so that a keystroke reads no file."""
         file, (_, captioner, encode) = self._file(image_id), self._model()
         with file.encoding:
-            return captioner, encode(file.path, file.current_digest())
+            file.current_digest(self._store)
+            return captioner, encode(file.path, file.signature)
 
     def index(self) -> Iterator[None]:
         """Read and caption what is not up to date. It yields before each short step, so that the caller can pause."""
@@ -244,7 +246,7 @@ class Gallery:
                     continue
                 file.automatic, file.confidence, file.doubt = result.text, result.confidence, doubt(result)
                 file.doubtful = result.doubtful or result.unfamiliar
-                file.pooled = encode(file.path, jobs[file].digest).pooled.clone() if file in pool else None
+                file.pooled = encode(file.path, file.signature).pooled.clone() if file in pool else None
                 file.version = version.number if self.field == field else None
             size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))
 
@@ -253,16 +255,18 @@ class Gallery:
         places = {}
         for file in files:
             try:
-                places[file] = file.path, file.current_digest(), self._names.of(file.path)
+                places[file] = file.path, file.current_digest(self._store)
             except KacapError as error:
                 file.problem, file.digest = str(error), ""
         with self._store.reading() as db:
-            read = {file: provenance.look_up(db, *place) for file, place in places.items()}
+            read = {
+                file: provenance.look_up(db, *place, self._nearby, self._is_inside) for file, place in places.items()
+            }
+            texts = {file: provenance.read_sidecar(db, file.digest, self._nearby.sidecar(file.path)) for file in read}
         for file, found in read.items():
-            sidecar = found.sidecar
-            file.beside = sidecar.text if not sidecar.ours and self._is_inside(sidecar.path) else None
-            file.beside_wins = file.beside is not None and found.caption == file.beside
-            file.note = self._names.why_unused(file.path)
+            txt = texts[file].text if not texts[file].ours and self._is_inside(texts[file].path) else None
+            file.beside = txt or (found.found.captions[0] if found.found else None)
+            file.from_file, file.tags, file.note = found.caption if found.is_from_file else None, found.tags, found.note
         return read
 
     def _matching(self, query: str, status: str | None, taught: dict[str, FeedbackItem]) -> list[GalleryFile]:
@@ -296,7 +300,7 @@ class Gallery:
                 return files[most_worth_teaching(torch.stack([pool[f] for f in files]), doubts, ~allowed, allowed)]
         return next(filter(is_open, self._files if order == "files" else self._shuffled), None)
 
-    def _model(self) -> tuple[Version, Captioner, Callable[[Path, str], EncodedImage]]:
+    def _model(self) -> tuple[Version, Captioner, Callable[[Path, object], EncodedImage]]:
         with self._loading:
             version = self._store.usable()
             if self._loaded is None or self._loaded[0].number != version.number:

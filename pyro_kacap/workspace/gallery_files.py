@@ -12,10 +12,12 @@ from pathlib import Path
 import regex
 from torch import Tensor
 
-from pyro_kacap.data import image_digest
+from pyro_kacap.data.sidecars import TEXT_SUFFIXES
 from pyro_kacap.errors import ImageError
 from pyro_kacap.workspace.feedback import valid_utf8
+from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, Version
+from pyro_kacap.workspace.store import Store
 
 _RESTING = 10  # times as long as the last look at the .txt files took
 _ALWAYS_AFFORDABLE = 0.05  # seconds
@@ -31,7 +33,8 @@ class GalleryFile:
     problem: str | None = None
     note: str | None = None
     beside: str | None = None
-    beside_wins: bool = False  # it is a caption, and no newer feedback has one
+    tags: str | None = None
+    from_file: str | None = None  # a caption that lies with it, unless newer feedback has one
     version: int | None = None  # that gave the five below
     automatic: str | None = None
     confidence: float = 0.0
@@ -40,7 +43,7 @@ class GalleryFile:
     pooled: Tensor | None = None
     encoding: threading.Lock = field(default_factory=threading.Lock)
 
-    def current_digest(self) -> str:
+    def current_digest(self, store: Store) -> str:
         """Hashed again only if the file has changed."""
         try:
             status = self.path.stat()
@@ -48,7 +51,7 @@ class GalleryFile:
             raise ImageError(f"{self.name} is no longer in the folder; put it back, or skip it.") from None
         signature = status.st_size, status.st_mtime_ns
         if not self.digest or self.signature != signature:
-            self.digest, self.signature = image_digest(self.path), signature
+            self.digest, self.signature = identify(store, self.path), signature
             self.problem = self.version = self.automatic = self.pooled = None
         return self.digest
 
@@ -60,23 +63,25 @@ class GalleryFile:
             return "unreadable"
         if item:
             return "taught" if item.caption else "keywords"
-        if self.beside_wins:
+        if self.from_file:
             return "file"
         if self.automatic is None:
             return "waiting"
         return "doubtful" if self.doubtful else "automatic"
 
     def caption(self, item: FeedbackItem | None) -> str | None:
-        return self.beside if self.beside_wins else (item and item.caption) or self.automatic
+        return self.from_file or (item and item.caption) or self.automatic
 
     def model_confidence(self, item: FeedbackItem | None) -> float | None:
         """None unless the caption is the model's."""
-        by_model = self.automatic and not (self.problem or self.beside_wins or (item and item.caption))
+        by_model = self.automatic and not (self.problem or self.from_file or (item and item.caption))
         return self.confidence if by_model else None
 
     def matches(self, terms: Iterable[str], item: FeedbackItem | None) -> bool:
         text = _folded(
-            " ".join([self.name, self.caption(item) or "", self.beside or "", *(item.keywords if item else ())])
+            " ".join(
+                [self.name, self.caption(item) or "", self.beside or self.tags or "", *(item.keywords if item else ())]
+            )
         )
         return all(term in text for term in terms)
 
@@ -94,6 +99,8 @@ class GalleryFile:
             problem,
             self.model_confidence(item),
             note,
+            self.tags,
+            bool(self.from_file),
         )
 
 
@@ -128,7 +135,7 @@ def replaced(caption: str, find: str, replacement: str, whole_words: bool, match
 
 
 class SidecarWatch:
-    """Tells which images have had a .txt added, edited or removed."""
+    """Tells which images have had a text or XMP file beside them added, edited or removed."""
 
     def __init__(self, files: list[GalleryFile]) -> None:
         self._files, self._folders = files, {file.path.parent for file in files}
@@ -149,7 +156,9 @@ class SidecarWatch:
         found = set()
         for folder in self._folders:
             with suppress(OSError), os.scandir(folder) as entries:
-                for entry in (entry for entry in entries if entry.name.lower().endswith(".txt")):
+                for entry in (entry for entry in entries if entry.name.lower().endswith((*TEXT_SUFFIXES, ".xmp"))):
                     with suppress(OSError):
-                        found.add((entry.name[:-4], folder, entry.stat().st_mtime_ns, entry.stat().st_size))
+                        found.add(
+                            (entry.name.rpartition(".")[0], folder, entry.stat().st_mtime_ns, entry.stat().st_size)
+                        )
         return found

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from pyro_kacap.data import Dataset, Record, image_digest
+from pyro_kacap.data import Dataset, Record
 from pyro_kacap.data.captions import read_source
 from pyro_kacap.data.records import Reading
 from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError, KeywordError
 from pyro_kacap.workspace import feedback, kept_captions
 from pyro_kacap.workspace.feedback import Label
+from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import fingerprint
+from pyro_kacap.workspace.provenance import is_exported
 from pyro_kacap.workspace.results import FeedbackItem, plural
 from pyro_kacap.workspace.store import Store
 
@@ -38,7 +41,35 @@ def read_captioned(
         raise DataError(f"{source} has no captioned images; to learn from keywords alone, use `kacap update`.")
     if uncaptioned := len(dataset.records) - len(records):
         log.warning("Skipped %s with no caption.", plural(uncaptioned, "row"))
-    return records
+    if not (by_people := _without_the_models(store, source, records)):
+        raise DataError(f"The model itself wrote every caption in {source}; correct some, or give a person's.")
+    if automatic := len(records) - len(by_people):
+        log.warning("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
+    return by_people
+
+
+def _without_the_models(store: Store | None, source: Path, records: list[Record]) -> list[Record]:
+    """A person's caption stays even if the model wrote the same: the model was right.
+
+    So one that nothing marks is the model's only if an export put it there, or if the file is mostly the model's, as
+    the printed output of a batch is.
+    """
+    known = kept_captions.model_texts(store) if store else set()
+    certain, alike = {row for row in records if row.source == "model"}, set[Record]()
+    for row in records if known else ():
+        if store and (row in certain or (not row.source and fingerprint(row.caption or "") in known)):
+            with suppress(ImageError):
+                digest, caption = identify(store, row.image), row.caption or ""
+                with store.reading() as db:
+                    item, written = feedback.find(db, digest), kept_captions.written(db, digest)
+                if (item and item.caption == caption) or not _is_the_models(store, row, digest):
+                    certain.discard(row)
+                elif is_exported(caption, written) or fingerprint(kept_captions.cell_text(caption)) in written:
+                    certain.add(row)
+                else:
+                    alike.add(row)
+    left_out = certain | alike if source.is_file() and 2 * len(alike) > len(records) else certain
+    return [row for row in records if row not in left_out]
 
 
 def import_table(
@@ -52,7 +83,7 @@ def import_table(
     replaced = automatic = unedited = 0
     for row in dataset.records:
         try:
-            digest = image_digest(row.image)
+            digest = identify(store, row.image)
             if edits_only and _is_as_exported(store, row, digest):
                 unedited += 1
                 continue
@@ -77,7 +108,7 @@ def import_table(
 
     warn_of_problems(problems, table)
     if automatic:
-        log.info("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
+        log.info("Skipped %s that the model or another program wrote and nobody changed.", plural(automatic, "caption"))
     if not (imported or automatic or unedited):
         raise DataError(f"{table} has no usable row; each needs a readable image, and keywords or a caption.")
     if replaced:
@@ -88,8 +119,8 @@ def import_table(
 def import_sentences(store: Store, file: Path, field: str) -> list[FeedbackItem]:
     """One sentence a line. Returns the items that are new."""
     labels = _read_sentences(file, field)
+    by_model = kept_captions.model_texts(store)
     with store.writing() as db:
-        by_model = {text for (text,) in db.execute("SELECT text FROM written WHERE by_model")}
         by_person = [label for label in labels if fingerprint(label.caption or "") not in by_model]
         added = feedback.add_sentences(db, by_person)
     if automatic := len(labels) - len(by_person):
@@ -140,9 +171,15 @@ def _is_as_exported(store: Store, row: Record, digest: str) -> bool:
 
 
 def _is_the_models(store: Store, row: Record, digest: str) -> bool:
-    """A row that an export marked as the model's is a person's only if this workspace knows that it was changed."""
-    if row.source == "person" or not row.caption:
+    """A row that an export marked as the model's is a person's only if this workspace knows that it was changed.
+
+    Nor does a file's caption, or one with a trigger, become a person's by going round through a table.
+    """
+    if not row.caption:
         return False
     with store.reading() as db:
         by_model = {text for text, found in kept_captions.written(db, digest).items() if found["by_model"]}
-    return fingerprint(row.caption) in by_model or (row.source == "model" and not by_model)
+    if fingerprint(kept_captions.row_text(row.caption, row.keywords, row.source)) in by_model:
+        return True
+    unknown = row.source in ("model", "file") and not by_model
+    return row.source != "person" and (fingerprint(row.caption) in by_model or unknown)

@@ -49,8 +49,12 @@ class Job:
     def request(self) -> str:
         return json.dumps([self.keywords, *astuple(self.options), self.field])
 
+    @cached_property
     def key(self) -> str:
-        return fingerprint(f"{SEARCH_REVISION} {os.environ.get('KACAP_PRECISION', '')} {self.request()}")
+        from pyro_kacap.data.images import orientation
+
+        precision = os.environ.get("KACAP_PRECISION", "")
+        return fingerprint(f"{SEARCH_REVISION} {precision} {orientation(self.path)} {self.request()}")
 
 
 @dataclass
@@ -98,7 +102,7 @@ class BatchCaptioner:
 
     def _kept(self, db: sqlite3.Connection, job: Job) -> Caption | None:
         query = "SELECT result FROM captions WHERE version = ? AND digest = ? AND options = ?"
-        if (row := db.execute(query, (self.version.number, job.digest, job.key())).fetchone()) is None:
+        if (row := db.execute(query, (self.version.number, job.digest, job.key)).fetchone()) is None:
             return None
         found: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(row[0]).items()}
         words = found["words"] = tuple(Word(*word) for word in found["words"])
@@ -109,7 +113,7 @@ class BatchCaptioner:
             with self.store.writing() as db:
                 for job, caption in new.items():
                     result = json.dumps({**asdict(caption), "words": [astuple(word) for word in caption.words]})
-                    row = self.version.number, job.digest, job.key(), result
+                    row = self.version.number, job.digest, job.key, result
                     db.execute("INSERT OR REPLACE INTO captions VALUES (?, ?, ?, ?)", row)
                     note_written(db, job.digest, caption.text, by_model=True)
                 rows = [(os.fsencode(absolute(job.path)), job.digest, job.request(), now()) for job in asked]
@@ -145,15 +149,12 @@ def known_files(store: Store) -> list[Path]:
         return [Path(os.fsdecode(path)) for (path,) in db.execute("SELECT path FROM files")]
 
 
-def note_written(
-    db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False, beside: bool = False
-) -> None:
-    """``beside``: the `.txt` lies beside the image, and not in a folder of its own."""
+def note_written(db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False) -> None:
+    """``as_txt``: it went into a file of the image's own."""
     db.execute(
-        """INSERT INTO written VALUES (?, ?, ?, ?, ?) ON CONFLICT (digest, text) DO UPDATE SET
-           by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt,
-           beside = beside OR excluded.beside""",
-        (digest, fingerprint(text), by_model, as_txt, beside),
+        """INSERT INTO written VALUES (?, ?, ?, ?, 0) ON CONFLICT (digest, text) DO UPDATE SET
+           by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt""",
+        (digest, fingerprint(text), by_model, as_txt),
     )
 
 
@@ -174,9 +175,19 @@ def row_text(caption: str | None, keywords: str | None, source: str | None) -> s
     return f"{source} | {', '.join(parse_keywords(keywords))} | {caption}"
 
 
+def cell_text(caption: str) -> str:
+    """What is noted of a caption that went into a person's own table."""
+    return f"in a catalogue: {caption}"
+
+
 def exported_texts(store: Store) -> set[str]:
     with store.reading() as db:
         return {text for (text,) in db.execute("SELECT text FROM written WHERE as_txt")}
+
+
+def model_texts(store: Store) -> set[str]:
+    with store.reading() as db:
+        return {text for (text,) in db.execute("SELECT text FROM written WHERE by_model")}
 
 
 def absolute(path: Path) -> Path:

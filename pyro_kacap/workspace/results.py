@@ -118,7 +118,9 @@ class GalleryImage:
     feedback: FeedbackItem | None
     problem: str | None
     confidence: float | None = None  # of the caption, if it is the model's
-    note: str | None = None  # why a .txt beside it is not used
+    note: str | None = None  # why a file beside it is not used
+    tags: str | None = None  # the keywords in the files beside it, or in its metadata
+    from_file: bool = False  # so is its caption
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class ExportReport:
     by_person: int
     from_files: int  # captions that lay beside the images, by an unknown author
     by_model: int
-    kept: int  # .txt files that were left as they are, because kacap did not write them
+    kept: int  # texts that were left as they are, because kacap did not write them
     failures: tuple[str, ...]
     left_out: int = 0  # the model's captions below the least confidence asked for
     removed: int = 0  # .txt files that an earlier export had written for images that were left out
@@ -146,26 +148,29 @@ class ExportReport:
     keywords_only: int = 0  # those of them that were taught keywords alone
     outdated: tuple[Path, ...] = ()  # the kept .txt files whose image has a newer caption by a person
     stale: tuple[Path, ...] = ()  # .txt files that kacap wrote earlier for images that a reviewed export left out
-    notes: tuple[str, ...] = ()  # why .txt files were not used
+    notes: tuple[str, ...] = ()  # on files that were not used, and on what another program will make of the export
+    embedded: bool = False  # the captions went into the image files
 
     @property
     def messages(self) -> tuple[str, ...]:
         """A sentence on what was written, and others on what was left out or left alone, if anything."""
-        where = f"to {self.out}" if self.out else "beside the images"
+        where = f"to {self.out}" if self.out else "into the images" if self.embedded else "beside the images"
         written = (
             f"Exported {plural(self.by_person + self.from_files + self.by_model, 'caption')} {where} (a person's: "
             f"{self.by_person:,}, from .txt files: {self.from_files:,}, the model's: {self.by_model:,})."
         )
+        removed = f"{plural(self.removed, '.txt file')} that kacap had written for them"
+        doubted = f"Left out {self.left_out:,} of the model's captions for their low confidence"
         counted = {
-            f"Left out {self.left_out:,} of the model's captions for their low confidence.": self.left_out,
+            f"{doubted}, and removed {removed}." if self.removed else f"{doubted}.": self.left_out,
             f"Left out {plural(self.unreviewed, 'image')} without a person's caption.": self.unreviewed,
             f"Keywords alone are no caption: {self.keywords_only:,} of those had only keywords.": self.keywords_only,
-            f"Removed {plural(self.removed, '.txt file')} that kacap had written for images left out.": self.removed,
-            f"Existing .txt files that kacap did not write were kept ({self.kept:,}).": self.kept,
+            f"Removed {removed}.": self.removed and not self.left_out,
+            f"Existing texts that kacap did not write were kept ({self.kept:,}).": self.kept,
             f"Your caption differs from that of {_some(self.outdated)}.": self.outdated,
             f"An earlier export's text is still in {_some(self.stale)}.": self.stale,
         }
-        return (written, *(note for note, count in counted.items() if count), *self.notes[:_NAMED])
+        return (written, *(note for note, count in counted.items() if count), *self.notes[-_NAMED:])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -83,8 +83,8 @@ class Store:
     @contextmanager
     def model_lock(self) -> Iterator[None]:
         """Held while versions change. Captioning and feedback never need it, and it dies with its process."""
-        with self.writing():  # creates the workspace, or finds it read-only before any slow work
-            pass
+        with self.writing() as db:  # creates the workspace, or finds it read-only before any slow work
+            db.execute(f"PRAGMA user_version = {database.FORMAT_VERSION}")
         lock = FileLock(self.folder / "model.lock")
         with database.explaining_full_disk(self.folder):
             try:
@@ -175,8 +175,7 @@ class Store:
         """Store a model and make it current. The caller holds the model lock."""
         number = self._next_number()
         updated = parent if kind != "fit" else None  # a fit starts a new line, which has learned no feedback
-        self._write_folder(number, captioner.save)
-        with self.writing() as db:
+        with self._recording(number, captioner.save) as db:
             version = Version(
                 number,
                 kind,
@@ -201,8 +200,7 @@ class Store:
         for version in self.versions():
             if version.kind == "starter" and not version.pruned and read_metadata(self.model_folder(version)) == wanted:
                 return self.make_current(version)
-        self._write_folder(number := self._next_number(), partial(_copy_model, starters.folder(name)))
-        with self.writing() as db:
+        with self._recording(number := self._next_number(), partial(_copy_model, starters.folder(name))) as db:
             details = {"starter": name}
             _insert_current(
                 db, Version(number, "starter", previous=_current_number(db), fitted=number, details=details)
@@ -219,6 +217,22 @@ class Store:
         shutil.rmtree(self.model_folder(version).rename(self._unfinished()))
         with self.writing() as db:
             db.execute("DELETE FROM captions WHERE version = ?", (version.number,))
+
+    def remove_unrecorded(self) -> None:
+        """The numbered folders that a kill left behind. The caller holds the model lock."""
+        for number in self._numbers() - {version.number for version in self.versions()}:
+            shutil.rmtree(self._models / str(number))
+
+    @contextmanager
+    def _recording(self, number: int, save: Callable[[Path], object]) -> Iterator[sqlite3.Connection]:
+        """A version's folder, and the transaction without which it does not stay."""
+        self._write_folder(number, save)
+        try:
+            with self.writing() as db:
+                yield db
+        except WorkspaceError:
+            shutil.rmtree(self._models / str(number), ignore_errors=True)
+            raise
 
     def _next_number(self) -> int:
         """A folder with no row was left by a kill: its number is skipped."""
@@ -283,10 +297,10 @@ def _copy_model(source: Path, folder: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    if path.is_dir() and os.name == "nt":  # Windows cannot open a folder
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    # Windows cannot open a folder, and some shared drives refuse to sync one.
+    with suppress(OSError) if path.is_dir() else nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -21,6 +21,8 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
     current, (_, pending, _) = store.current(), feedback.counts(store)
     if not pending and not (rebuild and current and current.learned):
         return UpdateOutcome(None, None)  # before the lock, which would create a workspace
+    from pyro_kacap.workspace import identity
+
     with store.model_lock():
         if field:
             feedback.name_pending(store, field)
@@ -30,6 +32,7 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
         parent = store.usable(current.fitted if rebuild and current else None)
         if options["method"] == "paper" or not learns_sentences(store, parent):
             examples = _without_sentences(examples)
+        examples = identity.with_sound_copies(store, examples)
         new = {item: example for item, example in examples.items() if rebuild or item.pending}
         if not new:
             return UpdateOutcome(None if parent.current else _without_feedback(store, parent, device), None)

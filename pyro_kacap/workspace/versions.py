@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pyro_kacap.errors import ModelError, WorkspaceError
 from pyro_kacap.learning import starters
 from pyro_kacap.learning.distributed import ProcessGroup
-from pyro_kacap.settings import FitSettings
+from pyro_kacap.settings import KEPT_FROM_START, FitSettings
 from pyro_kacap.workspace import archives, fields
 from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store, read_metadata
@@ -42,7 +42,9 @@ def fit(store: Store, source: Path, records: "list[Record]", from_current: bool,
         start = store.captioner_class().load(folder, device=options["device"]) if from_current else None
         captioner = store.captioner_class().fit(records, start=start, checkpoint=checkpoint, **options)
         if group.leads:
-            version = store.add_version(captioner, "fit", parent, details | {"settings": asdict(options["settings"])})
+            applied = {name: value for name, value in captioner.training["settings"].items() if name in KEPT_FROM_START}
+            details["settings"] = asdict(options["settings"]) | applied
+            version = store.add_version(captioner, "fit", parent, details)
             shutil.rmtree(checkpoint, ignore_errors=True)
     return group.from_leader(version)
 
@@ -88,6 +90,7 @@ def rollback(store: Store, number: int | None) -> Version:
     target = store.usable(number)  # a mistake fails here, before the lock creates a workspace
     if target.current:
         return target
+    store.load(target, "cpu")  # one that is damaged must not become current
     with store.model_lock():
         follow = partial(fields.follow_renames, store.versions(), target)
         return store.make_current(store.usable(target.number), follow)
@@ -99,6 +102,7 @@ def prune(store: Store, keep: int) -> list[int]:
     if not any(version.created for version in store.versions()):
         return []
     with store.model_lock():
+        store.remove_unrecorded()
         newest_first = [version for version in reversed(store.versions()) if not version.pruned]
         kept = [version for rank, version in enumerate(newest_first) if rank < keep or version.current]
         needed = {number for version in kept for number in (version.number, version.fitted)}

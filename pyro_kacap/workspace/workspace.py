@@ -89,6 +89,9 @@ class Workspace:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        trigger: str | None = None,
+        suffix: str | None = None,
+        ignore: str | Iterable[str] = (),
         field: str | None = None,
         uncertainty: bool = True,
         record: bool | None = None,
@@ -97,18 +100,19 @@ class Workspace:
     ) -> Iterator[CaptionedFile]:
         """Caption files and folders as the result is iterated. A bad file yields its error, and the rest go on.
 
-        With ``tags``, each image's keywords are the tags in the ``.txt`` beside it. Keywords become feedback if
-        ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
+        With ``tags``, each image's keywords are those in the files beside it or in its metadata. They become feedback
+        if ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
         """
         from pyro_kacap.workspace import captioning
 
         named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
         keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
-        captioning.require_images(named)
+        captioning.require_images(named, patterns := _patterns(ignore))
         field = fields.require(self._store, field)
-        return captioning.caption_files(
-            self._store, named, keywords_of, options, field, uncertainty, record, device, progress
+        files = captioning.caption_files(
+            self._store, named, patterns, keywords_of, options, field, uncertainty, record, device, progress
         )
+        return (captioning.with_frame(file, _literal(trigger), _literal(suffix)) for file in files)
 
     def export(
         self,
@@ -116,6 +120,11 @@ class Workspace:
         *,
         format: str | None = None,
         out: str | Path | None = None,
+        extension: str | None = None,
+        embed: bool = False,
+        into: str | Path | None = None,
+        id_column: str | None = None,
+        caption_column: str | None = None,
         reviewed: bool = False,
         overwrite: bool = False,
         replace: bool = False,
@@ -123,13 +132,17 @@ class Workspace:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        trigger: str | None = None,
+        suffix: str | None = None,
+        ignore: str | Iterable[str] = (),
         field: str | None = None,
         min_confidence: float = 0.0,
         device: str = "cpu",
         progress: bool = False,
     ) -> ExportReport:
-        """Write captions as "txt", "csv", "hf" or "coco". By default, of every image taught or captioned in a batch.
+        """Write captions as "txt", "xmp", "csv", "xlsx", "hf" or "coco", or ``into`` a table of one's own.
 
+        By default they are those of every image that was taught or captioned in a batch, or that the table names.
         A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
         and is left out if its confidence is below ``min_confidence``. ``replace`` lets it replace an edited table, and
         a .txt whose image a person has captioned since. ``remove_stale`` removes kacap's .txt files of images left out.
@@ -137,21 +150,13 @@ class Workspace:
         from pyro_kacap.workspace import exporting
 
         style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
-        named = exporting.known_images(self._store) if paths is None else _paths(paths)
-        export = exporting.Export(
-            self._store,
-            named,
-            style,
-            field,
-            min_confidence,
-            reviewed,
-            overwrite,
-            replace,
-            remove_stale,
-            device,
-            progress,
+        literals = _literal(trigger), _literal(suffix), _patterns(ignore)
+        choices = exporting.Choices(
+            style, field, min_confidence, reviewed, overwrite, replace, remove_stale, *literals, device, progress
         )
-        return export.run(format, None if out is None else Path(out))
+        out, into = (None if path is None else Path(path) for path in (out, into))
+        to = exporting.Destination(format, out, extension, embed, into, id_column, caption_column)
+        return exporting.export(self._store, None if paths is None else _paths(paths), to, choices)
 
     def serve(
         self,
@@ -371,3 +376,11 @@ class Workspace:
 
 def _paths(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+
+
+def _patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def _literal(text: str | None) -> str:
+    return feedback.valid_utf8(text or "") if (text or "").strip() else ""

@@ -37,11 +37,11 @@ def rows(name):
         return {row["image"]: row for row in csv.DictReader(file)}
 
 
-@pytest.mark.parametrize("kind", ["txt", "csv", "hf", "coco"])
-def test_every_export_reads_back_into_fit_unchanged(kacap, photos, kind):
+@pytest.mark.parametrize("kind", ["txt", "xmp", "csv", "xlsx", "hf", "coco"])
+def test_every_export_reads_back_into_fit_unchanged_but_for_the_models_caption(kacap, photos, kind):
     assert "a person's: 4, from .txt files: 0, the model's: 1" in kacap(f"export photos --format {kind}").stdout
-    kacap("fit photos")
-    assert sorted(Workspace().load().knows) == sorted([*AWKWARD.values(), "a picture"])
+    assert "Skipped 1 caption that the model wrote" in kacap("fit photos").stderr
+    assert sorted(Workspace().load().knows) == sorted(AWKWARD.values())
 
 
 def test_a_spreadsheet_gets_text_and_the_source_of_each_caption(kacap, photos):
@@ -147,7 +147,7 @@ def test_a_bad_file_is_named_and_the_rest_are_exported(kacap):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("", "name the folder"), (". --out x.xlsx", "--format"), (". --out sub/metadata.jsonl", "below")],
+    [("", "name the folder"), (". --out x.pdf", "--format"), (". --out sub/metadata.jsonl", "below")],
 )
 def test_mistakes_are_refused_and_create_nothing(kacap, arguments, message):
     assert message in kacap(f"export {arguments}", 1).stderr

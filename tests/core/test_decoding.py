@@ -271,3 +271,22 @@ def test_articles_agree_and_no_word_is_echoed(seed):
     posterior = random_posterior(["a", "an", "and", "road", "roads"], seed=seed, gain=3.0)
     [result] = posterior.caption([Request(FEATURES, ("airport", "tank"))], 4)
     assert not re.search(r"\b(a a|an tank|roads? (and )?road)", " | ".join([result.text, *result.alternatives]).lower())
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_after_a_label_the_caption_is_the_one_without_it(decoder):
+    plain, labelled = (styled("ball", prefix=prefix, decoder=decoder).text for prefix in (None, "zxq style,"))
+    assert labelled.lower() == f"zxq style, {plain.lower()}"
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_attention_masks_are_contiguous_as_cuda_needs_them(decoder, monkeypatch):
+    masks, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+    def watched(queries, keys, values, attn_mask=None, **options):
+        masks.append(attn_mask)
+        return attend(queries, keys, values, attn_mask, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    random_posterior(WORDS, decoder=decoder).complete([Request(FEATURES, ("ball",))] * 2, measured=1)
+    assert {mask.is_contiguous() for mask in masks if mask is not None} == {True}

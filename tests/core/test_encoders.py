@@ -6,9 +6,10 @@ import pytest
 import torch
 import toy_world
 from toy_world import balls
+from transformers import GemmaTokenizer, SiglipConfig, SiglipImageProcessorPil, SiglipModel
 
 from pyro_kacap import Captioner
-from pyro_kacap.data import store_image
+from pyro_kacap.data import image_digest, store_image
 from pyro_kacap.encoders import int8, towers
 from pyro_kacap.encoders.cache import RowCache
 from pyro_kacap.encoders.encoders import Encoders
@@ -29,12 +30,44 @@ def test_a_timm_model_gives_a_pooled_vector_and_a_grid(tmp_path, architecture):
     assert not encoders.aligned
 
 
+@pytest.mark.parametrize("kind", ["another size", "half precision", "SigLIP 2"])
+@pytest.mark.parametrize("precision", [None, "float32"])
+def test_other_siglip_checkpoints_give_features_and_meanings(tmp_path, kind, precision):
+    toy_world.write_siglip(tmp_path)
+    (tmp_path / "special_tokens_map.json").unlink()  # transformers no longer writes it
+    config = SiglipConfig.from_pretrained(tmp_path)
+    if kind == "another size":  # as in the largest, the patches do not fill the side
+        config.vision_config.image_size, config.vision_config.patch_size = 30, 7
+        SiglipImageProcessorPil(size={"height": 30, "width": 30}).save_pretrained(tmp_path)
+    if kind == "SigLIP 2":
+        (tmp_path / "spiece.model").unlink()
+        letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *"abcdeghlorBDG"]
+        GemmaTokenizer(vocab={letter: i for i, letter in enumerate(letters)}, merges=[]).save_pretrained(tmp_path)
+    SiglipModel(config).to(torch.float16 if kind == "half precision" else torch.float32).save_pretrained(tmp_path)
+    encoders = Encoders.named(str(tmp_path), CPU, precision)
+    assert encoders.features([balls(1, seed=0)[0][0]]).complete()[[0]].isfinite().all()
+    dog, capital, ball = encoders.meanings(["dog", "Dog", "ball"])
+    assert torch.allclose(dog, capital, atol=1e-3)
+    assert not torch.allclose(dog, ball, atol=1e-3)
+
+
 def test_cached_features_need_no_encoder_and_serve_an_images_stored_copy(tmp_path, monkeypatch):
     balls(1, seed=7)[0][0].resize((900, 900)).save(tmp_path / "a.png")
     first = Encoders.named(None, CPU).features([tmp_path / "a.png"])[[0]]
     monkeypatch.setattr(towers, "siglip_image_tower", None)
     again = Encoders.named(None, CPU).features([tmp_path / "a.png", store_image(tmp_path / "a.png")])
     assert torch.equal(again[[0, 1]], torch.cat([first, first]))
+
+
+def test_a_scans_features_from_before_its_reading_was_corrected_are_not_used(tmp_path):
+    encoders = Encoders.named(None, CPU)
+    for name in ("scan.tif", "photo.jpg"):
+        balls(1, seed=8)[0][0].save(tmp_path / name)
+        encoders.adopt({image_digest(tmp_path / name): np.ones((10, 48))})
+    assert encoders.uncached([tmp_path / "scan.tif", tmp_path / "photo.jpg", store_image(tmp_path / "scan.tif")]) == {
+        0,
+        2,
+    }
 
 
 def test_rows_of_an_interrupted_write_are_overwritten():

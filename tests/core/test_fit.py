@@ -10,7 +10,7 @@ from pyro import poutine
 from pyro.infer import Predictive
 from toy_world import SETTINGS, balls, scans
 
-from pyro_kacap import Captioner, Feedback, KacapError, Record
+from pyro_kacap import Captioner, Feedback, FitSettings, KacapError, Record, Workspace
 from pyro_kacap.learning.svi import Trainer
 
 QUICK = replace(SETTINGS, epochs=2)
@@ -19,6 +19,16 @@ QUICK = replace(SETTINGS, epochs=2)
 def same_weights(first, second):
     pairs = [(first.guide, second.guide), (first.model, second.model)]
     return all(torch.equal(value, b.state_dict()[name]) for a, b in pairs for name, value in a.state_dict().items())
+
+
+def test_a_fit_from_a_model_warns_of_what_it_cannot_change_and_records_what_it_did(fitted, records, tmp_path, caplog):
+    fitted.save(tmp_path / "model")
+    (workspace := Workspace(tmp_path / "workspace")).import_model(tmp_path / "model")
+    (tmp_path / "few.csv").write_text("".join(f"{record.image},{record.caption}\n" for record in records[:12]))
+    settings = FitSettings(epochs=1, expandable_units=False, priors="paper")
+    recorded = workspace.fit(tmp_path / "few.csv", settings=settings, from_current=True).details["settings"]
+    assert (recorded["expandable_units"], recorded["priors"], recorded["width"]) == (True, "fan-in", 32)
+    assert all(f"{name} is not applied" in caplog.text for name in ("expandable_units=False", "priors=paper"))
 
 
 def test_fit_learns_the_task(fitted):

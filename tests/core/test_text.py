@@ -12,6 +12,8 @@ from pyro_kacap.text.vocabulary import STRANGER
         "Axial T2-weighted MRI: a 3.5 cm mass (arrow), i.e. 40% larger.",
         "The dog's café says \"no cats\"; don't ask!",
         "腫瘍 and/or 1,000 cysts",
+        "At -5 °C, a T1+C scan of pH<7 water.",
+        "CD4+ and ER-, ±2 mm (+/- 1), 5%-10% of .5 cm², ≥3 at 20°C, €5, R&D",
     ],
 )
 def test_case_and_punctuation_survive(text):

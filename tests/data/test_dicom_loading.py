@@ -1,5 +1,6 @@
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
 
@@ -73,3 +74,24 @@ def test_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydicom.pixels", None)
     with pytest.raises(ImageError, match=r"pyro-kacap\[dicom\]"):
         load_image(path)
+
+
+@pytest.mark.parametrize(("photometric", "shown"), [("MONOCHROME2", [0, 128, 255]), ("MONOCHROME1", [255, 127, 0])])
+def test_padding_is_black_and_sets_no_range(tmp_path, photometric, shown):
+    dataset = scan(np.array([[3900, 1000, 1100, 1200, 4000]], np.uint16), photometric)
+    dataset.add_new("PixelPaddingValue", "US", 4000)
+    dataset.add_new("PixelPaddingRangeLimit", "US", 3800)
+    assert greys(saved(dataset, tmp_path)) == [0, *shown, 0]
+
+
+def test_a_window_has_the_function_that_the_file_names(tmp_path):
+    dataset = scan(WindowCenter=1100, WindowWidth=200, VOILUTFunction="SIGMOID")
+    assert greys(saved(dataset, tmp_path)) == [0, 30, 128, 225, 255]
+
+
+def test_12_bit_jpeg_names_a_package_that_reads_it(tmp_path):
+    dataset = scan(PixelData=pydicom.encaps.encapsulate([imagecodecs.jpeg8_encode(VALUES, bitspersample=12)]))
+    dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEGExtended12Bit
+    with pytest.raises(ImageError, match="pylibjpeg-libjpeg"):
+        load_image(saved(dataset, tmp_path))

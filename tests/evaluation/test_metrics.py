@@ -1,10 +1,12 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pycocoevalcap import eval as coco_eval
+from pycocoevalcap.meteor import meteor
 from pycocotools.coco import COCO
 
 from pyro_kacap.evaluation import Measurement, compare, contains_all, measure, simulated_keywords, summarise
@@ -125,3 +127,10 @@ def test_simulated_keywords_are_distinct_content_words_in_order():
 def test_coverage_needs_whole_words():
     assert contains_all("A Dog's 3.5 cm ball.", ["dog", "3.5 cm"])
     assert not contains_all("Two dogs.", ["dog"])
+
+
+@needs_java
+def test_meteor_comes_from_an_installation_with_a_space_in_its_path(tmp_path, monkeypatch):
+    installed = shutil.copytree(Path(meteor.__file__).parent, tmp_path / "my apps")
+    monkeypatch.setattr(meteor, "__file__", str(installed / "meteor.py"))
+    assert measure([("A dog runs.", ["A dog runs."])])[0].scores()["METEOR"] == pytest.approx(1)

@@ -25,6 +25,7 @@ class FakeCaptioner:
 
     def __init__(self, knows, rehearsed=(), report=None, taught=()):
         self.knows, self.rehearsed, self.report = list(knows), list(rehearsed), report
+        self.training = {"settings": {}}
         self.taught = dict(taught)  # by field, each lesson with its image's colour, or None
 
     @classmethod

@@ -81,7 +81,7 @@ class InsertionDecoder(SmallDecoder):
         self, request: Request, numbers: list[list[int]], precedence: list[list[float]], beam: int | None
     ) -> list[Hypothesis]:
         """The prefix and then the keywords, in each of their likeliest orders."""
-        vocabulary, prefix, slots = self.network.vocabulary, request.style.prefix, self.poppable(request)
+        vocabulary, prefix, slots = self.network.vocabulary, request.style.opening, self.poppable(request)
         unknown = iter(range(len(slots)))  # the first slots are the prefix's unknown words
         opening = [Cell(START, "")] + [
             Cell(vocabulary.id(word) if word in vocabulary else numbers[next(unknown)][0], key.lower())

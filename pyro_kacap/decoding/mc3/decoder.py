@@ -87,7 +87,7 @@ class MC3Decoder(SmallDecoder):
         return self.network(context, actions).flatten(0, 1)[guessed]
 
     def rules(self, request: Request, longest: int) -> WordRules:
-        vocabulary, prefix = self.network.vocabulary, tokenize(request.style.prefix)
+        vocabulary, prefix = self.network.vocabulary, tokenize(request.style.opening)
         pops = iter(range(len(vocabulary), len(vocabulary) + len(prefix)))
         return WordRules(
             [tuple(key.lower() for key in token_keys(keyword)) for keyword in self.poppable(request)],

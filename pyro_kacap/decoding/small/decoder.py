@@ -161,7 +161,7 @@ class SmallDecoder(Decoder):
 
     def poppable(self, request: Request) -> tuple[str, ...]:
         """The prefix's unknown words, which have no other action, and then the pending keywords."""
-        unknown = (token for token in tokenize(request.style.prefix) if token not in self.network.vocabulary)
+        unknown = (token for token in tokenize(request.style.opening) if token not in self.network.vocabulary)
         return (*unknown, *request.pending)
 
     def prompt(self, requests: Sequence[Request], quick: bool = False) -> Prompt:

@@ -77,7 +77,7 @@ class FrozenLayer:
         return self._query_key_value(x).view(*x.shape[:2], 3, HEADS, -1).permute(2, 0, 3, 1, 4)
 
     def attend(self, x: Tensor, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-        attended = F.scaled_dot_product_attention(queries, keys, values, bias)
+        attended = F.scaled_dot_product_attention(queries, keys, values, bias.contiguous())  # as CUDA needs it
         return self._output(attended.transpose(1, 2).reshape_as(x)).add_(x)
 
     def transform(self, x: Tensor) -> Tensor:

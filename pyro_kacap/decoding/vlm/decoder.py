@@ -67,6 +67,7 @@ class VlmDecoder(Decoder):
         update_unaided=0.6,
         update_mask_step=0.6,
         borrows_keywords=False,
+        lessons_set_lengths=True,
         most_woken={"units": 8, "tokens": 0},
         kept_image_tokens=1,
         confidence=PRETRAINED,
@@ -186,7 +187,7 @@ class VlmDecoder(Decoder):
                 r.ordered,
                 (),
                 (),
-                model.encode(f" {r.style.prefix}".rstrip()),
+                model.encode(f" {r.style.opening}".rstrip()),
                 neighbours=taught.near(r.features[0]),
             )
             for r in requests

@@ -66,7 +66,7 @@ class SubwordRules(ActionRules):
         )
 
     def start(self) -> Hypothesis:
-        return super().start()._replace(words=tuple(key.lower() for key in token_keys(self.style.prefix)))
+        return super().start()._replace(words=tuple(key.lower() for key in token_keys(self.style.opening)))
 
     def judge(self, so_far: Hypothesis, action: int) -> Verdict:
         spellings = self.language_model.spellings

@@ -6,7 +6,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,7 +28,7 @@ from pyro_kacap.learning.fit.corpus import Corpus, one_for_each_image, spread_of
 from pyro_kacap.learning.svi import Schedule, Trainer, caption_loss, seeded
 from pyro_kacap.models import Tempering
 from pyro_kacap.progress import Bar
-from pyro_kacap.settings import FitSettings
+from pyro_kacap.settings import KEPT_FROM_START, FitSettings
 from pyro_kacap.text.tokens import tokenize
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,9 @@ def fit(
     """The posterior of the epoch with the lowest validation loss, and a record of the run."""
     if settings.distil and start is None:
         raise KacapError("Distilling needs a model to learn from; start the fit from the current one.")
+    kept = _kept_settings(start.decoder, settings) if start else {}
+    if kept.get("priors") == "fan-in":
+        settings = replace(settings, priors="fan-in")
     group, settings = ProcessGroup.launched(), decoder_for(settings, start).recipe.settings(settings)
     progress, checkpoint = progress and group.leads, checkpoint if group.leads else None
     corpus = Corpus.of(records, encoders, settings.seed, progress, group)
@@ -57,7 +60,26 @@ def fit(
     batcher = posterior.decoder.batcher(corpus.training, UNAIDED_SHARE_BESIDE_TEACHER if distilled else UNAIDED_SHARE)
     warm = start is not None and start.decoder.name == posterior.decoder.name
     with posterior.decoder.learning():
-        return posterior, train(posterior, corpus, settings, batcher, distilled, warm, checkpoint, progress, group)
+        record = train(posterior, corpus, settings, batcher, distilled, warm, checkpoint, progress, group)
+    return posterior, record | {"settings": record["settings"] | kept}
+
+
+def _kept_settings(start: Decoder, given: FitSettings) -> dict[str, Any]:
+    """The start's own, with a warning of each that was asked for otherwise."""
+    shape = start.description().get("architecture", {})
+    kept = {name: shape[name] for name in KEPT_FROM_START if shape.get(name) is not None}
+    if shape:
+        kept.setdefault("expandable_tokens", bool(shape["pseudo_tokens"]))
+        kept |= {} if shape["standard_normal_prior"] else {"priors": "fan-in"}
+    for name, value in kept.items():
+        if getattr(given, name) not in (value, getattr(FitSettings, name)):
+            logger.warning(
+                "The setting %s=%s is not applied: the model that the fit starts from has %s.",
+                name,
+                getattr(given, name),
+                value,
+            )
+    return kept
 
 
 def decoder_for(settings: FitSettings, start: Posterior | None) -> type[Decoder]:

@@ -70,7 +70,7 @@ def _as_in_paper(old: Posterior, examples: list[Example], rng: random.Random, pr
     labels = labelled(examples, partial(plain_labels, posterior))
     with Bar("Learning", steps, progress) as bar:
         terms = train(trainer, endless_batches(posterior, examples, labels, 0, rng), steps, bar)
-    return Outcome(with_room_for(posterior, labels), terms)
+    return Outcome(with_room_for(posterior, labels, 0), terms)
 
 
 def _grow(

@@ -72,7 +72,7 @@ def before_update(
     """A new posterior that starts at ``old``, has room for the examples, and routes their images to ``field``."""
     decoder = old.decoder.grown(examples, field, tempering, wake, progress)
     router = old.router.with_images(pooled_of(examples), field)
-    return with_room_for(replace(old, decoder=decoder, router=router), {example: [example] for example in examples})
+    return with_room_for(replace(old, decoder=decoder, router=router), {e: [e] for e in examples}, field)
 
 
 def labelled(examples: Sequence[Example], weak_labels: Callable[[list[Example]], list[list[Example]]]) -> Labels:
@@ -83,8 +83,10 @@ def labelled(examples: Sequence[Example], weak_labels: Callable[[list[Example]],
     return labels
 
 
-def with_room_for(posterior: Posterior, labels: Labels) -> Posterior:
+def with_room_for(posterior: Posterior, labels: Labels, field: int) -> Posterior:
     """A completion of keywords may be longer than any caption so far, and must later be written without them."""
+    if field and posterior.decoder.recipe.lessons_set_lengths:
+        return posterior
     longest = max(len(label.tokens) for captions in labels.values() for label in captions)
     return replace(posterior, longest_caption=max(posterior.longest_caption, longest))
 
@@ -96,7 +98,7 @@ def with_lesson(posterior: Posterior, labels: Labels, field: int) -> Posterior:
     lessons = {number: lesson.without(features[:, 0]) for number, lesson in posterior.lessons.items()}
     captions, weak = [join_tokens(first.tokens) for first, *_ in labels.values()], [not e.tokens for e in labels]
     lessons[field] = lessons[field].with_captions(captions, weak, features)
-    return with_room_for(replace(posterior, lessons=lessons), labels)
+    return with_room_for(replace(posterior, lessons=lessons), labels, field)
 
 
 def endless_batches(

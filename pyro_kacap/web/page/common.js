@@ -53,7 +53,9 @@ export async function api(method, path, body, signal) {
   throw Object.assign(new Error(detail), { status: response.status });
 }
 
-export const pixels = (id, size = 4096) => `api/images/${id}/pixels?size=${size}`;
+// Another folder at this address has the same ids for the same names, so the browser's cache serves one load alone.
+const LOADED = Date.now();
+export const pixels = (id, size = 4096) => `api/images/${id}/pixels?size=${size}&load=${LOADED}`;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -8,7 +8,7 @@ import { changed, hasFailed, isEmpty, keywordText, lastEdit, record } from "./re
 import { pictureSince, showPicture } from "./viewer.js";
 
 const GLANCE = 200; // ms; a key pressed sooner was on its way before the sentence came
-const ORIGINS = { person: "yours", file: "from the .txt beside the image", chosen: "the model's, as you chose it" };
+const ORIGINS = { person: "yours", file: "from a file beside the image, or its metadata", chosen: "the model's, as you chose it" };
 const [keywords, caption] = [$("keywords"), $("caption")];
 let shown = { since: 0 };
 
@@ -105,7 +105,7 @@ function render() {
 function choose(text) {
   const sheet = openSheet();
   if (sheet.held && sheet.held.origin !== "chosen") sheet.spare = sheet.held.text;
-  const origin = text !== sheet.spare ? "chosen" : text === sheet.image.beside ? "file" : "person";
+  const origin = text !== sheet.spare ? "chosen" : sheet.image.from_file && text === sheet.image.caption ? "file" : "person";
   Object.assign(sheet, { held: { text, origin }, touched: true });
   changed();
 }

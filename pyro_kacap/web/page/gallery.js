@@ -6,7 +6,7 @@ import { save } from "./saving.js";
 
 const PAGE = 48;
 const LABELS = {
-  taught: "✓ taught", keywords: "keywords only", automatic: "automatic", doubtful: "? doubtful", file: "from a .txt",
+  taught: "✓ taught", keywords: "keywords only", automatic: "automatic", doubtful: "? doubtful", file: "from a file",
   waiting: "not captioned yet", unreadable: "✗ unreadable",
 };
 let [offset, total, asked, pause] = [0, 0, 0, 0];
@@ -55,11 +55,12 @@ class Card {
     const { id, status, confidence, beside, problem, note, feedback } = this.image;
     const edit = lastEdit(id);
     const unsaved = edit ? (hasFailed(edit) || edit.state === "unsent" ? "not saved" : "saving…") : this.sheet.touched && "typed, not saved";
-    const sure = confidence === null ? "" : ` · ${Math.round(100 * confidence)}% sure`;
+    const unfamiliar = status === "doubtful" && confidence >= 0.5; // on such an image the confidence says little
+    const sure = confidence === null ? "" : unfamiliar ? " · unfamiliar image" : ` · ${Math.round(100 * confidence)}% sure`;
     Object.assign(this.status, { className: unsaved ? "doubtful" : status, textContent: unsaved || LABELS[status] + sure });
     setValue(this.text, this.caption);
     const keywords = feedback?.keywords.length && `keywords: ${feedback.keywords.join(", ")}`;
-    this.notes.textContent = [problem, keywords, beside && beside !== this.caption && `.txt: ${beside}`, note].filter(Boolean).join("\n");
+    this.notes.textContent = [problem, keywords, beside && beside !== this.caption && `in a file: ${beside}`, note].filter(Boolean).join("\n");
     this.text.hidden = Boolean(problem);
     this.box.disabled = this.button.disabled = !this.isOpen;
     this.box.checked &&= this.isOpen;

@@ -11,11 +11,14 @@
 // An edit {id, name, was, now, field, accepted, group, state} waits in `edits` until the server has confirmed it.
 // Its state is "saving"; "unsent" while it is being tried again; or "conflict" or "refused", which wait for the person.
 
-import { emit, memory } from "./common.js";
+import { count, emit, memory, notify, on } from "./common.js";
 
 const KEPT = 200; // steps back, undos, and sheets without typing
 
-export const record = memory.get("record", {
+// The folder and workspace that the record is of. Each has its own.
+export let place = memory.get("place", null);
+
+export const record = memory.get(`record ${place}`, {
   open: null, // the id of the image being taught
   early: "", // keywords that were typed before the next image came
   upcoming: [],
@@ -33,7 +36,21 @@ export function changed() {
   const spare = Object.keys(record.sheets).filter((id) => !needed.has(id) && !record.sheets[id].touched);
   for (const id of spare.slice(0, -KEPT)) delete record.sheets[id];
   emit("record");
-  memory.set("record", record);
+  memory.set(`record ${place}`, record);
+}
+
+on("state", ({ now }) => {
+  if (now.place === memory.get("place", null)) return;
+  memory.set("place", now.place);
+  if (!place) return (place = now.place), changed();
+  memory.set("left", record.edits.length);
+  history.replaceState(null, "", "#");
+  location.reload();
+});
+
+if (memory.get("left", 0)) {
+  notify(`The server now has another folder. This tab keeps ${count(memory.get("left"), "unsaved change")} until it has the first again.`, "error");
+  memory.set("left", 0);
 }
 
 export const keywordText = (keywords) => (Array.isArray(keywords) ? keywords.join(", ") : keywords);
@@ -54,10 +71,9 @@ export function blankSheet(image, spare = null) {
   const edit = lastEdit(image.id);
   const base = edit?.now ?? stored(image);
   const sheet = { image, base, keywords: keywordText(base.keywords), held: null, spare, touched: false };
-  const besideWins = image.beside && image.beside === image.caption && image.beside !== base.caption;
-  if (besideWins && !edit?.now.caption) sheet.held = { text: image.beside, origin: "file" };
+  if (image.from_file && image.caption !== base.caption && !edit?.now.caption) sheet.held = { text: image.caption, origin: "file" };
   else if (base.caption) sheet.held = { text: base.caption, origin: "person" };
-  else if (image.beside && isEmpty(base)) sheet.keywords = image.beside.replace(/,?\s*\n\s*/g, ", "); // it holds tags
+  if (image.tags && isEmpty(base)) sheet.keywords = image.tags;
   return sheet;
 }
 

@@ -1,7 +1,7 @@
 // Sending the record's edits, one answer at a time, and saying truly what became of each.
 
-import { $, api, button, count, element, emit, fill, notify, on, server, withKey } from "./common.js";
-import { blankSheet, changed, describe, hasFailed, isEmpty, record, same, settled, stored, take } from "./record.js";
+import { $, api, button, count, element, emit, fill, memory, notify, on, server, withKey } from "./common.js";
+import { blankSheet, changed, describe, hasFailed, isEmpty, keywordText, place, record, same, settled, stored, take } from "./record.js";
 
 const PATIENCE = 10_000; // ms for an answer, and a tenth of that for each edit in it
 const LISTED = 5;
@@ -13,9 +13,11 @@ export function save(changes, remark = "") {
   const answer = changes.map(({ sheet, now, accepted = false }) => {
     const { id, name, feedback } = sheet.image;
     const edit = { id, name, was: sheet.base, now, field: server.state?.field ?? null, accepted, group, remark };
+    const unanswered = ![keywordText(now.keywords), blankSheet(sheet.image).keywords].includes(sheet.keywords);
     const undo = { ...queue(edit), typed: sheet, oldField: feedback?.field ?? "" };
     const dropped = sheet.held?.origin === "person" && sheet.held.text.trim() !== now.caption;
     record.sheets[id] = blankSheet(sheet.image, dropped ? sheet.held.text : null);
+    if (unanswered) Object.assign(record.sheets[id], { keywords: sheet.keywords, touched: true }); // a card has no keyword box
     return undo;
   });
   record.undo.push(answer);
@@ -69,7 +71,7 @@ async function send() {
   const body = edits.map(({ id, was, now, field, accepted }) => ({ id, was, now, field, accepted }));
   sending = true;
   try {
-    const outcomes = await api("PUT", "feedback", body, AbortSignal.timeout(PATIENCE * (1 + edits.length / 10)));
+    const outcomes = await api("PUT", `feedback?place=${place ?? ""}`, body, AbortSignal.timeout(PATIENCE * (1 + edits.length / 10)));
     settle(edits, outcomes);
   } catch (error) {
     if (error.status !== 413 && error.status !== 422) return retryLater(error);
@@ -153,5 +155,5 @@ on("record", () => {
   ]);
 });
 
-addEventListener("beforeunload", (event) => record.edits.length && event.preventDefault());
+addEventListener("beforeunload", (event) => record.edits.length && !memory.get("left", 0) && event.preventDefault());
 queueMicrotask(send); // what a reload interrupted

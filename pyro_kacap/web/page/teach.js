@@ -1,6 +1,6 @@
 // Going from image to image. It never waits for the server, and the image changes only when the person moves on.
 
-import { $, MODIFIER, api, clearError, isComposing, notify, on, remember, server } from "./common.js";
+import { $, MODIFIER, api, clearError, isComposing, notify, on, pixels, remember, server } from "./common.js";
 import { fateOfCaption, missingKeywords, seenCaption } from "./composer.js";
 import { model } from "./drafts.js";
 import { changed, freshness, hasText, isEmpty, keywordsOf, record, take } from "./record.js";
@@ -59,6 +59,7 @@ async function fetchAhead() {
   const outdated = order !== $("order").value || (image ? passed().includes(image.id) || fresh(image).feedback : groups !== record.groups);
   if (!outdated) exhausted = !image;
   if (!outdated && image) record.upcoming.push(take(fresh(image)).image.id);
+  if (image) new Image().src = pixels(image.id);
   if (!record.open && record.upcoming.length) return advance();
   changed();
   if (image || outdated) fetchAhead();

@@ -1,6 +1,7 @@
 """Teaching at an annotator's pace, over a network that delays, drops and reorders."""
 
 import re
+import shutil
 
 import pytest
 from browsing import KEY, READING, Network, rewrite, said, showing, until
@@ -69,7 +70,7 @@ def test_a_double_press_is_one_answer_and_the_button_keeps_still(page, workspace
 
 
 def test_typing_outlasts_a_save_and_going_back_and_undo(page, workspace):
-    keys, keywords, saves = page.keyboard, page.locator("#keywords"), Network(page, "**/api/feedback")
+    keys, keywords, saves = page.keyboard, page.locator("#keywords"), Network(page, "**/api/feedback?*")
     answer(page, "First.", "1.png")
     keys.type("kept")
     saves.restore()
@@ -198,8 +199,24 @@ def test_an_answer_waits_for_a_server_that_is_down(page, server, workspace):
     assert said(workspace, page)["0.png"] == ((), "Third.")
 
 
+def test_an_unsent_answer_never_lands_on_an_image_of_that_name_in_another_folder(page, server, workspace, folder):
+    shutil.copytree(folder, other := folder.with_name("other"))
+    server.stop()
+    rewrite(page, "Of the first folder.")
+    page.keyboard.press("Enter")
+    server.folder = other
+    server.start()
+    expect(page.locator("#notice")).to_contain_text("keeps 1 unsaved change")
+    assert said(workspace, page) == {}
+    server.stop()
+    server.folder = folder
+    server.start()
+    expect(page.locator("#notice")).to_contain_text("Saved for 0.png")
+    assert workspace.feedback()[0].image == str(folder / "0.png")
+
+
 def test_a_save_whose_reply_is_lost_is_recognised_even_after_a_reload(page, workspace):
-    saves = Network(page, "**/api/feedback")
+    saves = Network(page, "**/api/feedback?*")
     answer(page, "Once.", "1.png")
     lost = saves.next()
     lost.fetch()

@@ -29,8 +29,9 @@ def test_cards_are_sorted_corrected_and_accepted_together_and_that_is_undone(pag
     page.reload()
     expect(page.locator("#sort")).to_have_value("doubtful")
     expect(card(page, "3.png")).to_contain_text("typed, not saved")
-    sure = [int(text.split()[-2][:-1]) for text in page.locator("#cards strong").all_inner_texts() if "%" in text]
-    assert sure == sorted(sure)
+    images = page.request.get(f"{page.url.partition('#')[0]}api/images").json()["images"]
+    by_confidence = [image["name"] for image in sorted(images, key=lambda image: image["confidence"])]
+    expect(page.locator("#cards label")).to_have_text(by_confidence)
     correct(page, "5.png", "By Enter.")
     seen = card(page, "1.png").locator("textarea").input_value()
     for name in ("1.png", "3.png"):

@@ -1,0 +1,1 @@
+"""Descriptions and keywords in photo metadata: XMP, IPTC and EXIF."""

@@ -1,0 +1,94 @@
+"""Writing captions out, without ever overwriting what a person wrote."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyro_kacap.data.discovery import has_image_suffix
+from pyro_kacap.data.writers import TABLE_FORMATS
+from pyro_kacap.errors import DataError
+from pyro_kacap.workspace import captioning, feedback, kept_captions
+from pyro_kacap.workspace.exporting import catalogue, sidecars, tables
+from pyro_kacap.workspace.exporting.run import Choices, Run
+from pyro_kacap.workspace.results import ExportReport, plural
+from pyro_kacap.workspace.store import Store
+
+log = logging.getLogger(__name__)
+
+_BY_SUFFIX = {".csv": "csv", ".xlsx": "xlsx", ".jsonl": "hf", ".json": "coco"}
+_FORMATS = "txt, xmp, csv, xlsx, hf or coco"
+
+
+@dataclass(frozen=True)
+class Destination:
+    format: str | None
+    out: Path | None
+    extension: str | None
+    embed: bool
+    into: Path | None
+    id_column: str | None
+    caption_column: str | None
+
+    def kind(self) -> str:
+        """Refuses options that do not go together."""
+        if self.into and (self.format or self.out or self.embed or self.extension):
+            raise DataError("--into fills the table that it names; leave out --format, --out, --embed and --extension.")
+        if not self.into and (self.id_column or self.caption_column):
+            raise DataError("--id-column and --caption-column describe the table of --into; name one.")
+        suffix = self.out.suffix.lower() if self.out and not self.out.is_dir() else ""
+        if not (kind := self.format or _BY_SUFFIX.get(suffix)) and suffix:
+            raise DataError(f"The format cannot be told from {self.out}; give --format {_FORMATS}.")
+        if (kind := kind or ("xmp" if self.embed else "txt")) not in ("txt", "xmp", *TABLE_FORMATS):
+            raise DataError(f"The format is {_FORMATS}, not {kind!r}.")
+        if self.embed and (kind != "xmp" or self.out):
+            raise DataError("--embed writes XMP into the images themselves; leave out --out and any other --format.")
+        if self.extension and kind != "txt":
+            raise DataError("--extension names text files, so it goes with --format txt alone.")
+        return kind
+
+    def suffix(self) -> str:
+        suffix = "." + (self.extension or "txt").removeprefix(".")
+        if not re.fullmatch(r"\.\w{1,20}", suffix) or suffix.lower() in (".xmp", ".json") or has_image_suffix(suffix):
+            raise DataError(
+                f"{self.extension!r} cannot be the extension of a caption's file; use one such as .caption."
+            )
+        return suffix
+
+
+def export(store: Store, paths: Sequence[Path] | None, to: Destination, choices: Choices) -> ExportReport:
+    kind, suffix = to.kind(), to.suffix()
+    if not 0 <= choices.min_confidence <= 1:
+        raise DataError(f"A confidence lies between 0 and 1, not {choices.min_confidence}.")
+    if kind == "xmp" and (choices.trigger or choices.suffix):
+        raise DataError("--trigger and --suffix are for training sets, and no part of a description; leave them out.")
+    if paths is not None:
+        captioning.require_images(paths, choices.ignore)
+    if to.into:
+        run = Run(store, paths or [], choices)
+        catalogue.fill(run, to.into, to.id_column, to.caption_column)
+        return run.report(to.into)
+    run = Run(store, _known_images(store) if paths is None else paths, choices)
+    if kind in TABLE_FORMATS:
+        return run.report(tables.write(run, kind, to.out))
+    if kind == "xmp":
+        sidecars.write_xmp(run, to.out, to.embed)
+    else:
+        sidecars.write_texts(run, to.out, suffix)
+    return run.report(to.out, to.embed)
+
+
+def _known_images(store: Store) -> list[Path]:
+    """Every file that was captioned in a batch or taught, and that is still there."""
+    taught = (Path(os.path.normpath(item.image)) for item in feedback.by_digest(store).values())
+    # Feedback from an archive has only the name of a file on another machine.
+    files = sorted({*kept_captions.known_files(store), *filter(Path.is_absolute, taught)})
+    present = [file for file in files if file.is_file()]
+    if not present:
+        raise DataError("This workspace knows of no image that is still in its place; name the folder to export.")
+    if len(present) < len(files):
+        gone = plural(len(files) - len(present), "image")
+        log.warning("Left out %s since moved or deleted; name a folder to export it as it is now.", gone)
+    return present

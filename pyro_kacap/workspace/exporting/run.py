@@ -1,0 +1,146 @@
+"""One export: each image's caption, whatever the format, and the count of what became of them."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import filterfalse
+from pathlib import Path
+
+from pyro_kacap.data import load_image
+from pyro_kacap.data.sidecars import Neighbourhood
+from pyro_kacap.errors import DataError, ImageError, KacapError
+from pyro_kacap.results import Caption
+from pyro_kacap.text.style import Style
+from pyro_kacap.workspace import captioning, provenance
+from pyro_kacap.workspace.identity import identify
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, absolute, chunks
+from pyro_kacap.workspace.provenance import Provenance
+from pyro_kacap.workspace.results import ExportReport
+from pyro_kacap.workspace.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Choices:
+    style: Style  # whatever is set in it replaces that part of how each image was last captioned
+    field: str | None  # and so does this
+    min_confidence: float
+    reviewed: bool
+    overwrite: bool
+    replace: bool  # an edited table, and a text whose image has a newer caption by a person
+    remove_stale: bool
+    trigger: str
+    suffix: str
+    ignore: tuple[str, ...]
+    device: str
+    progress: bool
+
+
+class Run:
+    def __init__(self, store: Store, paths: Sequence[Path], choices: Choices) -> None:
+        self.store, self.paths, self.choices, self.nearby = store, paths, choices, Neighbourhood()
+        self.tally = Counter[str]()
+        self.outdated, self.stale, self.notes, self._failures = list[Path](), list[Path](), list[str](), list[str]()
+
+    def report(self, out: Path | None, embedded: bool = False) -> ExportReport:
+        tally = self.tally
+        counts = tally["person"], tally["file"], tally["model"], tally["kept"]
+        left = tally["left_out"], tally["removed"], tally["unreviewed"], tally["keywords_only"]
+        named = tuple(self.outdated), tuple(self.stale), tuple(self.notes)
+        return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded)
+
+    def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
+        """The model is not asked for what a reviewed export leaves out."""
+        choices = self.choices
+        captioner = BatchCaptioner(self.store, self.store.usable(), choices.device)
+        with captioning.image_bar(self.paths if paths is None else paths, choices.ignore, choices.progress) as files:
+            for chunk in chunks(files):
+                images = list(self._identified(chunk))
+                with self.store.reading() as db:
+                    found = [
+                        provenance.look_up(db, *image, self.nearby, lambda _: not choices.overwrite) for image in images
+                    ]
+                self.notes += filter(None, (each.note for each in found))
+                unreviewed, found = (
+                    list(filter(self._is_unreviewed, found)),
+                    list(filterfalse(self._is_unreviewed, found)),
+                )
+                written = iter(captioner.caption([self._styled(each.job) for each in found if each.caption is None]))
+                results = [(each, each.caption or next(written)) for each in found]
+                for each, result in results:
+                    if isinstance(result, KacapError):
+                        self.fail(str(result), each.job.path)
+                done = [
+                    replace(each, caption=r.text, confidence=r.confidence) if isinstance(r, Caption) else each
+                    for each, r in results
+                    if not isinstance(r, KacapError)
+                ]
+                if unreviewed or done:
+                    yield unreviewed + done
+
+    def text(self, found: Provenance) -> str:
+        return captioning.framed(found.caption or "", self.choices.trigger, self.choices.suffix)
+
+    def is_nobodys(self, found: Provenance) -> bool:
+        """No person wrote its text as it goes out, so it must never come back as feedback."""
+        return found.source == "model" or self.text(found) != found.caption
+
+    def leaves_out(self, found: Provenance) -> bool:
+        """And counts it if so."""
+        if self._is_unreviewed(found):
+            self.tally.update(unreviewed=1, keywords_only=found.feedback is not None)
+            return True
+        below = found.confidence is not None and found.confidence < self.choices.min_confidence
+        self.tally["left_out"] += below
+        return below
+
+    def keeps(self, found: Provenance, theirs: str | None, place: Path) -> bool:
+        """Whether a text that kacap did not write stays; and counts it if so. None could not be read."""
+        outdated = found.source == "person" and theirs not in (None, found.caption, self.text(found))
+        if self.choices.overwrite or (outdated and self.choices.replace):
+            return False
+        self.tally["kept"] += 1
+        self.outdated += [place] * (outdated and place not in self.outdated[-1:])
+        return True
+
+    def fail(self, message: str, file: Path | None = None) -> None:
+        self._failures.append(message if file is None or str(file) in message else f"{file}: {message}")
+        log.error("Error: %s", self._failures[-1])
+
+    @contextmanager
+    def failing_alone(self, path: Path) -> Iterator[None]:
+        """The other files are still written."""
+        try:
+            yield
+        except PermissionError:
+            self.fail(f"{path} may not be written; check its permissions and its folder's, or use --out.")
+        except (DataError, ImageError) as error:
+            self.fail(str(error))
+
+    def root(self) -> Path:
+        """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
+        folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(absolute, self.paths)}
+        try:
+            return Path(os.path.commonpath(folders))
+        except ValueError:
+            raise DataError("These images lie on several drives; export one drive at a time.") from None
+
+    def _is_unreviewed(self, found: Provenance) -> bool:
+        return self.choices.reviewed and found.source != "person"
+
+    def _styled(self, job: Job) -> Job:
+        given, last = self.choices.style, job.options.style
+        style = Style(given.exclude or last.exclude, given.prefix or last.prefix, given.max_words or last.max_words)
+        return replace(job, options=replace(job.options, style=style), field=self.choices.field or job.field)
+
+    def _identified(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+        for file in files:
+            try:
+                load_image(file, 1)  # a broken image is no part of a data set, whoever captioned it
+                yield file, identify(self.store, file)
+            except KacapError as error:
+                self.fail(str(error))
