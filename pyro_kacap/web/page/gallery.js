@@ -14,7 +14,7 @@ let cards = [];
 
 class Card {
   constructor(image) {
-    const open = element("button", { className: "open", title: "Open it to teach" });
+    const open = element("button", { className: "open", title: "Open it to teach", hidden: Boolean(image.problem) });
     open.append(element("img", { alt: `Open ${image.name}`, loading: "lazy", ...(!image.problem && { src: pixels(image.id, 320) }) }));
     open.onclick = () => (take(this.image), (location.hash = `teach/${image.id}`));
     this.image = image;

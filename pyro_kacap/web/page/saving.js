@@ -148,7 +148,7 @@ function row(edit, first) {
 
 on("record", () => {
   $("undo").disabled = !record.undo.length;
-  $("saving").textContent = record.edits.length ? `${count(record.edits.length, "change")} not saved yet` : "All saved";
+  $("saving").textContent = record.edits.length ? `${count(record.edits.length, "change")} not saved yet` : "Every answer is saved";
   fill($("unsaved"), record.edits.filter((edit) => edit.state !== "saving"), (edits) => [
     ...edits.slice(0, LISTED).map((edit) => row(edit, edit === edits.find(hasFailed))),
     edits.length > LISTED ? `…and ${edits.length - LISTED} more.` : "",

@@ -85,5 +85,5 @@ def rewrite(page, text):
 def said(workspace, page=None):
     """With ``page``, once that has nothing left to save."""
     if page:
-        expect(page.locator("#saving")).to_have_text("All saved")
+        expect(page.locator("#saving")).to_have_text("Every answer is saved")
     return {Path(item.image).name: (item.keywords, item.caption) for item in workspace.feedback()}
