@@ -7,10 +7,10 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-# The tests' models are tiny, and gain more from a second process than from a second thread.
+# The tests' models are tiny, and gain more from processes than from threads. The browser's tests mostly wait.
 test: export OMP_NUM_THREADS = 1
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -40,7 +40,8 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
     _speed_up(network, precision)
 
     def prepare(image: Image) -> Tensor:
-        return processor([image], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
+        planes = np.asarray(image).transpose(2, 0, 1)  # or a picture three pixels high would be taken for them
+        return processor([planes], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
 
     def encode(pixels: Tensor) -> Tensor:
         output = network(pixels.to(device))

@@ -40,9 +40,11 @@ class NoSpice:
 
 
 @pytest.fixture(scope="module")
-def measured():
-    """One start of METEOR serves every test, under a locale that writes decimal commas."""
+def measured(tmp_path_factory):
+    """One start of METEOR serves every test: from a path with a space, under a locale that writes decimal commas."""
+    installed = shutil.copytree(Path(meteor.__file__).parent, tmp_path_factory.mktemp("meteor") / "my apps")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(meteor, "__file__", str(installed / "meteor.py"))
         patch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
         return measure(PAIRS, [(caption, ["a dog\nruns", "||| a cat"]) for caption in AWKWARD])
 
@@ -127,10 +129,3 @@ def test_simulated_keywords_are_distinct_content_words_in_order():
 def test_coverage_needs_whole_words():
     assert contains_all("A Dog's 3.5 cm ball.", ["dog", "3.5 cm"])
     assert not contains_all("Two dogs.", ["dog"])
-
-
-@needs_java
-def test_meteor_comes_from_an_installation_with_a_space_in_its_path(tmp_path, monkeypatch):
-    installed = shutil.copytree(Path(meteor.__file__).parent, tmp_path / "my apps")
-    monkeypatch.setattr(meteor, "__file__", str(installed / "meteor.py"))
-    assert measure([("A dog runs.", ["A dog runs."])])[0].scores()["METEOR"] == pytest.approx(1)

@@ -1,7 +1,7 @@
 """The gallery in a browser: correcting, replacing and exporting."""
 
 import pytest
-from browsing import KEY, said
+from browsing import KEY, said, until
 from playwright.sync_api import expect
 
 
@@ -105,5 +105,6 @@ def test_an_export_asks_before_it_replaces_or_removes_a_file(page, workspace, fo
     page.locator("#format").select_option("csv")
     export("What should become of captions.csv?")
     expect(outcome).not_to_contain_text("--")
-    choose("Learn from the edits", "Version 2 is now current")
+    page.get_by_role("button", name="Learn from the edits").click()
+    until(page, lambda: said(workspace)["1.png"] != ((), "My other sentence."))
     assert said(workspace)["1.png"] == ((), "My edited sentence.")
