@@ -119,3 +119,14 @@ def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(
         "A hot dog lies on the sand.",
         "A red ball lies on the coal.",
     ]
+
+
+def test_fields_that_are_learned_together_come_out_as_they_did_in_turn(bare):
+    images, texts = (image for image, _ in scans(2, seed=0)), {"menu": "A hot dog.", "toys": "A red ball lies."}
+    first, second = (
+        Feedback(image, caption=texts[name], field=name) for image, name in zip(images, texts, strict=True)
+    )
+    in_turn, together = bare.update([first]).update([second], learned=[first]), bare.update([first, second])
+    assert in_turn.fields == together.fields
+    for ours, theirs in zip(in_turn.guide.parameters(), together.guide.parameters(), strict=True):
+        assert torch.equal(ours, theirs)

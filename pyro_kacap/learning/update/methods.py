@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -10,6 +11,7 @@ from statistics import fmean
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.learning.storage import as_stored
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
 from pyro_kacap.learning.update import held_out, passes, stages
 from pyro_kacap.learning.update.assignment import assigned
@@ -49,17 +51,27 @@ def update(
         old.decoder.model.concentration = concentration
     if method == "paper" and any(item.image is None for item in feedback):
         raise KacapError("The paper's method learns no sentences without images; use the method 'grow'.")
-    examples, rng, outcomes, names = examples_of(feedback, old, progress), random.Random(seed), [], []
-    with seeded(rng.getrandbits(63)), old.decoder.learning():
+    examples, outcomes, names = examples_of(feedback, old, progress), list[Outcome](), []
+    with old.decoder.learning():
         if method == "paper":
-            outcomes.append(_as_in_paper(old, examples, rng, progress))
+            with _from_seed(seed) as rng:
+                outcomes.append(_as_in_paper(old, examples, rng, progress))
         else:
             posterior, groups = assigned(old, feedback, examples, learned, examples_of(learned, old, progress))
             for field, (new, earlier) in groups.items():
-                outcomes.append(_grow(posterior, new, earlier, field, rng, progress))
+                # Each field is learned as by an update of its own, so that a rebuild does not draw its luck anew.
+                start = replace(as_stored(posterior), lessons=posterior.lessons) if outcomes else posterior
+                with _from_seed(seed) as rng:
+                    outcomes.append(_grow(start, new, earlier, field, rng, progress))
                 posterior = outcomes[-1].posterior
                 names.append(posterior.lessons[field].name)
     return outcomes[-1].posterior, replace(_report(old, method, examples, outcomes), fields=tuple(names))
+
+
+@contextmanager
+def _from_seed(seed: int) -> Iterator[random.Random]:
+    with seeded((rng := random.Random(seed)).getrandbits(63)):
+        yield rng
 
 
 def _as_in_paper(old: Posterior, examples: list[Example], rng: random.Random, progress: bool) -> Outcome:
