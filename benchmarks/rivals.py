@@ -128,7 +128,7 @@ def maximum_likelihood(
             optimizer.step()
             decay.step()
     decoder.network.eval()
-    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(with_room_for(posterior, choices)))
+    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(with_room_for(posterior, choices, 0)))
 
 
 class _ThroughLayer(frozen.FrozenLayer):

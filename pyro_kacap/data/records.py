@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Dataset:
 
     records: tuple[Record, ...]
     problems: tuple[str, ...]
+    beside: bool = field(default=False, compare=False)  # they lay with the images, and not in a table
 
 
 @dataclass(frozen=True)

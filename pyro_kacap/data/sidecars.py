@@ -124,7 +124,7 @@ def read_sidecars(folder: Path, reading: Reading) -> Dataset:
         source = None if source == "file" else source  # naming its folder teaches it, as it would any other file's
         for caption in described.captions if described else [None]:
             records.append(Record(image, caption, keywords, split, source=source))
-    return Dataset(tuple(records), tuple(problems) if found or any_file else ())
+    return Dataset(tuple(records), tuple(problems) if found or any_file else (), beside=True)
 
 
 def find_sidecar(image: Path, suffix: str = ".txt") -> Path | None:

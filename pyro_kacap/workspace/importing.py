@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pyro_kacap.data import Dataset, Record
 from pyro_kacap.data.captions import read_source
+from pyro_kacap.data.discovery import names_image
 from pyro_kacap.data.records import Reading
 from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError, KeywordError
@@ -41,18 +42,18 @@ def read_captioned(
         raise DataError(f"{source} has no captioned images; to learn from keywords alone, use `kacap update`.")
     if uncaptioned := len(dataset.records) - len(records):
         log.warning("Skipped %s with no caption.", plural(uncaptioned, "row"))
-    if not (by_people := _without_the_models(store, source, records)):
+    if not (by_people := _without_the_models(store, source, records, dataset.beside)):
         raise DataError(f"The model itself wrote every caption in {source}; correct some, or give a person's.")
     if automatic := len(records) - len(by_people):
         log.warning("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
     return by_people
 
 
-def _without_the_models(store: Store | None, source: Path, records: list[Record]) -> list[Record]:
+def _without_the_models(store: Store | None, source: Path, records: list[Record], beside: bool) -> list[Record]:
     """A person's caption stays even if the model wrote the same: the model was right.
 
-    So one that nothing marks is the model's only if an export put it there, or if the file is mostly the model's, as
-    the printed output of a batch is.
+    So one that nothing marks is the model's only if an export put it there, or if the file is the printed output
+    of a batch.
     """
     known = kept_captions.model_texts(store) if store else set()
     certain, alike = {row for row in records if row.source == "model"}, set[Record]()
@@ -64,12 +65,23 @@ def _without_the_models(store: Store | None, source: Path, records: list[Record]
                     item, written = feedback.find(db, digest), kept_captions.written(db, digest)
                 if (item and item.caption == caption) or not _is_the_models(store, row, digest):
                     certain.discard(row)
-                elif is_exported(caption, written) or fingerprint(kept_captions.cell_text(caption)) in written:
+                elif (
+                    is_exported(caption, written)
+                    if beside
+                    else fingerprint(kept_captions.cell_text(caption)) in written
+                ):
                     certain.add(row)
                 else:
                     alike.add(row)
-    left_out = certain | alike if source.is_file() and 2 * len(alike) > len(records) else certain
+    left_out = certain | alike if 2 * len(alike) > len(records) and _looks_printed(source) else certain
     return [row for row in records if row not in left_out]
+
+
+def _looks_printed(source: Path) -> bool:
+    if not source.is_file():
+        return False
+    first = decode(read_bytes(source), source).partition("\n")[0]
+    return names_image(first.partition("\t")[0]) or (first.startswith('{"image": ') and '"alternatives": ' in first)
 
 
 def import_table(

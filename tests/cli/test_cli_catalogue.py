@@ -159,6 +159,7 @@ def test_a_foreign_txt_is_never_reviewed(kacap):
 def test_a_reference_that_the_model_matched_stays_but_its_printed_output_is_no_training_data(kacap):
     Path("printed.tsv").write_text(kacap("caption a.png b.png").stdout)
     assert "The model itself wrote every caption" in kacap("fit printed.tsv", 1).stderr
-    Path("t.csv").write_text("image,caption\na.png,a picture\nb.png,A green one.\n")
+    kacap("export a.png b.png")
+    Path("t.csv").write_text("image,caption\na.png,a picture\nb.png,a picture\n")
     kacap("fit t.csv")
-    assert Workspace().load().knows == ["a picture", "A green one."]
+    assert Workspace().load().knows == ["a picture"] * 2

@@ -36,14 +36,11 @@ def server(folder, workspace):
 @pytest.fixture(scope="module")
 def browser():
     program = os.environ.get("KACAP_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not (firefox := os.environ.get("KACAP_FIREFOX")) and not program:
-        pytest.skip("needs Chromium on PATH, KACAP_CHROMIUM or KACAP_FIREFOX")
+    if not program:
+        pytest.skip("needs Chromium on PATH, or KACAP_CHROMIUM")
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
-        if firefox:  # this channel drives an ordinary Firefox, and not Playwright's own build
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
-        else:
-            yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture
