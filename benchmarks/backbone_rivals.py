@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from pyro_kacap.decoding.vlm import prefix
+from pyro_kacap.encoders.devices import fast_precision
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.learning.svi import seeded
 
@@ -35,7 +35,7 @@ def few_shot(model: LanguageModel, labels: Labels) -> Writer:
             )
             for image, shots in zip(images, _nearest(labels, images, _SHOTS), strict=True)
         ]
-        return _generate(model.network, model, prompts, labels, beam=1)
+        return _generate(model.library_model(), model, prompts, labels, beam=1)
 
     return write
 
@@ -49,18 +49,19 @@ def lora(model: LanguageModel, labels: Labels) -> Writer:
     batches = [order[start : start + _BATCH] for start in range(0, len(order), _BATCH)]
     with seeded(0):
         config = LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear")
-        network = get_peft_model(deepcopy(model.network), config)
+        network = get_peft_model(model.library_model(), config)
     optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], _RATE)
     decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 4, 1 - step / len(batches)))
     for batch in batches:
         targets = [torch.tensor([*model.encode(f" {caption}"), model.end]) for _, caption in batch]
         rows = [
-            torch.cat([_prompt(model, image), _embedded(model, target[:-1].tolist())])
+            torch.cat([_prompt(model, image), model.embedded(target[:-1].tolist())])
             for (image, _), target in zip(batch, targets, strict=True)
         ]
         wanted = pad_sequence(targets, batch_first=True, padding_value=-100)
-        logits = network(inputs_embeds=pad_sequence(rows, batch_first=True), logits_to_keep=wanted.shape[1]).logits
-        F.cross_entropy(logits.flatten(0, 1), wanted.flatten()).backward()
+        with fast_precision(wanted.device):
+            logits = network(inputs_embeds=pad_sequence(rows, batch_first=True), logits_to_keep=wanted.shape[1]).logits
+        F.cross_entropy(logits.float().flatten(0, 1), wanted.flatten()).backward()
         optimizer.step()
         decay.step()
         optimizer.zero_grad()
@@ -73,14 +74,10 @@ def _nearest(labels: Labels, images: Tensor, count: int) -> list[list[str]]:
     return [[labels[i][1] for i in row] for row in (images[:, 0] @ taught.T).topk(count).indices.tolist()]
 
 
-def _embedded(model: LanguageModel, tokens: list[int]) -> Tensor:
-    return model.network.model.embed_tokens.weight[tokens]
-
-
 def _prompt(model: LanguageModel, image: Tensor, instruction: str | None = None) -> Tensor:
     asked = prefix._INSTRUCTION if instruction is None else f"<fake_token_around_image>{instruction}"
     before, after = map(model.encode_template, (prefix._BEFORE, asked + prefix._TURN + prefix._START))
-    return torch.cat([_embedded(model, before), image[1:, : model.config.hidden_size], _embedded(model, after)])
+    return torch.cat([model.embedded(before), image[1:, : model.config.hidden_size], model.embedded(after)])
 
 
 @torch.no_grad()
@@ -88,7 +85,7 @@ def _generate(network: Any, model: LanguageModel, prompts: list[Tensor], labels:
     """Like kacap's search, it repeats no run of words, and writes no more than the longest label."""
     texts, longest = [], max(len(model.encode(f" {caption}")) for _, caption in labels)
     for chunk in (prompts[start : start + _AT_ONCE] for start in range(0, len(prompts), _AT_ONCE)):
-        written = network.generate(
+        written = fast_precision(chunk[0].device)(network.generate)(
             inputs_embeds=pad_sequence(chunk, batch_first=True, padding_side="left"),
             attention_mask=pad_sequence([torch.ones(len(row)) for row in chunk], batch_first=True, padding_side="left"),
             num_beams=beam,

@@ -1,4 +1,4 @@
-"""The small starter's peak memory in ``kacap caption``, on folders of 800 and 8,000 images from under IMAGES."""
+"""The peak memory of ``kacap caption``, on a folder of images from under IMAGES and on one of ten times as many."""
 
 import os
 import random
@@ -12,16 +12,14 @@ import click
 from pyro_kacap import Workspace
 from pyro_kacap.data import find_images
 
-SIZES = (800, 8_000)
 
-
-def peak_bytes(images: list[Path]) -> int:
+def peak_bytes(images: list[Path], starter: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "images")
         folder.mkdir()
         for number, image in enumerate(images):
             (folder / f"{number}{image.suffix}").symlink_to(image.resolve())
-        Workspace(f"{scratch}/workspace").use("mc3")
+        Workspace(f"{scratch}/workspace").use(starter)
         command = [sys.executable, "-m", "pyro_kacap", "caption", str(folder), "--workspace", f"{scratch}/workspace"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout
@@ -34,13 +32,15 @@ def peak_bytes(images: list[Path]) -> int:
 
 @click.command(help=__doc__)
 @click.argument("images", type=click.Path(exists=True, file_okay=False, path_type=Path))
-def main(images: Path) -> None:
+@click.option("--starter", default="mc3", show_default=True)
+@click.option("--size", default=800, show_default=True, help="Of the smaller folder.")
+def main(images: Path, starter: str, size: int) -> None:
     found = list(find_images([images]))
-    if len(found) < max(SIZES):
-        raise click.ClickException(f"{images} holds {len(found):,} images, and {max(SIZES):,} are needed.")
+    if len(found) < 10 * size:
+        raise click.ClickException(f"{images} holds {len(found):,} images, and {10 * size:,} are needed.")
     random.Random(0).shuffle(found)
-    for size in SIZES:
-        click.echo(f"{size:,} images: {peak_bytes(found[:size]) / 1e9:.2f} GB")
+    for count in (size, 10 * size):
+        click.echo(f"{count:,} images: {peak_bytes(found[:count], starter) / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

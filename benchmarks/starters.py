@@ -55,7 +55,7 @@ def prompted(captioner: Captioner, images: list[Path], keywords: list[list[str]]
         ids = model.encode_template(f"<fake_token_around_image>Use the words {', '.join(words)}.")[:_LONGEST_LIST]
         request = Request(captioner.encode(image)._features, tuple(words), field=0)
         spare = request.features.shape[1] - model.config.hidden_size
-        listed = F.pad(model.network.model.embed_tokens.weight[ids], (0, spare, 0, _LONGEST_LIST - len(ids)))
+        listed = F.pad(model.embedded(ids), (0, spare, 0, _LONGEST_LIST - len(ids)))
         requests.append(replace(request, features=torch.cat([request.features, listed])))
     with _without_pops(captioner):
         return [best.text for best, *_ in captioner._posterior.complete(requests)]

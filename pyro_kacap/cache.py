@@ -7,6 +7,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from pyro_kacap.errors import KacapError
+
+_USUAL_GB = 4
 _LAYOUT = "v1"  # a new layout or preprocessing gets a new folder; a cache is never migrated
 
 
@@ -16,6 +19,15 @@ def cache_folder() -> Path:
 
 def table_folder(name: str) -> Path:
     return cache_folder() / _LAYOUT / name
+
+
+def most_table_bytes() -> float:
+    """Beyond this size, a batch of captions adds no more images to an encoder's table."""
+    given = os.environ.get("KACAP_CACHE_GB") or _USUAL_GB
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given) * 1e9
+    raise KacapError(f"KACAP_CACHE_GB is a number of gigabytes, such as {_USUAL_GB} or 0.5, and not {given!r}.")
 
 
 def cache_bytes() -> int:

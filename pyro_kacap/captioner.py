@@ -327,7 +327,7 @@ class Captioner:
             except KacapError as error:
                 results[i] = error
         if waiting:
-            features = self._encoders.features([image for image, _ in waiting.values()])
+            features = self._encoders.features([image for image, _ in waiting.values()], passing=len(waiting) > 1)
             for row, (i, (_, keywords)) in enumerate(waiting.items()):
                 results[i] = features.failures.get(row) or Request(features[[row]][0], keywords, ordered, style, number)
         return [results[i] for i in range(len(chunk))]

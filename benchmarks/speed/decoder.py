@@ -14,7 +14,7 @@ import torch
 from benchmarks.common import References, load_posterior
 from benchmarks.speed.clock import Rows, in_turns, operations, seconds, stage
 from pyro_kacap.decoding import Request
-from pyro_kacap.decoding.small import frozen
+from pyro_kacap.encoders import products
 from pyro_kacap.models.layers import HEADS
 from pyro_kacap.text.english import content_words
 
@@ -66,7 +66,7 @@ def measure(truth: References, peer_python: str) -> Rows:
     )
     yield ["ten keywords against one, per word written", f"{many / few:.2f}× the time"]
 
-    with patch.object(frozen, "_packing_works", return_value=False):  # the counter cannot see packed products
+    with patch.object(products, "_works", return_value=False):  # the counter cannot see packed products
         (unpacked := posterior.copy()).complete(three[:1])
     for label, requests in (("one image", three[:1]), ("each of 32", three[:32])):
         plain, measured = partial(write, requests), partial(write, requests, measured=1)

@@ -52,7 +52,7 @@ def caption(
     if alternatives:
         beam = max(beam or 4, alternatives + 1)
     captioned = options.open_workspace().caption(
-        paths, beam=beam, uncertainty=as_json, progress=wants_progress(), **choices
+        paths, beam=beam, uncertainty=as_json, progress=wants_progress(), distributed=True, **choices
     )
     one_file = len(paths) == 1 and paths[0].is_file()
     failed = False
@@ -112,7 +112,7 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
     A person's caption wins over the model's. Images with neither are captioned now. With no PATH, every image that
     was taught, or captioned in a batch, is exported.
     """
-    report = options.open_workspace().export(paths or None, progress=wants_progress(), **choices)
+    report = options.open_workspace().export(paths or None, progress=wants_progress(), distributed=True, **choices)
     written, *notes = report.messages
     result(written)
     for line in notes:

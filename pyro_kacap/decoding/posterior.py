@@ -75,8 +75,6 @@ class Posterior:
         self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
     ) -> list[Caption | KeywordError]:
         """A ``quick`` caption has no warnings and no confidence."""
-        if requests and not quick and self.decoder.recipe.confidence.match:
-            self.decoder.encoders.load_text_tower()
         completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
         check_wanted()
         results = [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]

@@ -8,8 +8,12 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from pyro_kacap.cache import table_folder
+from pyro_kacap.cache import most_table_bytes, table_folder
 from pyro_kacap.errors import KacapError
+
+
+def as_stored(values: np.ndarray) -> np.ndarray:
+    return values.clip(-65504, 65504).astype(np.float16)
 
 
 class RowCache:
@@ -26,7 +30,7 @@ class RowCache:
             return dict(filter(None, found))
 
     def add(self, keys: Sequence[str], values: np.ndarray) -> dict[str, int]:
-        rows = values.clip(-65504, 65504).astype(np.float16)
+        rows = as_stored(values)
         with self._index() as index:
             index.execute("BEGIN IMMEDIATE")  # keeps other processes off the end of the data file
             index.execute("INSERT OR IGNORE INTO shape VALUES (0, ?)", (json.dumps(rows.shape[1:]),))
@@ -41,6 +45,9 @@ class RowCache:
             index.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", added)
             index.commit()
         return dict(added)
+
+    def is_full(self) -> bool:
+        return (self._data.stat().st_size if self._data.exists() else 0) >= most_table_bytes()
 
     def mapped(self) -> np.ndarray:
         """All rows so far."""

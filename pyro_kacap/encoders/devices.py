@@ -25,6 +25,10 @@ def uses_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
+def has_amx() -> bool:
+    return bool(getattr(torch.cpu, "_is_amx_tile_supported", bool)())
+
+
 def fast_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, enabled=uses_bfloat16(device))
 
@@ -38,7 +42,7 @@ def image_precision(family: str, device: torch.device, wanted: str | None = None
     }
     choices = [name for name, possible in allowed.items() if possible]
     # AMX multiplies so fast that rounding the inputs to int8 takes longer than it saves.
-    on_amx = family == "smolvlm" and allowed["bfloat16"] and getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+    on_amx = family == "smolvlm" and allowed["bfloat16"] and has_amx()
     wanted = wanted or os.environ.get("KACAP_PRECISION") or ("bfloat16" if on_amx else choices[0])
     if wanted not in choices:
         raise KacapError(f"This encoder cannot run in '{wanted}' here; set KACAP_PRECISION to {' or '.join(choices)}.")

@@ -18,7 +18,7 @@ from torch import Tensor
 from pyro_kacap.data import ImageLike, StoredImage, load_image
 from pyro_kacap.data.images import reading_key
 from pyro_kacap.encoders import towers
-from pyro_kacap.encoders.cache import RowCache
+from pyro_kacap.encoders.cache import RowCache, as_stored
 from pyro_kacap.encoders.devices import image_precision, uses_bfloat16
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
@@ -65,8 +65,7 @@ class Encoders:
         self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
         # The small decoders store their words' meanings, and so get exact ones. The pretrained one only compares them.
         self._text_precision = self.precision if images.family == "smolvlm" else None
-        self._in_bfloat16 = uses_bfloat16(device) and self.precision != "float32"
-        self._text_in_bfloat16 = self._in_bfloat16 and self._text_precision != "int8"
+        self._text_in_bfloat16 = uses_bfloat16(device) and self.precision != "float32" and not self._text_precision
         kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if self._text_in_bfloat16 else "float32"
         self._meanings = RowCache(f"words-{words.fingerprint}-{kind}")
 
@@ -80,18 +79,26 @@ class Encoders:
     def aligned(self) -> bool:
         return self.images == self.words
 
-    def features(self, images: Sequence[ImageLike], progress: bool = False) -> FeatureRows:
+    def features(self, images: Sequence[ImageLike], progress: bool = False, passing: bool = False) -> FeatureRows:
+        """``passing`` is for a few images that may not be needed again. They are not added to a cache that is full."""
         keys, failures = self._keys(images)
-        rows = self._features.find(keys.values())
-        missing = {key: images[i] for i, key in keys.items() if key not in rows}
-        if missing:
-            rows |= self._encode(missing, progress)
+        rows, unkept = self._features.find(keys.values()), dict[str, np.ndarray]()
+        if missing := {key: images[i] for i, key in keys.items() if key not in rows}:
+            keep = not (passing and self._features.is_full())
+            for new, values in self._encode(missing, progress):
+                if keep:
+                    rows |= self._features.add(new, values)
+                else:
+                    unkept |= zip(new, as_stored(values), strict=True)
+        table = np.asarray(self._features.mapped()) if rows else np.zeros((0, 1, 1), np.float16)
+        if unkept:
+            unkept |= {key: table[row] for key, row in rows.items()}
+            table, rows = np.stack([*unkept.values()]), {key: row for row, key in enumerate(unkept)}
         for i, key in keys.items():
             # Read again, because copies of one bad file share a key and each needs an error with its own name.
             if key not in rows:
                 error = self._prepared(images[i])
                 failures[i] = error if isinstance(error, ImageError) else ImageError(f"{images[i]} changed; try again.")
-        table = np.asarray(self._features.mapped()) if rows else np.zeros((0, 1, 1), np.float16)
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
 
     def uncached(self, images: Sequence[ImageLike]) -> set[int]:
@@ -126,10 +133,6 @@ class Encoders:
         with torch.inference_mode(), torch.autocast("cpu", enabled=self._text_in_bfloat16):
             return torch.cat([self._text_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
 
-    def load_text_tower(self) -> None:
-        """That takes twice the tower's memory for a moment, so it is best done before the language model is there."""
-        self._text_tower  # noqa: B018
-
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
         originals = self._features.find(image.reading for image in images if isinstance(image, StoredImage))
@@ -142,10 +145,11 @@ class Encoders:
                 failures[i] = error
         return keys, failures
 
-    def _encode(self, images: dict[str, ImageLike], progress: bool) -> dict[str, int]:
-        """Their new rows in the cache. A thread decodes each batch while the network reads the one before."""
-        tower, rows = self._image_tower, dict[str, int]()
+    def _encode(self, images: dict[str, ImageLike], progress: bool) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Batches of keys with their features. A thread decodes each batch while the network reads the one before."""
+        tower = self._image_tower
         at_once = _AT_ONCE_ON_CPU if self.device.type == "cpu" else _IMAGE_BATCH
+        rounded = self.precision == "bfloat16" and self.images.family == "timm"  # the others see to it themselves
         with ThreadPoolExecutor(1) as decoder:
             waiting = (decoder.submit(self._prepared, image) for image in images.values())
             ahead = deque(islice(waiting, _IMAGE_BATCH))
@@ -153,10 +157,9 @@ class Encoders:
                 ahead.extend(islice(waiting, _IMAGE_BATCH))
                 results = {key: ahead.popleft().result() for key in keys}
                 if pixels := {key: result for key, result in results.items() if isinstance(result, Tensor)}:
-                    with torch.inference_mode(), torch.autocast("cpu", enabled=self.precision == "bfloat16"):
+                    with torch.inference_mode(), torch.autocast("cpu", enabled=rounded):
                         encoded = torch.cat([*map(tower.encode, torch.stack([*pixels.values()]).split(at_once))])
-                    rows |= self._features.add(list(pixels), encoded.numpy())
-        return rows
+                    yield list(pixels), encoded.numpy()
 
     def _prepared(self, image: ImageLike) -> Tensor | ImageError:
         tower = self._image_tower
@@ -170,7 +173,7 @@ class Encoders:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        return _shared(LanguageModel, self.images, self.device, self._in_bfloat16)
+        return _shared(LanguageModel, self.images, self.device, self.precision == "float32")
 
     @cached_property
     def _image_tower(self) -> towers.ImageTower:

@@ -3,57 +3,66 @@
 from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-# Without VNNI instructions two products share a 16-bit sum, which full-range weights would overflow.
-_LARGEST_WEIGHT, _LARGEST_INPUT = 63, 255
+_STEPS = 254  # of the 255, so that 0 can fall on a whole level
 
 
-class Int8Linear(nn.Module):
-    """Each token gets its own range. One range for a whole tensor is ruined by the few tokens with huge values."""
+class Int8Linear:
+    """It uses its input up."""
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        weight = linear.weight.detach().float()
-        self._scale = weight.abs().amax(1).clamp_min(1e-12) / _LARGEST_WEIGHT
+    def __init__(self, weight: Tensor, bias: Tensor, largest: int | None = None) -> None:
+        self._scale = weight.abs().amax(1).clamp_min(1e-12) / (largest or _largest_weight())
         rounded = (weight / self._scale[:, None]).round_()
         self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
-        self._row_sums = rounded.sum(1) * self._scale
-        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach().float().clone()
+        self._row_sums, self._bias = rounded.sum(1) * self._scale, bias
         self._no_shift = torch.zeros(len(weight), dtype=torch.long)
 
-    def forward(self, x: Tensor) -> Tensor:
-        tokens = x.reshape(-1, x.shape[-1])
-        lowest = tokens.amin(1, keepdim=True)
-        step = ((tokens.amax(1, keepdim=True) - lowest) / _LARGEST_INPUT).clamp_min(1e-12)
-        zero = (-lowest / step).round()  # a whole level, since most of a GELU's outputs are 0
-        levels = (tokens * step.reciprocal()).add_(zero + 0.5).clamp_(0, _LARGEST_INPUT)
+    def of_normed(self, x: Tensor, dtype: torch.dtype, gelu: bool = False) -> Tensor:
+        """After a layer norm all tokens are of a size, so they share a range, and the kernel does all the rest."""
+        lowest, highest = map(float, x.aminmax())
+        step = max(max(highest, 0) - min(lowest, 0), 1e-12) / _STEPS
+        zero = int(-min(lowest, 0) / step) + 1
+        levels = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / step, out=x)
+        return self._product(levels, step, zero, self._bias, dtype, gelu)
+
+    def add_to(self, residual: Tensor, x: Tensor, lowest: float | None = None) -> None:
+        """Each token gets its own range. A shared one would be ruined by the few tokens with huge values."""
+        x = x.float()
+        least = x.amin(1, keepdim=True) if lowest is None else lowest
+        step = ((x.amax(1, keepdim=True) - least) / _STEPS).clamp_min(1e-12)
+        zero = (-least / step).ceil()
+        product = self._product(x.mul_(1 / step).add_(zero + 0.5), 1.0, 0, None, torch.float32, False)
+        residual.addcmul_(product.addcmul_(zero, self._row_sums, value=-1), step).add_(self._bias)
+
+    def _product(
+        self, levels: Tensor, step: float, zero: int, bias: Tensor | None, dtype: torch.dtype, gelu: bool
+    ) -> Tensor:
         # The direct cast to uint8 is not vectorised, and takes seven times as long as these two.
-        levels = levels.to(torch.int16).to(torch.uint8)
-        product = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self._packed, self._scale, self._no_shift, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        product.addcmul_(zero, self._row_sums, value=-1)
-        return torch.addcmul(self._bias, product, step, out=product).view(*x.shape[:-1], -1)
+        inputs = levels.to(torch.int16).to(torch.uint8), step, zero
+        after = ("gelu", [], "tanh") if gelu else ("none", [], "")
+        weights = self._packed, self._scale, self._no_shift, bias
+        return torch.ops.onednn.qlinear_pointwise(*inputs, *weights, 1.0, 0, dtype, *after)
 
 
-def quantize(network: nn.Module) -> None:
-    for name, child in network.named_children():
-        if isinstance(child, nn.Linear):
-            setattr(network, name, Int8Linear(child))
-        else:
-            quantize(child)
+def works_here() -> bool:
+    return _largest_weight() > 0
 
 
 @cache
 @torch.no_grad()
-def works_here() -> bool:
-    """The kernels are not part of PyTorch's stable interface, so they are tried before they are trusted."""
+def _largest_weight() -> int:
+    """The kernels are not part of PyTorch's stable interface, so they are tried before they are trusted.
+
+    Without VNNI instructions two products share a 16-bit sum, which full-range weights would overflow.
+    """
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return False
-    with torch.random.fork_rng([]):
-        linear, x = nn.Linear(64, 16), torch.randn(4, 64)
-    try:
-        return torch.allclose(Int8Linear(linear)(x), linear(x), atol=0.1)
-    except (RuntimeError, AttributeError):
-        return False
+        return 0
+    for largest in (127, 63):
+        try:
+            linear = Int8Linear(torch.ones(16, 64), torch.ones(16), largest)
+            if (linear.of_normed(torch.ones(4, 64), torch.float32, gelu=True) - 65).abs().max() < 0.5:
+                return largest
+        except (RuntimeError, AttributeError):
+            break
+    return 0

@@ -5,20 +5,22 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image, Resampling
-from safetensors import safe_open
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.encoders import int8
-from pyro_kacap.encoders.sources import WEIGHTS
+from pyro_kacap.encoders import fast_siglip
+from pyro_kacap.encoders.checkpoints import Checkpoint
+from pyro_kacap.encoders.products import frozen_product
 
 GRID = 3
+_PLAIN = {"dtype": torch.float32, "use_safetensors": True}
 _loading = threading.Lock()
 
 TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
@@ -33,53 +35,57 @@ class ImageTower:
 
 def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
     with quiet_transformers():
-        from transformers import SiglipImageProcessorPil, SiglipVisionModel
+        from transformers import SiglipVisionConfig
 
-        processor = SiglipImageProcessorPil.from_pretrained(folder)
-        network = SiglipVisionModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
-    _speed_up(network, precision)
+        config, weights = SiglipVisionConfig.from_pretrained(folder), Checkpoint(folder) / "vision_model"
+        if _is_fast(config, precision):
+            read, pool = fast_siglip.vision(weights, config, precision), fast_siglip.pooling(weights / "head", config)
 
-    def prepare(image: Image) -> Tensor:
-        planes = np.asarray(image).transpose(2, 0, 1)  # or a picture three pixels high would be taken for them
-        return processor([planes], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
+            def encode(pixels: Tensor) -> Tensor:
+                states = [*map(read, pixels)]
+                return _pool(torch.stack([*map(pool, states)]), _as_map(torch.stack(states)))
 
-    def encode(pixels: Tensor) -> Tensor:
-        output = network(pixels.to(device))
-        return _pool(output.pooler_output, _as_map(output.last_hidden_state))
+        else:
+            from transformers import SiglipVisionModel
 
-    return ImageTower(network.config.image_size, prepare, encode)
+            network = SiglipVisionModel.from_pretrained(folder, **_PLAIN).to(device)
+
+            def encode(pixels: Tensor) -> Tensor:
+                output = network(pixels.to(device))
+                return _pool(output.pooler_output, _as_map(output.last_hidden_state))
+
+    return ImageTower(config.image_size, _preparing(folder, config.image_size, Resampling.BICUBIC), encode)
 
 
 def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
     """It gives the tokens that the language model reads, and no pooled vector. The image is one square tile."""
     with quiet_transformers():
-        from transformers import Idefics3Config, Idefics3VisionTransformer
-        from transformers.models.idefics3.modeling_idefics3 import Idefics3Connector
+        from transformers import Idefics3VisionConfig
 
-        config, names = Idefics3Config.from_pretrained(folder), {r"^model\.vision_model\.": ""}
-        network = Idefics3VisionTransformer.from_pretrained(
-            folder, config=config.vision_config, key_mapping=names, dtype="auto", use_safetensors=True
-        ).to(device)
-    with torch.device("meta"):
-        connector = Idefics3Connector(config)
-    with safe_open(folder / WEIGHTS, "pt") as file:
-        weights = {name: file.get_tensor(f"model.connector.{name}").float() for name in connector.state_dict()}
-    connector.load_state_dict(weights, assign=True)
-    _speed_up(network, precision)
-    side, preprocessing = (
-        config.vision_config.image_size,
-        json.loads((folder / "preprocessor_config.json").read_bytes()),
-    )
-    mean, spread = (torch.tensor(preprocessing[name])[:, None, None] for name in ("image_mean", "image_std"))
+        whole, weights = Checkpoint(folder).config(), Checkpoint(folder) / "model"
+        config = Idefics3VisionConfig(**whole["vision_config"])
+        projection = weights["connector.modality_projection.proj.weight"].to(device)
+        if _is_fast(config, precision):
+            read = _one_by_one(fast_siglip.vision(weights / "vision_model", config, precision))
+            project = frozen_product(projection)
+        else:
+            from transformers import Idefics3VisionTransformer
 
-    def prepare(image: Image) -> Tensor:
-        pixels = torch.from_numpy(np.array(image.resize((side, side), Resampling.LANCZOS))).permute(2, 0, 1)
-        return (pixels / 255 - mean) / spread
+            names, project = {r"^model\.vision_model\.": ""}, partial(F.linear, weight=projection)
+            network = Idefics3VisionTransformer.from_pretrained(folder, config=config, key_mapping=names, **_PLAIN)
+            network.to(device)
+
+            def read(pixels: Tensor, /) -> Tensor:
+                return network(pixels.to(device)).last_hidden_state
 
     def encode(pixels: Tensor) -> Tensor:
-        return connector.to(device)(network(pixels.to(device)).last_hidden_state).float().cpu()
+        """Each square of patches becomes one token."""
+        states, square = read(pixels), whole["scale_factor"]
+        side = config.image_size // config.patch_size // square
+        squares = states.reshape(len(states), side, square, side, -1).transpose(2, 3)
+        return project(squares.reshape(len(states), side * side, -1)).cpu()
 
-    return ImageTower(side, prepare, encode)
+    return ImageTower(config.image_size, _preparing(folder, config.image_size, Resampling.LANCZOS), encode)
 
 
 def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
@@ -100,20 +106,27 @@ def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
 
 def siglip_text_tower(folder: Path, device: torch.device, precision: str) -> TextTower:
     with quiet_transformers():
-        from transformers import AutoTokenizer, SiglipTextModel
+        from transformers import AutoTokenizer, SiglipTextConfig
 
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-        network = SiglipTextModel.from_pretrained(folder, use_safetensors=True).to(device).eval()
-    _speed_up(network, precision)
+        tokenizer, config = AutoTokenizer.from_pretrained(folder), SiglipTextConfig.from_pretrained(folder)
+        if _is_fast(config, precision):
+            read = _one_by_one(fast_siglip.text(Checkpoint(folder) / "text_model", config, precision))
+        else:
+            from transformers import SiglipTextModel
+
+            network = SiglipTextModel.from_pretrained(folder, **_PLAIN).to(device)
+
+            def read(ids: Tensor, /) -> Tensor:
+                return network(ids.to(device)).pooler_output.float()
 
     def encode(words: Sequence[str]) -> Tensor:
         # SigLIP reads its answer from the last padding token, so shorter padding gives unrelated vectors.
-        length = network.config.max_position_embeddings
+        length = config.max_position_embeddings
         lower = [word.lower() for word in words]  # as SigLIP 2 was trained, although its tokenizer keeps capitals
         ids = tokenizer(
             lower, padding="max_length", padding_side="right", max_length=length, truncation=True, return_tensors="pt"
         )
-        return F.normalize(network(ids.input_ids.to(device)).pooler_output.float(), dim=-1)
+        return F.normalize(read(ids.input_ids), dim=-1)
 
     return encode
 
@@ -136,23 +149,24 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
     return ImageTower(max(config["input_size"]), timm.data.create_transform(**config), encode)
 
 
-def _speed_up(network: nn.Module, precision: str) -> None:
-    """The network comes in its checkpoint's own precision, since a float32 copy on the way would triple its memory."""
-    if precision == "float32":
-        network.float()
-        return
-    layers: Any = network.get_submodule(next(name for name, _ in network.named_modules() if name.endswith("layers")))
-    # The patches arrive transposed, and every layer would keep them so. A layer norm then takes nine times as long.
-    layers[0].register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(), *inputs[1:]))
-    if precision == "int8":
-        int8.quantize(layers)
-    # Rounded once, or autocast would do it for every image.
-    rounded = {tensor for part in layers.modules() if isinstance(part, nn.Linear) for tensor in part.parameters()}
-    for tensor in network.parameters():  # a single view of the mapped checkpoint would keep all of it in memory
-        tensor.data = tensor.data.to(torch.bfloat16 if tensor in rounded else torch.float32, copy=True)
-    for layer in layers:  # the exact GELU is three times as fast, and differs by far less than the rounding
-        if layer.mlp.config.hidden_act == "gelu_pytorch_tanh":
-            layer.mlp.activation_fn = nn.GELU()
+def _is_fast(config: Any, precision: str) -> bool:
+    return precision != "float32" and config.hidden_act == "gelu_pytorch_tanh"
+
+
+def _one_by_one(network: fast_siglip.Network) -> fast_siglip.Network:
+    return lambda batch: torch.stack([*map(network, batch)])
+
+
+def _preparing(folder: Path, side: int, usual_filter: Resampling) -> Callable[[Image], Tensor]:
+    """As transformers' image processors do it, which take seconds to import."""
+    settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+    mean, spread = (torch.tensor(settings.get(name, 0.5)).view(-1, 1, 1) for name in ("image_mean", "image_std"))
+
+    def prepare(image: Image) -> Tensor:
+        pixels = np.array(image.resize((side, side), settings.get("resample", usual_filter)))
+        return (torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255 - mean) / spread
+
+    return prepare
 
 
 def _as_map(tokens: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
-"""The processes that share a fit. Outside torchrun there is one, which neither communicates nor loads torch."""
+"""The processes that share some work. Outside torchrun there is one, which neither communicates nor loads torch."""
 
 import atexit
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,13 +43,15 @@ class ProcessGroup:
     def gather(self, value: Item) -> list[Item]:
         values = [value] * self.size
         if self.size > 1:
-            _connected().all_gather_object(values, value)
+            with _connected() as distributed:
+                distributed.all_gather_object(values, value)
         return values
 
     def from_leader(self, value: Any) -> Any:
         holder = [value]
         if self.size > 1:
-            _connected().broadcast_object_list(holder)
+            with _connected() as distributed:
+                distributed.broadcast_object_list(holder)
         return holder[0]
 
     def agree(self, value: object, what: str) -> None:
@@ -58,17 +61,22 @@ class ProcessGroup:
     def average(self, tensors: "list[Tensor]") -> None:
         """In place, over the group."""
         if self.size > 1:
-            for work in [_connected().all_reduce(tensor.div_(self.size), async_op=True) for tensor in tensors]:
-                work.wait()
+            with _connected() as distributed:
+                for work in [distributed.all_reduce(tensor.div_(self.size), async_op=True) for tensor in tensors]:
+                    work.wait()
 
 
 ALONE = ProcessGroup()
 
 
-def _connected() -> Any:
+@contextmanager
+def _connected() -> Iterator[Any]:
     from torch import distributed
 
     if not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=_PATIENCE)
         atexit.register(distributed.destroy_process_group)
-    return distributed
+    try:
+        yield distributed
+    except RuntimeError as error:  # how gloo reports a closed connection
+        raise KacapError("Another process has stopped or cannot be reached; run the command again to go on.") from error

@@ -52,9 +52,11 @@ def with_recall(logits: Tensor, votes: Votes, offsets: Tensor) -> Tensor:
         + (votes.signals * factors[:, None]).sum(-1)
         + _SAME_IMAGE * (votes.same_image & (votes.matched == LONGEST_MATCH))
     )
-    log_p = logits.float().log_softmax(-1).gather(1, votes.tokens)
+    logits = logits.float()
+    log_p = logits.gather(1, votes.tokens) - logits.logsumexp(1, keepdim=True)
     gain = strength + (exponents.sigmoid().gather(1, votes.content) - 1) * log_p
-    gains = torch.zeros_like(logits, dtype=gain.dtype).scatter_add(
-        1, votes.tokens, gain.clamp_max(60).exp() * (votes.tokens > 0)
-    )
-    return logits + gains.log1p()
+    # The votes for a token are summed at the first of them, since a row for all tokens would take far longer.
+    tokens = votes.tokens.sort(1).values
+    first = torch.searchsorted(tokens, votes.tokens)
+    gains = torch.zeros_like(gain).scatter_add(1, first, gain.clamp_max(60).exp() * (votes.tokens > 0))
+    return logits.scatter_add(1, tokens, gains.log1p())

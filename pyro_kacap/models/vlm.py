@@ -88,7 +88,7 @@ class VlmNetwork(Network):
     strength: Tensor  # (roles,): a factor on the units' output
 
     def __init__(self, shape: VlmShape, vocabulary: Vocabulary, encoders: Any) -> None:
-        """``encoders.language_model.network`` is the backbone. It is no submodule, so it is never stored or copied."""
+        """``encoders.language_model.backbone`` is no submodule, so it is never stored or copied."""
         super().__init__()
         self.shape, self._encoders, width = shape, encoders, shape.width
         self.vocabulary = vocabulary  # the words that it has learned from; it can write any other too
@@ -149,7 +149,7 @@ class VlmNetwork(Network):
 
     def forward(self, tokens: Tokens, memories: list[Memory], latents: Latents) -> tuple[Tensor, list[Memory]]:
         """The final state of each present token, and the memories with these tokens added."""
-        inputs = self.backbone.model.embed_tokens(tokens.ids) + F.embedding(tokens.roles, self.roles)
+        inputs = self.backbone.embed(tokens.ids) + F.embedding(tokens.roles, self.roles)
         return self._through_layers(
             inputs,
             tokens.positions,
@@ -162,7 +162,7 @@ class VlmNetwork(Network):
 
     def logits(self, states: Tensor, keywords: Tensor, choices: Choices, latents: Latents) -> Tensor:
         """Eq. 13. A pop is scored like its keyword's first token, plus a pointer at the keyword's own state."""
-        words = self.backbone.lm_head(states)
+        words = self.backbone.head(states)
         if choices.votes is not None and len(latents.words.word):
             words = recall.with_recall(words, choices.votes, latents.words.offsets)
         query, urge = self.pointer(_unit_size(states)).split([_POINTER_WIDTH, 1], -1)
@@ -173,11 +173,11 @@ class VlmNetwork(Network):
 
     def keyword_logits(self, topic_states: Tensor) -> Tensor:
         """p(Z | image) of Eq. 15, over the keywords' first tokens."""
-        return self.backbone.lm_head(topic_states)
+        return self.backbone.head(topic_states)
 
     @property
     def backbone(self) -> Any:
-        return self._encoders.language_model.network
+        return self._encoders.language_model.backbone
 
     def _through_layers(
         self,
@@ -190,31 +190,31 @@ class VlmNetwork(Network):
         strength: Tensor | None = None,
     ) -> tuple[Tensor, list[Memory]]:
         """The backbone's own layers, with its attention written out so that it takes our memories and masks."""
-        stack, layout, extended = self.backbone.model, Layout(present), []
-        cos, sin = (part[:, None] for part in stack.rotary_emb(inputs, positions))
+        backbone, layout, extended = self.backbone, Layout(present), []
+        cos, sin = (part[:, None] for part in backbone.rotary(positions))
+        sin = sin * torch.tensor([-1, 1], device=sin.device).repeat_interleave(backbone.head_width // 2)
         x, bias = layout.tokens(inputs), torch.where(visible, 0.0, -1e9)[:, None]
         gain = 0.0 if strength is None else _UNIT_GAIN * layout.tokens(strength)
-        for i, layer in enumerate(stack.layers):
-            attention, normed = layer.self_attn, layer.input_layernorm(x)
-            queries, keys, values = (
-                layout.rows(project(normed)).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
-                for project in (attention.q_proj, attention.k_proj, attention.v_proj)
-            )
-            cache, shown = KeysValues(_rotated(keys, cos, sin), values.to(cos.dtype)), bias[:, :, :1, :0]
+        key_heads = self.shape.key_width // backbone.head_width
+        for i, layer in enumerate(backbone.layers):
+            heads = layout.rows(layer.queries_keys_values(layer.attention_norm(x)))
+            heads = heads.unflatten(-1, (-1, backbone.head_width)).transpose(1, 2)
+            queries, keys = _rotated(heads[:, :-key_heads], cos, sin).tensor_split([-key_heads], 1)
+            cache, shown = KeysValues(keys, heads[:, -key_heads:].to(keys.dtype)), bias[:, :, :1, :0]
             if memories:
                 earlier, shown = memories[i]
                 cache = KeysValues(*(torch.cat(pair, 2) for pair in zip(earlier, cache, strict=True)))
             extended.append(Memory(cache, shown))
             mask = torch.cat([shown.expand(-1, -1, bias.shape[2], -1), bias], -1).contiguous()
-            attended = F.scaled_dot_product_attention(_rotated(queries, cos, sin), *cache, mask, enable_gqa=True)
-            x = x + attention.o_proj(layout.tokens(attended.transpose(1, 2).flatten(2)))
-            normed = layer.post_attention_layernorm(x)
+            attended = F.scaled_dot_product_attention(queries, *cache, mask, enable_gqa=True)
+            x = x + layer.attention_output(layout.tokens(attended.transpose(1, 2).flatten(2)))
+            normed = layer.mlp_norm(x)
             change = layer.mlp(normed)
             if latents:  # Eqs. 8 and 9
                 size = x.detach().square().mean(-1, keepdim=True).sqrt()
                 change = change + gain * size * feed_forward(_unit_size(normed), self._units(i, latents))
             x = x + change
-        return stack.norm(x), extended
+        return backbone.norm(x), extended
 
     def _units(self, layer: int, latents: Latents) -> Bank:
         if self.shape.expandable_units:
@@ -236,5 +236,5 @@ def _unit_size(x: Tensor) -> Tensor:
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, -1)
-    return x * cos + torch.cat([-second, first], -1) * sin
+    """The first half of ``sin`` is negated."""
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)

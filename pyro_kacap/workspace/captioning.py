@@ -13,10 +13,11 @@ from tqdm import tqdm
 from pyro_kacap.data import find_images, read_captions
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
+from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace import feedback, processes
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.importing import warn_of_problems
@@ -84,31 +85,36 @@ def caption_files(
     record: bool | None,
     device: str,
     progress: bool,
+    group: ProcessGroup,
 ) -> Iterator[CaptionedFile]:
+    if not group.leads:
+        processes.follow(store, group, device)
+        return
     # A folder or a wildcard is a batch however few images it gives, so that scripts see one behaviour.
     batch = len(paths) > 1 or not paths[0].is_file()
     record, tally = not batch if record is None else record, Counter[str]()
-    captioner = BatchCaptioner(store, store.usable(), device, keep=batch, remember=batch, uncertainty=uncertainty)
-    with image_bar(paths, ignore, progress) as files:
-        for chunk in chunks(files):
-            jobs: dict[int, Job] = {}
-            results: dict[int, Caption | KacapError] = {}
-            for i, file in enumerate(chunk):
-                try:
-                    (keywords, prefix), own = keywords_of(file), options
-                    tally["unlisted"] += keywords is None
-                    if prefix:
-                        own = replace(options, style=Style.of(options.style.exclude, prefix, options.style.max_words))
-                    jobs[i] = Job(file, identify(store, file), parse_keywords(keywords), own, field)
-                except KacapError as error:
-                    results[i] = error
-            results.update(zip(jobs, captioner.caption(list(jobs.values())), strict=True))
+    captioner = BatchCaptioner(store, store.usable(), device, batch, batch, uncertainty, group=group)
+
+    def job_for(file: Path) -> Job | KacapError:
+        try:
+            (keywords, prefix), own = keywords_of(file), options
+            tally["unlisted"] += keywords is None
+            if prefix:
+                own = replace(options, style=Style.of(options.style.exclude, prefix, options.style.max_words))
+            return Job(file, identify(store, file), parse_keywords(keywords), own, field)
+        except KacapError as error:
+            return error
+
+    with processes.leading(store, group), image_bar(paths, ignore, progress) as files:
+        prepared = chunks((file, job_for(file)) for file in files)
+        work = ((chunk, [job for _, job in chunk if isinstance(job, Job)]) for chunk in prepared)
+        for chunk, captions in captioner.caption_chunks(work):
+            written = iter(captions)
             with store.reading() as db:
-                taught = {i: feedback.find(db, job.digest) for i, job in jobs.items()}
-            for i, file in enumerate(chunk):
+                taught = [feedback.find(db, job.digest) if isinstance(job, Job) else None for _, job in chunk]
+            for (file, job), item in zip(chunk, taught, strict=True):
                 tally["images"] += 1
-                item = taught.get(i)
-                if isinstance(result := results[i], Caption):
+                if isinstance(result := next(written) if isinstance(job, Job) else job, Caption):
                     tally["unfamiliar"] += result.unfamiliar
                     tally["doubtful"] += result.doubtful
                     tally["by_person"] += bool(item and item.caption)

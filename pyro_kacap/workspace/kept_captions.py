@@ -9,11 +9,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from pyro_kacap.errors import KacapError, WorkspaceError
+from pyro_kacap.errors import ImageError, KacapError, WorkspaceError
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption, Word
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 CHUNK = 32
-SEARCH_REVISION = 3  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 4  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,17 @@ class Job:
         return fingerprint(f"{SEARCH_REVISION} {precision} {orientation(self.path)} {self.request()}")
 
 
+Results = dict[Job, Caption | KacapError]
+
+
+class Share(NamedTuple):
+    """What the first process asks of another."""
+
+    jobs: list[Job]
+    file_digests: list[str | None]
+    uncertainty: bool
+
+
 @dataclass
 class BatchCaptioner:
     """One version's captions, taken from the workspace where it has them."""
@@ -69,32 +81,66 @@ class BatchCaptioner:
     uncertainty: bool = False
     captioner: "Captioner | None" = None  # loaded only if a caption is missing
     reused: int = 0
+    group: ProcessGroup = ALONE
 
     def caption(self, jobs: list[Job]) -> list[Caption | KacapError]:
-        """Where a job names a field that this version lacks, the image decides."""
-        jobs = [replace(job, field=None) if job.field and job.field not in self._fields else job for job in jobs]
-        with self.store.reading() as db:
-            kept = {job: caption for job in jobs if (caption := self._kept(db, job))}
-        self.reused += sum(job in kept for job in jobs)
-        missing = [job for job in jobs if job not in kept]
-        results: dict[Job, Caption | KacapError] = {**kept}
-        for options, name in dict.fromkeys((job.options, job.field) for job in missing):
+        [(_, results)] = self.caption_chunks([(None, jobs)])
+        return results
+
+    def caption_chunks(
+        self, work: Iterable[tuple[Item, list[Job]]]
+    ) -> Iterator[tuple[Item, list[Caption | KacapError]]]:
+        """Each item with its jobs' results, in order. Where a job's field is not there, the image decides."""
+        for turn in chunks(work, self.group.size):
+            asked = [[self._as_possible(job) for job in jobs] for _, jobs in turn]
+            with self.store.reading() as db:
+                kept = {job: caption for job in chain(*asked) if (caption := self._kept(db, job))}
+            self.reused += sum(job in kept for job in chain(*asked))
+            written = self._write([[job for job in jobs if job not in kept] for jobs in asked])
+            results = kept | written
+            new = {job: result for job, result in written.items() if isinstance(result, Caption)}
+            remembered = [job for job in chain(*asked) if self.remember and isinstance(results[job], Caption)]
+            if self.keep and (new or remembered):
+                self._save(new, remembered)
+            for (item, _), jobs in zip(turn, asked, strict=True):
+                yield item, [results[job] for job in jobs]
+
+    def write_share(self, share: Share) -> Results:
+        """For the first process. Another machine may have another file under the same name."""
+        results: Results = {}
+        for job, digest in zip(share.jobs, share.file_digests, strict=True):
+            if _file_digest(job) != digest:
+                remedy = "give every machine the same files under the same paths"
+                results[job] = ImageError(f"{job.path} is missing or differs for process {self.group.rank}; {remedy}.")
+        return results | self._write_here([job for job in share.jobs if job not in results], share.uncertainty)
+
+    def _write(self, parts: list[list[Job]]) -> Results:
+        """A part for each process."""
+        ours, *theirs = parts + [[]] * (self.group.size - len(parts))
+        if not any(theirs):
+            return self._write_here(ours, self.uncertainty)
+        self.group.from_leader([None, *(Share(jobs, [*map(_file_digest, jobs)], self.uncertainty) for jobs in theirs)])
+        written = self.group.gather(self._write_here(ours, self.uncertainty))
+        return {job: result for part in written for job, result in part.items()}
+
+    def _write_here(self, jobs: list[Job], uncertainty: bool) -> Results:
+        results: Results = {}
+        for options, name in dict.fromkeys((job.options, job.field) for job in jobs):
             self.captioner = self.captioner or self.store.load(self.version, self.device)
-            group = [job for job in missing if (job.options, job.field) == (options, name)]
+            alike = [job for job in jobs if (job.options, job.field) == (options, name)]
             captions = self.captioner.caption_many(
-                [(job.path, job.keywords) for job in group],
+                [(job.path, job.keywords) for job in alike],
                 keep_order=options.keep_order,
                 beam=options.beam,
-                uncertainty=self.uncertainty,
+                uncertainty=uncertainty,
                 field=name,
                 **asdict(options.style),
             )
-            results.update(zip(group, captions, strict=True))
-        new = {job: result for job in missing if isinstance(result := results[job], Caption)}
-        asked = [job for job in jobs if self.remember and isinstance(results[job], Caption)]
-        if self.keep and (new or asked):
-            self._save(new, asked)
-        return [results[job] for job in jobs]
+            results.update(zip(alike, captions, strict=True))
+        return results
+
+    def _as_possible(self, job: Job) -> Job:
+        return replace(job, field=None) if job.field and job.field not in self._fields else job
 
     @cached_property
     def _fields(self) -> set[str]:
@@ -123,9 +169,18 @@ class BatchCaptioner:
             self.keep = False
 
 
-def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _file_digest(job: Job) -> str | None:
+    from pyro_kacap.data import image_digest
+
+    try:
+        return image_digest(job.path)
+    except ImageError:
+        return None
+
+
+def chunks(items: Iterable[Item], size: int | None = None) -> Iterator[list[Item]]:
     remaining = iter(items)
-    while chunk := list(islice(remaining, CHUNK)):
+    while chunk := list(islice(remaining, size or CHUNK)):
         yield chunk
 
 

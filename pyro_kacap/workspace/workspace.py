@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pyro_kacap import cache
 from pyro_kacap.feedback import field_name
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Evaluation, Field
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text.style import Style
@@ -97,20 +98,22 @@ class Workspace:
         record: bool | None = None,
         device: str = "cpu",
         progress: bool = False,
+        distributed: bool = False,
     ) -> Iterator[CaptionedFile]:
         """Caption files and folders as the result is iterated. A bad file yields its error, and the rest go on.
 
         With ``tags``, each image's keywords are those in the files beside it or in its metadata. They become feedback
         if ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
+        Under torchrun, ``distributed`` shares the work. All processes make this call, and the first gets the results.
         """
         from pyro_kacap.workspace import captioning
 
         named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
         keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
         captioning.require_images(named, patterns := _patterns(ignore))
-        field = fields.require(self._store, field)
+        field, group = fields.require(self._store, field), ProcessGroup.launched() if distributed else ALONE
         files = captioning.caption_files(
-            self._store, named, patterns, keywords_of, options, field, uncertainty, record, device, progress
+            self._store, named, patterns, keywords_of, options, field, uncertainty, record, device, progress, group
         )
         return (captioning.with_frame(file, _literal(trigger), _literal(suffix)) for file in files)
 
@@ -139,6 +142,7 @@ class Workspace:
         min_confidence: float = 0.0,
         device: str = "cpu",
         progress: bool = False,
+        distributed: bool = False,
     ) -> ExportReport:
         """Write captions as "txt", "xmp", "csv", "xlsx", "hf" or "coco", or ``into`` a table of one's own.
 
@@ -146,13 +150,15 @@ class Workspace:
         A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
         and is left out if its confidence is below ``min_confidence``. ``replace`` lets it replace an edited table, and
         a .txt whose image a person has captioned since. ``remove_stale`` removes kacap's .txt files of images left out.
+        ``distributed`` is as for ``caption``.
         """
         from pyro_kacap.workspace import exporting
 
         style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
+        group = ProcessGroup.launched() if distributed else ALONE
         literals = _literal(trigger), _literal(suffix), _patterns(ignore)
         choices = exporting.Choices(
-            style, field, min_confidence, reviewed, overwrite, replace, remove_stale, *literals, device, progress
+            style, field, min_confidence, reviewed, overwrite, replace, remove_stale, *literals, device, progress, group
         )
         out, into = (None if path is None else Path(path) for path in (out, into))
         to = exporting.Destination(format, out, extension, embed, into, id_column, caption_column)

@@ -14,8 +14,8 @@ from pyro_kacap.decoding.insertion.fast import FastInsertion
 from pyro_kacap.decoding.mc3.cache import KVCache
 from pyro_kacap.decoding.mc3.search import WordRules, beam_search
 from pyro_kacap.decoding.rules import Verdict
-from pyro_kacap.decoding.small import frozen
 from pyro_kacap.decoding.small.frozen import FrozenStack
+from pyro_kacap.encoders import products
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.models import Bank, Tempering
 from pyro_kacap.models.insertion import Canvas
@@ -160,7 +160,7 @@ def test_a_fast_stage_equals_the_readable_one(images):
 
 def test_captions_are_the_same_where_weights_cannot_be_packed(monkeypatch):
     packed = caption("hot dog, zebu", gain=2.0)
-    monkeypatch.setattr(frozen, "_packing_works", lambda: False)
+    monkeypatch.setattr(products, "_works", lambda pack: False)
     assert caption("hot dog, zebu", gain=2.0).text == packed.text
 
 

@@ -7,12 +7,31 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchrun_batch
 import torchrun_process
+from click.testing import CliRunner
+from toy_world import balls
 
 from pyro_kacap import Workspace
+from pyro_kacap.cli import main
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
+from pyro_kacap.workspace import kept_captions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
+
+
+def torchrun(folder, script, *arguments, **variables):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    return subprocess.run(
+        [*launcher, f"--master-port={port}", script.__file__, *arguments],
+        cwd=folder,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[2]), **variables},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -20,17 +39,7 @@ def run(records, tmp_path_factory):
     folder = tmp_path_factory.mktemp("group")
     with (folder / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("image", "caption"), *((r.image, r.caption) for r in records[:40])])
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*torchrun, f"--master-port={port}", torchrun_process.__file__, "fit", "captions.csv", "--epochs=2"],
-        cwd=folder,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[2])},
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
+    done = torchrun(folder, torchrun_process, "fit", "captions.csv", "--epochs=2")
     assert done.returncode == 0, done.stderr
     return folder, done
 
@@ -58,3 +67,50 @@ def test_a_spare_process_takes_part_with_no_weight():
         (["b"], 1.5),
         (["a"], 0.0),
     ]
+
+
+def test_two_processes_fit_the_vlm_and_write_the_captions_of_one_also_after_a_kill(run, tmp_path, monkeypatch):
+    def captioned():
+        files = [tmp_path / f"captioned{rank}.txt" for rank in range(2)]
+        names = [sorted(Path(line).name for line in file.read_text().splitlines()) for file in files]
+        for file in files:
+            file.unlink()
+        return names
+
+    names = [f"{i:02}.png" for i in range(27)]
+    for i, (name, (image, _)) in enumerate(zip(names, balls(27, seed=41), strict=True)):
+        (folder := tmp_path / ("photos" if i < 21 else "more")).mkdir(exist_ok=True)
+        image.save(folder / name)
+    fit = f"fit {run[0] / 'captions.csv'} --decoder vlm --epochs 2 --workspace shared"
+    commands = "caption photos --keywords ball --workspace shared", "export more --out all.csv --workspace shared"
+    killed = torchrun(tmp_path, torchrun_batch, fit, *commands, KILLED_AT="2")
+    assert killed.returncode != 0
+    assert killed.stdout.count("\t") == 8, killed.stderr
+    assert captioned()[1] == names[4:8]
+
+    done = torchrun(tmp_path, torchrun_batch, *commands, KILLED_AT="0")
+    assert done.returncode == 0, done.stderr
+    first, second = captioned()
+    assert sorted(first + second) == names[8:]
+    assert second == [*names[12:16], names[20], *names[25:]]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(kept_captions, "CHUNK", torchrun_batch.CHUNK)
+    assert Workspace("shared").info().decoder == "vlm"
+    Workspace("alone").import_model(Workspace("shared").info().model)
+    table = Path("all.csv").read_text()
+    Path("all.csv").unlink()
+    alone = [CliRunner().invoke(main, command.replace("shared", "alone").split()).stdout for command in commands]
+    assert (done.stdout, table) == ("".join(alone), Path("all.csv").read_text())
+
+
+def test_another_file_under_the_same_name_is_not_captioned_for_the_first_process(fitted, tmp_path):
+    workspace, jobs = Workspace(tmp_path / "workspace"), []
+    for name, (image, _) in zip("ab", balls(2, seed=42), strict=True):
+        image.save(path := tmp_path / f"{name}.png")
+        jobs.append(kept_captions.Job(path, name))
+    share = kept_captions.Share(jobs, [kept_captions._file_digest(jobs[0])] * 2, False)
+    helper = kept_captions.BatchCaptioner(workspace._store, None, "cpu", captioner=fitted, group=ProcessGroup(1, 2))
+    results = helper.write_share(share)
+    assert "ball" in results[jobs[0]].text
+    assert "differs for process 1" in str(results[jobs[1]])

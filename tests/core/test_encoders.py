@@ -104,7 +104,9 @@ def test_int8_follows_float32_and_one_huge_token_spoils_no_other():
     torch.manual_seed(0)
     linear, x = torch.nn.Linear(96, 40), torch.randn(2, 7, 96)
     x[0, 3] *= 1000
-    error = (int8.Int8Linear(linear)(x) - linear(x)).norm(dim=-1) / linear(x).norm(dim=-1)
+    rounded, tokens = int8.Int8Linear(linear.weight, linear.bias), x.flatten(0, 1)
+    rounded.add_to(result := torch.zeros(14, 40), tokens.clone())
+    error = (result - linear(tokens)).norm(dim=-1) / linear(tokens).norm(dim=-1)
     assert 0 < error.max() < 0.03
 
 

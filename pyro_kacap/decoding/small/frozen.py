@@ -5,18 +5,17 @@ arithmetic. Hence plain functions instead of modules, packed weights, and produc
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pyro_kacap.encoders.products import Product, frozen_product
 from pyro_kacap.models import Bank, Latents
 from pyro_kacap.models.layers import HEADS, ExpandableLayer, KeysValues
 from pyro_kacap.models.transformer import Transformer
-
-Product = Callable[[Tensor], Tensor]
 
 
 class FoldedPrompt(NamedTuple):
@@ -119,28 +118,3 @@ class FrozenStack:
 def _after(norm: nn.LayerNorm, product: Product) -> Callable[[Tensor], Tensor]:
     arguments = norm.normalized_shape, norm.weight.detach(), norm.bias.detach()
     return lambda x: product(torch.layer_norm(x, *arguments))
-
-
-def frozen_product(weight: Tensor, bias: Tensor | None = None) -> Product:
-    """Where it can, it keeps the weights in float16, as a stored model does. Inputs and sums stay in float32."""
-    weight, bias = weight.detach().contiguous(), None if bias is None else bias.detach().contiguous()
-    if weight.is_cpu and weight.numel() and _packing_works():
-        return _packed(weight, bias)
-    return partial(F.linear, weight=weight, bias=bias)
-
-
-def _packed(weight: Tensor, bias: Tensor | None) -> Product:
-    largest = torch.finfo(torch.float16).max
-    packed = torch.ops.quantized.linear_prepack_fp16(weight.clamp(-largest, largest), bias)
-    multiply = torch.ops.quantized.linear_dynamic_fp16.default._op  # its Python wrapper takes as long as the product
-    return lambda x: multiply(x, packed)
-
-
-@cache
-def _packing_works() -> bool:
-    """FBGEMM is only in some builds of PyTorch, and not part of its stable interface."""
-    weight, x = torch.arange(6.0).view(2, 3), torch.ones(1, 3)
-    try:
-        return torch.equal(_packed(weight, None)(x), x @ weight.T)
-    except (RuntimeError, AttributeError):
-        return False

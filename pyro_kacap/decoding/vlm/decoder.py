@@ -135,7 +135,7 @@ class VlmDecoder(Decoder):
         model, features = encoders.language_model, np.zeros(shape, np.float16)
         ids = [token for word in words for token in model.encode(f" {word}")][: shape[0] - 1]
         places = 1 + np.linspace(0, shape[0] - 2, len(ids)).astype(int)
-        features[places, : model.config.hidden_size] = model.network.model.embed_tokens.weight[ids].cpu().numpy()
+        features[places, : model.config.hidden_size] = model.embedded(ids).cpu().numpy()
         return features
 
     def grown(

@@ -39,7 +39,7 @@ class Prefixes:
             found = {key: self._kept[key] for key in keys if key in self._kept}
         if missing := list({key: i for i, key in enumerate(keys) if key not in found}.values()):
             before, after = (
-                network.backbone.model.embed_tokens(torch.tensor(ids, device=image.device)).expand(len(missing), -1, -1)
+                network.backbone.embed(torch.tensor(ids, device=image.device)).expand(len(missing), -1, -1)
                 for ids in (self._before, self._after)
             )
             read = network.read(torch.cat([before, image[missing], after], 1), present[missing])

@@ -10,7 +10,7 @@ from pathlib import Path
 from pyro_kacap.data.discovery import has_image_suffix
 from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError
-from pyro_kacap.workspace import captioning, feedback, kept_captions
+from pyro_kacap.workspace import captioning, feedback, kept_captions, processes
 from pyro_kacap.workspace.exporting import catalogue, sidecars, tables
 from pyro_kacap.workspace.exporting.run import Choices, Run
 from pyro_kacap.workspace.results import ExportReport, plural
@@ -64,6 +64,16 @@ def export(store: Store, paths: Sequence[Path] | None, to: Destination, choices:
         raise DataError(f"A confidence lies between 0 and 1, not {choices.min_confidence}.")
     if kind == "xmp" and (choices.trigger or choices.suffix):
         raise DataError("--trigger and --suffix are for training sets, and no part of a description; leave them out.")
+    if not choices.group.leads:
+        processes.follow(store, choices.group, choices.device)
+        return Run(store, [], choices).report(None)
+    with processes.leading(store, choices.group):
+        return _export(store, paths, to, choices, kind, suffix)
+
+
+def _export(
+    store: Store, paths: Sequence[Path] | None, to: Destination, choices: Choices, kind: str, suffix: str
+) -> ExportReport:
     if paths is not None:
         captioning.require_images(paths, choices.ignore)
     if to.into:

@@ -12,6 +12,7 @@ from pathlib import Path
 from pyro_kacap.data import load_image
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
+from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import captioning, provenance
@@ -38,6 +39,7 @@ class Choices:
     ignore: tuple[str, ...]
     device: str
     progress: bool
+    group: ProcessGroup = ALONE
 
 
 class Run:
@@ -56,20 +58,10 @@ class Run:
     def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
         """The model is not asked for what a reviewed export leaves out."""
         choices = self.choices
-        captioner = BatchCaptioner(self.store, self.store.usable(), choices.device)
+        captioner = BatchCaptioner(self.store, self.store.usable(), choices.device, group=choices.group)
         with captioning.image_bar(self.paths if paths is None else paths, choices.ignore, choices.progress) as files:
-            for chunk in chunks(files):
-                images = list(self._identified(chunk))
-                with self.store.reading() as db:
-                    found = [
-                        provenance.look_up(db, *image, self.nearby, lambda _: not choices.overwrite) for image in images
-                    ]
-                self.notes += filter(None, (each.note for each in found))
-                unreviewed, found = (
-                    list(filter(self._is_unreviewed, found)),
-                    list(filterfalse(self._is_unreviewed, found)),
-                )
-                written = iter(captioner.caption([self._styled(each.job) for each in found if each.caption is None]))
+            for (unreviewed, found), captions in captioner.caption_chunks(map(self._looked_up, chunks(files))):
+                written = iter(captions)
                 results = [(each, each.caption or next(written)) for each in found]
                 for each, result in results:
                     if isinstance(result, KacapError):
@@ -128,6 +120,15 @@ class Run:
             return Path(os.path.commonpath(folders))
         except ValueError:
             raise DataError("These images lie on several drives; export one drive at a time.") from None
+
+    def _looked_up(self, files: list[Path]) -> tuple[tuple[list[Provenance], list[Provenance]], list[Job]]:
+        """Those that a reviewed export leaves out and the others; and the jobs for the captions that are missing."""
+        images, respected = list(self._identified(files)), not self.choices.overwrite
+        with self.store.reading() as db:
+            found = [provenance.look_up(db, *image, self.nearby, lambda _: respected) for image in images]
+        self.notes += filter(None, (each.note for each in found))
+        unreviewed, others = list(filter(self._is_unreviewed, found)), list(filterfalse(self._is_unreviewed, found))
+        return (unreviewed, others), [self._styled(each.job) for each in others if each.caption is None]
 
     def _is_unreviewed(self, found: Provenance) -> bool:
         return self.choices.reviewed and found.source != "person"

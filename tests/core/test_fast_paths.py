@@ -1,0 +1,141 @@
+"""The CPU's kernels against transformers' own networks, on tiny random ones."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional as F
+from toy_world import balls
+from transformers import SiglipImageProcessorPil
+from vlm_world import FEATURES, untrained
+
+from pyro_kacap import KacapError
+from pyro_kacap.decoding import Request
+from pyro_kacap.encoders import backbone, fast_siglip, int8, products, towers
+from pyro_kacap.encoders.checkpoints import Checkpoint
+from pyro_kacap.encoders.devices import uses_bfloat16
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.models.recall import LONGEST_MATCH, WIDTH, Votes, with_recall
+from pyro_kacap.settings import DEFAULT_BACKBONE
+
+CPU = torch.device("cpu")
+pytestmark = pytest.mark.usefixtures("world")
+PRECISIONS = [
+    pytest.param("int8", marks=pytest.mark.skipif(not int8.works_here(), reason="no int8 kernels here")),
+    "bfloat16",
+]
+
+
+@pytest.fixture
+def siglip(world):
+    return world / "encoders" / "siglip-base-patch16-224"
+
+
+@pytest.fixture
+def smolvlm(world):
+    return world / "encoders" / "SmolVLM-256M-Instruct"
+
+
+def relative_error(ours, exact):
+    return float(((ours - exact).norm(dim=-1) / exact.norm(dim=-1)).max())
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("amx", [False, True])
+@torch.no_grad()
+def test_each_tower_follows_the_librarys(siglip, smolvlm, precision, amx, monkeypatch):
+    monkeypatch.setattr(fast_siglip, "has_amx", lambda: amx)
+    monkeypatch.setattr(fast_siglip, "_TOKENS_AT_ONCE", 5)
+    if precision == "bfloat16":
+        monkeypatch.setattr(fast_siglip, "uses_bfloat16", lambda device: True)
+    for load, folder in ((towers.siglip_image_tower, siglip), (towers.smolvlm_image_tower, smolvlm)):
+        fast, exact = (load(folder, CPU, each) for each in (precision, "float32"))
+        pixels = torch.stack([exact.prepare(image) for image, _ in balls(3, seed=0)])
+        assert 0 < relative_error(fast.encode(pixels), exact.encode(pixels)) < 0.04
+        assert torch.allclose(fast.encode(pixels)[1:2], fast.encode(pixels[1:2]), atol=1e-5)
+    fast, exact = (towers.siglip_text_tower(siglip, CPU, each)(["a dog", "red"]) for each in (precision, "float32"))
+    assert 0 < relative_error(fast, exact) < 0.04
+
+
+@pytest.mark.parametrize("size", [(50, 31), (40, 3)])
+def test_pixels_are_prepared_as_by_the_librarys_processor(siglip, size):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+    planes, processor = np.asarray(image).transpose(2, 0, 1), SiglipImageProcessorPil.from_pretrained(siglip)
+    expected = processor([planes], return_tensors="pt", input_data_format="channels_first").pixel_values[0]
+    torch.testing.assert_close(towers.siglip_image_tower(siglip, CPU, "float32").prepare(image), expected)
+
+
+@pytest.mark.skipif(not int8.works_here(), reason="no int8 kernels here")
+@pytest.mark.parametrize("shift", [0.0, 9.0, -9.0])
+def test_int8_with_one_range_holds_inputs_of_either_sign(shift):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(40, 96), torch.randn(40), torch.randn(7, 96) + shift
+    ours = int8.Int8Linear(weight, bias).of_normed(x.clone(), torch.float32, gelu=True)
+    assert 0 < relative_error(ours, F.gelu(F.linear(x, weight, bias))) < 0.03
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "no kernels"])
+def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, kind, monkeypatch):
+    if kind == "bfloat16" and not uses_bfloat16(CPU):
+        pytest.skip("this CPU has no bfloat16")
+    if kind == "no kernels":
+        monkeypatch.setattr(products, "_works", lambda pack: False)
+    decoder, results = untrained().decoder, []
+    model = decoder.encoders.language_model
+    for each in (model.backbone, backbone.packed(Checkpoint(smolvlm), model.config, kind != "float16")):
+        monkeypatch.setitem(vars(model), "backbone", each)
+        inputs, present = each.embed(torch.tensor([[5, 9, 200, 7]])).requires_grad_(), torch.ones(1, 4, dtype=bool)
+        states, _ = decoder.network._through_layers(
+            inputs, torch.tensor([[0, 1, 40, 90]]), present, torch.ones(1, 4, 4, dtype=bool).tril()
+        )
+        (logits := each.head(states)).logsumexp(1).sum().backward()
+        results.append((logits.detach(), inputs.grad))
+    for exact, ours in zip(*results, strict=True):
+        assert relative_error(ours, exact) < (0.05 if kind == "bfloat16" else 0.005)
+
+
+def test_a_backbone_with_other_options_runs_as_the_librarys(smolvlm):
+    given = Checkpoint(smolvlm).config()["text_config"]
+    older = {name: value for name, value in given.items() if name != "rope_parameters"} | {"rope_theta": 5.0}
+    assert backbone.TextConfig.of(older).usual and backbone.TextConfig.of(older).rope_theta == 5
+    for option in ({"rope_scaling": {"rope_type": "linear"}}, {"hidden_act": "gelu"}, {"mlp_bias": True}):
+        assert not backbone.TextConfig.of(older | option).usual
+
+
+def test_the_plain_path_uses_none_of_the_cpus_kernels(monkeypatch):
+    """It is the one that a GPU takes."""
+    for module, name in ((int8.Int8Linear, "_product"), (products, "_in_float16"), (products, "_in_bfloat16")):
+        monkeypatch.setattr(module, name, None)
+    posterior = untrained()
+    features = posterior.decoder.encoders.features([balls(1, seed=31)[0][0]]).complete()[[0]][0]
+    assert features.shape == FEATURES.shape
+    assert "zebu" in posterior.caption([Request(features, ("zebu",))])[0].text
+
+
+def test_the_votes_for_one_token_add_up():
+    def recalled(*tokens):
+        same = torch.zeros(1, len(tokens), dtype=torch.long)
+        votes = Votes(torch.tensor([tokens]), same + LONGEST_MATCH, same, same.bool(), torch.zeros(1, len(tokens), 3))
+        return with_recall(torch.zeros(1, 9), votes, torch.zeros(1, WIDTH))[0].expm1()
+
+    one = recalled(4)[4]
+    assert one > 0
+    torch.testing.assert_close(recalled(7, 4, 0, 7, 2, 7, 0), one * torch.tensor([0, 0, 1, 0, 1, 0, 0, 3, 0]))
+
+
+def test_a_full_cache_takes_no_more_from_a_batch_and_changes_no_result(fitted, monkeypatch):
+    images, encoders = [image for image, _ in balls(4, seed=32)], fitted._encoders
+    encoders.features(images[1:2])
+    monkeypatch.setenv("KACAP_CACHE_GB", "1e-9")
+    passing = list(fitted.caption_many((image, None) for image in images))
+    assert encoders.uncached(images) == {0, 2, 3}
+    encoders.features(images)  # as an update does
+    assert not encoders.uncached(images)
+    assert list(fitted.caption_many((image, None) for image in images)) == passing
+
+
+@pytest.mark.parametrize("given", ["4 GB", "-1", "nan"])
+def test_a_bound_that_is_no_size_is_refused(given, monkeypatch):
+    monkeypatch.setenv("KACAP_CACHE_GB", given)
+    with pytest.raises(KacapError, match="KACAP_CACHE_GB is a number"):
+        Encoders.named(DEFAULT_BACKBONE, CPU).features([balls(1, seed=33)[0][0]], passing=True)
