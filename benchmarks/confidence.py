@@ -23,7 +23,7 @@ from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import token_keys
 
 _USABLE_FROM, _RIDGE = 0.4, 0.3
-_BOUNDS = {"surprise": (None, 0), "strangeness": (None, 0), "recited": (None, 0), "agreement": (0, None)}
+_BOUNDS = {"agreement": (0, None)} | dict.fromkeys(("surprise", "strangeness", "recited", "unlearned"), (None, 0))
 
 
 def usable(pairs: list[tuple[str, list[str]]]) -> list[bool]:

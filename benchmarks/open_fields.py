@@ -1,7 +1,8 @@
 """The vlm starter and its rivals, taught one field and scored on unseen images without keywords.
 
-Each LESSON is DATA_SET:FEEDBACK:INTERACTIONS, as in "birds:20 captions:150". RESULTS is a JSON Lines file of captions,
-and the taught models are kept in a folder beside it; a rerun resumes both.
+Each LESSON is DATA_SET:FEEDBACK:INTERACTIONS, as in "birds:20 captions:150". The feedback "sentences" is captions
+without their images. RESULTS is a JSON Lines file of captions, and the taught models are kept in a folder beside it; a
+rerun resumes both.
 """
 
 import resource
@@ -18,10 +19,11 @@ from benchmarks.backbone_rivals import RIVALS
 from benchmarks.common import markdown, score
 from benchmarks.false_statements import count_errors
 from benchmarks.simulation import Study, study_command
-from pyro_kacap import Captioner
+from pyro_kacap import Captioner, Feedback
 from pyro_kacap.decoding import Request
 from pyro_kacap.text.style import Style
 
+_SENTENCES = "sentences"
 _PASTED = "pasted"  # each image is given the caption of the taught image that is least like it
 
 
@@ -32,11 +34,17 @@ class Taught(NamedTuple):
     interactions: int
     seed: int = 0
 
+    def lesson(self, study: Study) -> list[Feedback]:
+        if self.feedback != _SENTENCES:
+            return study.feedback(*self[1:])
+        captioned = self._replace(feedback="captions").lesson(study)
+        return [Feedback(None, caption=item.caption, field=self.data) for item in captioned]
+
     def model(self, study: Study) -> Captioner:
         if not self.interactions:
             return Captioner.starter(self.starter)
         if not (folder := study.results.with_suffix(".models") / "-".join(map(str, self))).exists():
-            starter, feedback = Captioner.starter(self.starter), study.feedback(*self[1:])
+            starter, feedback = Captioner.starter(self.starter), self.lesson(study)
             starter._encoders.features([item.image for item in feedback if item.image])
             started = time.perf_counter()
             starter.update(feedback, seed=self.seed).save(folder)
@@ -50,7 +58,8 @@ class Taught(NamedTuple):
 def captions_of(captioner: Captioner, images: list[Path], pasted: bool) -> dict[str, Any]:
     """With what ``benchmarks.confidence`` judges them by."""
     posterior, features = captioner._posterior, captioner._encoders.features(images).complete()
-    requests = [Request(features[[i]][0]) for i in range(len(images))]
+    named = next((field for field, lesson in posterior.lessons.items() if lesson.sentences), None)  # none is routed
+    requests = [Request(features[[i]][0], field=named) for i in range(len(images))]
     if pasted:
         [(field, lesson)] = posterior.lessons.items()
         texts = (lesson.captions[int(lesson.cosines(request.features[0]).argmin())] for request in requests)

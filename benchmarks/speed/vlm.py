@@ -40,7 +40,8 @@ stock = cache(partial(vlm_peers.Stock, revision=_REVISION))
 
 def folder(fresh: Iterator[Path], scratch: Path, llama: tuple[Path, Path] | None) -> Rows:
     workspace, model = Workspace(scratch / "workspace"), (held := Captioner.starter("vlm"))._encoders.language_model
-    texts = [caption.text for caption in caption_all(held, images := [*islice(fresh, 16)])]
+    images = [*islice(fresh, 16)]
+    texts = [caption.text for caption in caption_all(held, images)]
     length = round(fmean(len(model.encode(f" {text}")) + 1 for text in texts))
 
     def generate(dtype: torch.dtype, batch: int) -> list[str]:
@@ -78,7 +79,7 @@ def stages(fresh: Iterator[Path]) -> Rows:
     def tower(length: int) -> float:
         return 12 * (24 * length * 768**2 + 4 * length**2 * 768)
 
-    works = {
+    works: dict[str, tuple[Callable[[], object], int, float]] = {
         "decoding a file, in a thread": (partial(encoders._prepared, images[0]), 1, 0.0),
         "the backbone's vision tower": (partial(reading.encode, reading.prepare(picture)[None]), 1, tower(1024)),
         "SigLIP's pooled feature": (partial(pooling.encode, pooling.prepare(picture)[None]), 1, tower(196)),
@@ -90,7 +91,7 @@ def stages(fresh: Iterator[Path]) -> Rows:
     linear, kind = int8.Int8Linear(weight, torch.zeros(3072)), _FASTER
     in_int8 = partial(linear._product, torch.zeros_like(x, dtype=torch.uint8), 1.0, 0, None, torch.float32, False)
     in_floats = partial(torch.nn.functional.linear, x.to(kind), weight.to(kind))
-    *times, int8_time, float_time = in_turns(7, *(work for work, *_ in works.values()), in_int8, in_floats)
+    *times, int8_time, float_time = in_turns(7, *(work for work, _, _ in works.values()), in_int8, in_floats)
     peaks = {"int8": 2 * x.numel() * 3072 / int8_time, str(kind): 2 * x.numel() * 3072 / float_time}
     yield ["a large product", ", ".join(f"{rate / 1e9:.0f} GOP/s in {name}" for name, rate in peaks.items())]
     for (name, (_, count, operations)), taken in zip(works.items(), times, strict=True):

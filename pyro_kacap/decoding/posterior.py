@@ -11,7 +11,7 @@ from pyro_kacap.decoding import advice
 from pyro_kacap.decoding.decoder import Decoder, Piece, Request, Search
 from pyro_kacap.errors import KacapError, KeywordError
 from pyro_kacap.feedback import field_name
-from pyro_kacap.fields.confidence import Signals, agreement, recited
+from pyro_kacap.fields.confidence import Signals, agreement, recited, unlearned
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.router import Router
 from pyro_kacap.progress import check_wanted
@@ -91,12 +91,13 @@ class Posterior:
             pooled = torch.stack([request.features[0, : meanings.shape[1]] for request in requests])
             matches = torch.cosine_similarity(pooled, meanings).tolist()
         for request, caption, match in zip(requests, captions, matches, strict=True):
-            field, pooled, repeats, agrees = self.field_of(request), request.features[0], 0.0, 0.0
+            field, pooled, repeats, agrees, poor = self.field_of(request), request.features[0], 0.0, 0.0, 0.0
             strangeness = self.router.strangeness(request.features, field)
             if lesson := self.lessons.get(field):
                 repeats = recited(caption.text, pooled, lesson, self.router.spreads.get(field))
                 agrees = agreement(caption.text, pooled, lesson) * (1 - max(repeats, strangeness))
-            found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats, agrees))
+                poor = unlearned(caption.text, pooled, lesson, agrees)
+            found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats, agrees, poor))
         return found
 
     @torch.no_grad()

@@ -43,8 +43,8 @@ def pooling(weights: Checkpoint, config: Any) -> Network:
     output, up, down = (frozen_product(*weights.affine(name)) for name in ("attention.out_proj", "mlp.fc1", "mlp.fc2"))
 
     def pool(states: Tensor) -> Tensor:
-        parts = (_heads(part, config.num_attention_heads) for part in (probe, *remembered(states).chunk(2, 1)))
-        x = output(F.scaled_dot_product_attention(*parts).view(1, -1))
+        q, k, v = (_heads(part, config.num_attention_heads) for part in (probe, *remembered(states).chunk(2, 1)))
+        x = output(F.scaled_dot_product_attention(q, k, v).view(1, -1))
         return (x + down(F.gelu(up(norm(x)), approximate="tanh")))[0]
 
     return pool

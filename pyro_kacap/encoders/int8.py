@@ -40,7 +40,7 @@ class Int8Linear:
     ) -> Tensor:
         # The direct cast to uint8 is not vectorised, and takes seven times as long as these two.
         inputs = levels.to(torch.int16).to(torch.uint8), step, zero
-        after = ("gelu", [], "tanh") if gelu else ("none", [], "")
+        after: tuple[str, list, str] = ("gelu", [], "tanh") if gelu else ("none", [], "")
         weights = self._packed, self._scale, self._no_shift, bias
         return torch.ops.onednn.qlinear_pointwise(*inputs, *weights, 1.0, 0, dtype, *after)
 

@@ -2,16 +2,18 @@
 
 import math
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from torch import Tensor
 
-from pyro_kacap.fields.lessons import Lesson, neighbour_weights
+from pyro_kacap.fields.lessons import SAME_IMAGE, Lesson, neighbour_weights
 from pyro_kacap.fields.spread import Spread
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word, token_keys
 
 _RECITED_FROM = 0.5  # the share of content words in common with a taught caption at which recitation begins
+_LEARNED_FROM = 0.4  # a held-out score
 
 
 class Signals(NamedTuple):
@@ -24,14 +26,15 @@ class Signals(NamedTuple):
     strangeness: float  # from 0 to 1; above one half the image is unfamiliar
     recited: float  # from 0 to 1: it repeats a caption that was taught for unlike images alone
     agreement: float  # from 0 to 1: it shares its phrases with the captions of like images
+    unlearned: float  # from 0 to 1: the field's held-out captions were poor, and like images do not bear this one out
 
     def chance(self, weights: "Signals") -> float:
         logit = sum(value * weight for value, weight in zip(self, weights, strict=True))
         return 0.0 if math.isnan(logit) else (1 + math.tanh(logit / 2)) / 2
 
 
-PRETRAINED = Signals(-0.74, -1.54, 20.3, -0.32, 0.0, -0.57, 1.21)
-SMALL = Signals(2.77, -4.01, 0.0, -0.14, -0.67, -3.39, 0.0)  # the match would take as long as one of their captions
+PRETRAINED = Signals(-0.51, -1.04, 17.43, 0.45, -0.9, -1.68, 0.68, -7.74)
+SMALL = Signals(2.77, -4.01, 0.0, -0.14, -0.67, -3.39, 0.0, 0.0)  # the match would double their time
 
 
 def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) -> float:
@@ -49,6 +52,14 @@ def agreement(text: str, pooled: Tensor, lesson: Lesson) -> float:
     ours, weights = _phrases(text), neighbour_weights(lesson.cosines(pooled))
     scores = (2 * len(ours & theirs) / max(1, len(ours) + len(theirs)) for theirs in _taught_phrases(lesson))
     return sum(weight * score for weight, score in zip(weights.tolist(), scores, strict=True))
+
+
+def unlearned(text: str, pooled: Tensor, lesson: Lesson, agrees: float) -> float:
+    """Where every caption is one of a kind, the model recites fluently, and only the update's check shows it."""
+    taught = compress(zip(_contents(lesson), lesson.weak, strict=True), (lesson.cosines(pooled) > SAME_IMAGE).tolist())
+    if lesson.held_out_score is None or (_content(text), False) in taught:  # a person's words for this very image
+        return 0.0
+    return max(0.0, 1 - lesson.held_out_score / _LEARNED_FROM) * (1 - agrees)
 
 
 def _phrases(text: str) -> frozenset[tuple[str, ...]]:

@@ -43,15 +43,19 @@ class Lesson:
     weak: tuple[bool, ...] = ()  # the model's completion of a person's keywords
     # (captions, the first image tokens, feature width). The pooled one is 0 for a sentence without an image.
     features: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))
+    held_out_score: float | None = None  # of the last update that was checked
 
     @classmethod
     def of(cls, stored: Mapping[str, Any], features: Tensor) -> "Lesson":
-        lesson = cls(
-            field_name(stored["name"]), tuple(map(str, stored["captions"])), tuple(stored["weak"]), features.float()
-        )
+        texts, score = (tuple(map(str, stored["captions"])), tuple(stored["weak"])), stored.get("held_out_score")
+        lesson = cls(field_name(stored["name"]), *texts, features.float(), None if score is None else float(score))
         if not (features.dim() == 3 and len(features) == len(lesson.captions) == len(lesson.weak)):
             raise ValueError("a field's captions do not match its images")
         return lesson
+
+    def stored(self) -> dict[str, Any]:
+        """All but its features."""
+        return {"name": self.name, "captions": self.captions, "weak": self.weak, "held_out_score": self.held_out_score}
 
     @cached_property
     def images(self) -> Tensor:
@@ -109,7 +113,7 @@ class Lesson:
             [bool(image.any()) or text not in again for text, image in zip(old.captions, old.images, strict=True)]
         )
         joined = torch.cat([old.features, features]) if old.captions else features
-        return Lesson(self.name, (*old.captions, *captions), (*old.weak, *weak), joined)
+        return replace(self, captions=(*old.captions, *captions), weak=(*old.weak, *weak), features=joined)
 
     def _only(self, kept: Sequence[bool]) -> "Lesson":
         rows = [i for i, keep in enumerate(kept) if keep]

@@ -55,9 +55,7 @@ def write(file: Path, posterior: Posterior, field: int, training: dict[str, Any]
     used = {*with_offsets, *(key for caption in lesson.captions for key in token_keys(caption))}
     description = {
         "base": _base(decoder, training),
-        "name": lesson.name,
-        "captions": lesson.captions,
-        "weak": lesson.weak,
+        **lesson.stored(),
         "words": [word for word in decoder.words if token_key(word) in used],
         "with_offsets": with_offsets,
         "longest_caption": posterior.longest_caption,

@@ -126,7 +126,7 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "narrow_fields": sorted(router.narrow_fields),
         "diffuse_fields": sorted(posterior.diffuse_fields),
         "fields": [
-            {"number": number, **asdict(posterior.summary(number)), "captions": lesson.captions, "weak": lesson.weak}
+            {"number": number, **asdict(posterior.summary(number)), **lesson.stored()}
             for number, lesson in posterior.lessons.items()
         ],
         **decoder.description(),

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from toy_world import scans
 from vlm_world import FEATURES, untrained
 
 from pyro_kacap import Captioner, Feedback
-from pyro_kacap.decoding import Example, Request
+from pyro_kacap.decoding import Candidate, Example, Request
 from pyro_kacap.decoding.rules import Verdict
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.decoding.vlm.guidance import guidance
 from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, votes
 from pyro_kacap.decoding.vlm.search import SubwordRules
+from pyro_kacap.fields.confidence import PRETRAINED
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.update.weak_labels import has_stock_sentences
 from pyro_kacap.models import recall
+from pyro_kacap.results import Word
 
 pytestmark = pytest.mark.usefixtures("world")
 
@@ -55,6 +58,35 @@ def test_guidance_favours_the_words_that_suit_the_image_and_rewards_no_detail_of
     misleading = guidance(lesson_of(["red", "red", "blue", "blue"] * 2, images), encoders)
     assert (misleading.trust < true.trust).all()
     assert guidance(lesson_of(["A red"], torch.zeros(1, 64)), encoders) is None
+
+
+def test_a_rare_name_is_held_back_unless_it_is_seen():
+    encoders = untrained().decoder.encoders
+    hot, red, dog, sand = (encoders.language_model.encode(f" {word}")[0] for word in ("hot", "red", "dog", "sand"))
+    captions = ["Hot Ball", "Dog with sand", *["Red Ball"] * 4]
+    meanings = torch.nn.functional.pad(encoders.meanings(["hot", "ball", "red", "dog", "sand"]), (0, 16))
+    images = torch.eye(64)[-6:] + 1
+    images[:, :48] = 0  # SigLIP sees nothing in these, and they are all alike
+    guide = guidance(lesson_of(captions, images), encoders)
+    bias = guide(images[0])[0]
+    assert bias[hot] <= -3
+    assert bias[[red, dog, sand]].tolist() == [0, 0, 0]  # common, a sentence's first word, and in lower case
+    assert guide(meanings[0] - meanings.mean(0))[0, hot] >= 0
+
+
+def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
+    posterior, images = untrained(), torch.eye(64)[:2] + 0.2
+    lesson, caption = lesson_of(["red ball", "hot dog"], images), Candidate((Word("red ball", False, 0.0),), (1,))
+    router = posterior.router.with_images(images, 1)
+
+    def chance(score, image):
+        taught = replace(posterior, router=router, lessons={1: replace(lesson, held_out_score=score)})
+        [signals] = taught.signals([Request(image.expand(5, -1), field=1)], [caption])
+        return signals.chance(PRETRAINED)
+
+    assert chance(0.1, images[1]) < 0.1 * chance(0.6, images[1])
+    assert chance(None, images[1]) == chance(0.6, images[1])
+    assert chance(0.1, images[0]) == pytest.approx(chance(0.6, images[0]), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +151,17 @@ def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(
         "A hot dog lies on the sand.",
         "A red ball lies on the coal.",
     ]
+
+
+def test_a_field_keeps_the_score_of_its_last_check_wherever_it_goes(bare, tmp_path):
+    lessons = [Feedback(image, caption=text, field="scans") for image, text in scans(5, seed=0)]
+    taught = bare.update(lessons[:4])
+    unchecked = taught.update(lessons[4:], learned=lessons[:4])
+    unchecked.export_field("scans", tmp_path / "field")
+    bare.import_field(tmp_path / "field").save(tmp_path / "model")
+    [lesson] = Captioner.load(tmp_path / "model")._posterior.lessons.values()
+    assert (taught.report.held_out, unchecked.report.held_out) == (4, 0)
+    assert lesson.held_out_score == taught.report.score_after
 
 
 def test_fields_that_are_learned_together_come_out_as_they_did_in_turn(bare):

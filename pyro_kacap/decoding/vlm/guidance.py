@@ -24,6 +24,8 @@ _USUAL_TRUST, _TRUST_SCALE = 0.5, 0.3
 # Where SigLIP earns little trust, as on aerial images, its errors outweigh its help. Where it earns more, its bias
 # needs more than that weight, since it is normalised away wherever the network is sure.
 _LEAST_SIGHT, _SIGHT = 0.2, 3.0
+_RARE, _RARE_SHARE = 2, 0.25  # of the captions
+_NAME_SEEN_FROM, _UNSEEN_NAME = 2.0, 3.0  # nats: SigLIP's log-odds, and the cost of a name that falls short of them
 
 
 class Guidance:
@@ -48,6 +50,9 @@ class Guidance:
         )
         self._tokens = torch.tensor([model.encode(f" {form}")[0] for form, _ in forms])
         self._words = torch.tensor([numbers[word.lower()] for _, word in forms])
+        ordinary = {word.lower() for caption in captions for word in _ordinary_words(caption)}
+        rare = (self._counts <= _RARE) & (self._counts < _RARE_SHARE * len(captions))
+        self._rare_names = rare & torch.tensor([word not in ordinary for word in numbers])
         self.trust = self._fitted_trust()
 
     def __call__(self, pooled: Tensor) -> Tensor:
@@ -55,9 +60,12 @@ class Guidance:
         image = F.normalize(pooled, dim=0)[None]
         weights = neighbour_weights(image @ self._images.T)
         sight, support = self._evidence(image, weights, self._counts / len(self._images))[0].T
+        unseen = self._rare_names & (sight < _NAME_SEEN_FROM)
         sight, support = _SIGHT * (self.trust[0] - _LEAST_SIGHT).clamp_min(0) * sight, self.trust[1] * support
         # What one caption alone has is never rewarded, or a detail of its image would be pasted onto others.
         by_word = torch.stack([sight, support]).minimum(torch.where(self._counts > 1, torch.inf, 0.0))
+        # A brand or a maker is a fact of the images that it was taught for, however alike others look.
+        by_word = by_word.where(~unseen, by_word.clamp_max(0) - torch.tensor([[_UNSEEN_NAME], [0.0]]))
         return torch.zeros(2, self._size).scatter_reduce(
             1, self._tokens.expand(2, -1), by_word[:, self._words], "amax", include_self=False
         )
@@ -94,6 +102,12 @@ class Guidance:
             curvature = torch.einsum("iw,iwa,iwb->ab", chances * said.sum(1, keepdim=True), centred, centred)
             trust = trust + torch.linalg.solve(curvature + torch.eye(2) / _TRUST_SCALE**2, slope).clamp(-0.2, 0.2)
         return trust.clamp_min(0)
+
+
+def _ordinary_words(caption: list[str]) -> list[str]:
+    """Those that can be no name. The capital that opens a sentence says nothing, unless the next word has one too."""
+    in_sentence_case = not any(word[0].isupper() for word in caption[1:2])
+    return [word for i, word in enumerate(caption) if not word[0].isupper() or (i == 0 and in_sentence_case)]
 
 
 @lru_cache(maxsize=8)

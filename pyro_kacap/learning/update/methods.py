@@ -62,7 +62,7 @@ def update(
                 # Each field is learned as by an update of its own, so that a rebuild does not draw its luck anew.
                 start = replace(as_stored(posterior), lessons=posterior.lessons) if outcomes else posterior
                 with _from_seed(seed) as rng:
-                    outcomes.append(_grow(start, new, earlier, field, rng, progress))
+                    outcomes.append(_with_score(_grow(start, new, earlier, field, rng, progress), field))
                 posterior = outcomes[-1].posterior
                 names.append(posterior.lessons[field].name)
     return outcomes[-1].posterior, replace(_report(old, method, examples, outcomes), fields=tuple(names))
@@ -101,6 +101,15 @@ def _grow(
         after += held_out.scores(fold.posterior, unseen, None)
     before = held_out.scores(old, images, None)
     return replace(outcome, held_out=images, before=before, after=after, cross_validated=True)
+
+
+def _with_score(outcome: Outcome, field: int) -> Outcome:
+    """The field remembers how its check went, for the confidence of its captions."""
+    if not outcome.after:
+        return outcome
+    lessons = outcome.posterior.lessons
+    checked = {**lessons, field: replace(lessons[field], held_out_score=fmean(outcome.after))}
+    return replace(outcome, posterior=replace(outcome.posterior, lessons=checked))
 
 
 def _report(old: Posterior, method: str, examples: list[Example], outcomes: list[Outcome]) -> UpdateReport:
