@@ -37,7 +37,7 @@ class Stock:
         """The same inputs, with the vision tower's work done."""
         embedded = self.model.get_input_embeddings()(inputs.input_ids)
         tokens = self.model.get_image_features(inputs.pixel_values, return_dict=True).pooler_output
-        embedded[inputs.input_ids == self.model.config.image_token_id] = tokens.flatten(0, 1)
+        embedded[inputs.input_ids == self.model.config.image_token_id] = torch.cat([*tokens]).view(-1, embedded.shape[-1])
         return {"inputs_embeds": embedded, "attention_mask": inputs.attention_mask}
 
     def write(self, inputs: Any, length: int, beam: int = 1) -> list[str]:

@@ -12,7 +12,7 @@ class Int8Linear:
     """It uses its input up."""
 
     def __init__(self, weight: Tensor, bias: Tensor, largest: int | None = None) -> None:
-        self._scale = weight.abs().amax(1).clamp_min(1e-12) / (largest or _largest_weight())
+        self._scale = weight.amax(1).maximum(-weight.amin(1)).clamp_min(1e-12) / (largest or _largest_weight())
         rounded = (weight / self._scale[:, None]).round_()
         self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self._row_sums, self._bias = rounded.sum(1) * self._scale, bias

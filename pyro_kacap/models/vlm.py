@@ -194,7 +194,7 @@ class VlmNetwork(Network):
         cos, sin = (part[:, None] for part in backbone.rotary(positions))
         sin = sin * torch.tensor([-1, 1], device=sin.device).repeat_interleave(backbone.head_width // 2)
         x, bias = layout.tokens(inputs), torch.where(visible, 0.0, -1e9)[:, None]
-        gain = 0.0 if strength is None else _UNIT_GAIN * layout.tokens(strength)
+        gain = 0.0 if strength is None else _UNIT_GAIN * self.shape.width**-0.5 * layout.tokens(strength)
         key_heads = self.shape.key_width // backbone.head_width
         for i, layer in enumerate(backbone.layers):
             heads = layout.rows(layer.queries_keys_values(layer.attention_norm(x)))
@@ -211,7 +211,7 @@ class VlmNetwork(Network):
             normed = layer.mlp_norm(x)
             change = layer.mlp(normed)
             if latents:  # Eqs. 8 and 9
-                size = x.detach().square().mean(-1, keepdim=True).sqrt()
+                size = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True)
                 change = change + gain * size * feed_forward(_unit_size(normed), self._units(i, latents))
             x = x + change
         return backbone.norm(x), extended

@@ -18,6 +18,7 @@ _BEFORE = "<|im_start|>User:<fake_token_around_image><global-img>"
 _INSTRUCTION = "<fake_token_around_image>Describe the image in one short sentence."
 _TURN, _START = "<end_of_utterance>\nAssistant", ":"
 
+_AT_ONCE = 4  # with more images the activations leave the CPU's cache
 _KEPT_FOR_CAPTIONS, _KEPT_FOR_TRAINING = 80 * 2**20, 800 * 2**20  # bytes; an image takes about 2 MB
 
 
@@ -37,7 +38,8 @@ class Prefixes:
         keys = [xxhash.xxh3_128_digest(row.contiguous().numpy().data) for row in features]
         with self._lock:
             found = {key: self._kept[key] for key in keys if key in self._kept}
-        if missing := list({key: i for i, key in enumerate(keys) if key not in found}.values()):
+        unread = list({key: i for i, key in enumerate(keys) if key not in found}.values())
+        for missing in (unread[start : start + _AT_ONCE] for start in range(0, len(unread), _AT_ONCE)):
             before, after = (
                 network.backbone.embed(torch.tensor(ids, device=image.device)).expand(len(missing), -1, -1)
                 for ids in (self._before, self._after)
