@@ -155,11 +155,25 @@ def process(fresh: Iterator[Path], scratch: Path) -> Rows:
     yield ["`kacap --help`", f"{helping:.2f} s"]
 
 
+def precisions(fresh: Iterator[Path]) -> Rows:
+    def write(captioner: Captioner) -> None:
+        caption_all(captioner, [*islice(fresh, 4)])
+
+    names = ["float32", *["int8"] * int8.works_here(), *["bfloat16"] * _BFLOAT16]
+    for starter in ("vlm", "mc3"):
+        works = []
+        for name in names:
+            with patch.dict(os.environ, KACAP_PRECISION=name):
+                works.append(partial(write, Captioner.starter(starter)))
+        for name, taken in zip(names, in_turns(_ROUNDS, *works), strict=True):
+            yield [f"new images, four at a time: {starter} in {name}", f"{taken / 4 * 1000:,.0f} ms"]
+
+
 def _against(taken: float, ours: float) -> str:
     return f"{taken * 1000:,.0f} ms, {taken / ours:.2f}× kacap's"
 
 
-_PARTS = "folder", "stages", "keywords", "learning", "process"
+_PARTS = "folder", "stages", "keywords", "learning", "process", "precisions"
 
 
 @click.command(help=__doc__)
@@ -182,6 +196,7 @@ def main(data: Path, llama: tuple[Path, Path] | None, parts: tuple[str, ...]) ->
             "keywords": keywords(study),
             "learning": learning(study),
             "process": process(fresh, Path(name)),
+            "precisions": precisions(fresh),
         }
         for part in parts:
             click.echo(markdown([[part, f"on {torch.get_num_threads()} threads"], *measures[part]]))

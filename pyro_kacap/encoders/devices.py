@@ -21,8 +21,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
 
 def uses_bfloat16(device: torch.device) -> bool:
     """Only CPUs with bfloat16 instructions gain by it. The others emulate it, several times slower than float32."""
-    # PyTorch has no public test for these instructions.
-    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"  # a user can switch that off
+    return wide and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())  # PyTorch has no public test
 
 
 def has_amx() -> bool:
