@@ -42,7 +42,7 @@ from pyro_kacap.models.vlm import VlmNetwork, VlmShape
 from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
 
-_HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 64, 16  # more would take more memory, and no less time
+_HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
 _PREFERRED, _NOT_PREFERRED = 2.0, 3.0  # nats; more gives a higher score, with captions that are heaps of keywords
 
 
