@@ -50,13 +50,13 @@ def folder(fresh: Iterator[Path], scratch: Path, llama: tuple[Path, Path] | None
     works: dict[str, tuple[int, Callable[[], object]]] = {
         "kacap": (_FOLDER, lambda: list(workspace.caption([*islice(fresh, _FOLDER)], uncertainty=False)))
     }
-    for dtype, batches in ((torch.float32, (1, 4, 8)), *[(torch.bfloat16, (1, 4, 16))] * _BFLOAT16):
+    for dtype, batches in ((torch.float32, (1, 4)), *[(torch.bfloat16, (1, 4, 16))] * _BFLOAT16):
         generate(dtype, 1)
         works |= {f"generate, {dtype}, batches of {n}": (n, partial(generate, dtype, n)) for n in batches}
     with ExitStack() as stack:
         if llama:
             write = stack.enter_context(vlm_peers.llama_server(*llama))
-            works["llama.cpp"] = 4, lambda: write([*islice(fresh, 4)], length)
+            works["llama.cpp"] = 2, lambda: write([*islice(fresh, 2)], length)
         times = in_turns(_ROUNDS, *(work for _, work in works.values()))
     for (name, (count, _)), taken in zip(works.items(), times, strict=True):
         yield [f"a new folder, {length} tokens each: {name}", _against(taken / count, times[0] / _FOLDER)]

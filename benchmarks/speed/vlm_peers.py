@@ -37,7 +37,9 @@ class Stock:
         """The same inputs, with the vision tower's work done."""
         embedded = self.model.get_input_embeddings()(inputs.input_ids)
         tokens = self.model.get_image_features(inputs.pixel_values, return_dict=True).pooler_output
-        embedded[inputs.input_ids == self.model.config.image_token_id] = torch.cat([*tokens]).view(-1, embedded.shape[-1])
+        embedded[inputs.input_ids == self.model.config.image_token_id] = torch.cat([*tokens]).view(
+            -1, embedded.shape[-1]
+        )
         return {"inputs_embeds": embedded, "attention_mask": inputs.attention_mask}
 
     def write(self, inputs: Any, length: int, beam: int = 1) -> list[str]:
@@ -61,7 +63,7 @@ def llama_server(program: Path, models: Path) -> Iterator[Callable[[Sequence[Pat
         request = Request(f"{address}/v1/chat/completions", json.dumps(body | {"temperature": 0}).encode())
         answer = json.load(opener.open(request))
         if answer["usage"]["prompt_tokens"] > _LONGEST_PROMPT:
-            raise ValueError("llama.cpp split the image; convert the backbone with a size of longest_edge 512.")
+            raise ValueError("llama.cpp split the image; set clip.vision.preproc_image_size to 0 in mmproj.gguf.")
         return answer["choices"][0]["message"]["content"]
 
     with subprocess.Popen([program, *files, *options.split()], stderr=subprocess.DEVNULL) as server:
