@@ -80,7 +80,7 @@ def stages(fresh: Iterator[Path]) -> Rows:
         return 12 * (24 * length * 768**2 + 4 * length**2 * 768)
 
     works: dict[str, tuple[Callable[[], object], int, float]] = {
-        "decoding a file, in a thread": (partial(encoders._prepared, images[0]), 1, 0.0),
+        "decoding a file": (partial(encoders._prepared, images[0]), 1, 0.0),
         "the backbone's vision tower": (partial(reading.encode, reading.prepare(picture)[None]), 1, tower(1024)),
         "SigLIP's pooled feature": (partial(pooling.encode, pooling.prepare(picture)[None]), 1, tower(196)),
         "the prefix": (prefix, 16, layers * prefix()[1].numel()),

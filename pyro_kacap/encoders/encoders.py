@@ -1,9 +1,8 @@
 """Features and meanings on demand. A tower is loaded only when the cache lacks something."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -22,12 +21,12 @@ from pyro_kacap.encoders.cache import RowCache, as_stored
 from pyro_kacap.encoders.devices import image_precision, uses_bfloat16
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
+from pyro_kacap.encoders.workers import side_by_side
 from pyro_kacap.errors import ImageError
 from pyro_kacap.progress import Bar
 from pyro_kacap.settings import DEFAULT_ENCODER
 
 _IMAGE_BATCH, _WORD_BATCH = 8, 16
-_AT_ONCE_ON_CPU = 2  # with more images the activations leave the CPU's cache, and each takes longer
 _DECODED_SIDE = 1.5  # a JPEG is decoded at no less than this many times the network's size
 
 Tower = TypeVar("Tower")
@@ -130,8 +129,13 @@ class Encoders:
 
     def sentences(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors in the space of SigLIP's pooled features. Sentences seldom recur, so they are not cached."""
-        with torch.inference_mode(), torch.autocast("cpu", enabled=self._text_in_bfloat16):
-            return torch.cat([self._text_tower(chunk).cpu() for chunk in _chunks([*texts], _WORD_BATCH, "", False)])
+        tower = self._text_tower
+
+        def encode(chunk: list[str]) -> Tensor:
+            with torch.inference_mode(), torch.autocast("cpu", enabled=self._text_in_bfloat16):
+                return tower(chunk).cpu()
+
+        return torch.cat([*side_by_side(encode, [*_chunks([*texts], _WORD_BATCH, "", False)])])
 
     def _keys(self, images: Sequence[ImageLike]) -> tuple[dict[int, str], dict[int, ImageError]]:
         keys, failures = {}, {}
@@ -146,20 +150,21 @@ class Encoders:
         return keys, failures
 
     def _encode(self, images: dict[str, ImageLike], progress: bool) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Batches of keys with their features. A thread decodes each batch while the network reads the one before."""
-        tower = self._image_tower
-        at_once = _AT_ONCE_ON_CPU if self.device.type == "cpu" else _IMAGE_BATCH
+        """Batches of keys with their features, without the images that cannot be read."""
+        tower, at_once = self._image_tower, 1 if self.device.type == "cpu" else _IMAGE_BATCH
         rounded = self.precision == "bfloat16" and self.images.family == "timm"  # the others see to it themselves
-        with ThreadPoolExecutor(1) as decoder:
-            waiting = (decoder.submit(self._prepared, image) for image in images.values())
-            ahead = deque(islice(waiting, _IMAGE_BATCH))
+
+        def encode(keys: list[str]) -> dict[str, np.ndarray]:
+            pixels = {key: found for key in keys if isinstance(found := self._prepared(images[key]), Tensor)}
+            if not pixels:
+                return {}
+            with torch.inference_mode(), torch.autocast("cpu", enabled=rounded):
+                return dict(zip(pixels, tower.encode(torch.stack([*pixels.values()])).numpy(), strict=True))
+
+        with closing(side_by_side(encode, [*_chunks([*images], at_once, "", False)])) as encoded:
             for keys in _chunks(list(images), _IMAGE_BATCH, "Encoding images", progress):
-                ahead.extend(islice(waiting, _IMAGE_BATCH))
-                results = {key: ahead.popleft().result() for key in keys}
-                if pixels := {key: result for key, result in results.items() if isinstance(result, Tensor)}:
-                    with torch.inference_mode(), torch.autocast("cpu", enabled=rounded):
-                        encoded = torch.cat([*map(tower.encode, torch.stack([*pixels.values()]).split(at_once))])
-                    yield list(pixels), encoded.numpy()
+                if rows := dict(item for part in islice(encoded, -(-len(keys) // at_once)) for item in part.items()):
+                    yield [*rows], np.stack([*rows.values()])
 
     def _prepared(self, image: ImageLike) -> Tensor | ImageError:
         tower = self._image_tower

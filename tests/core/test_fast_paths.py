@@ -1,5 +1,7 @@
 """The CPU's kernels against transformers' own networks, on tiny random ones."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from pyro_kacap.encoders import backbone, fast_siglip, int8, products, towers
 from pyro_kacap.encoders.checkpoints import Checkpoint
 from pyro_kacap.encoders.devices import uses_bfloat16
 from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.workers import side_by_side
 from pyro_kacap.models.recall import LONGEST_MATCH, WIDTH, Votes, with_recall
 from pyro_kacap.settings import DEFAULT_BACKBONE
 
@@ -139,3 +142,23 @@ def test_a_bound_that_is_no_size_is_refused(given, monkeypatch):
     monkeypatch.setenv("KACAP_CACHE_GB", given)
     with pytest.raises(KacapError, match="KACAP_CACHE_GB is a number"):
         Encoders.named(DEFAULT_BACKBONE, CPU).features([balls(1, seed=33)[0][0]], passing=True)
+
+
+@pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="threads cannot be divided without OpenMP")
+def test_workers_divide_the_threads_keep_the_order_and_change_nothing_for_others(tmp_path, monkeypatch):
+    before, images = torch.get_num_threads(), [image for image, _ in balls(11, seed=34)]
+    (broken := tmp_path / "broken.png").write_text("no image")
+    images.insert(3, broken)
+    found = []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            monkeypatch.setenv("KACAP_CACHE", str(tmp_path / str(threads)))
+            found.append(Encoders.named(DEFAULT_BACKBONE, CPU).features(images))
+        assert [*side_by_side(lambda i: (i, torch.get_num_threads()), range(9))] == [(i, 1) for i in range(9)]
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    assert [*found[0].failures] == [*found[1].failures] == [3]
+    assert torch.equal(*(each[[0, 1, 2, *range(4, 12)]] for each in found))
