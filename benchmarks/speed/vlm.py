@@ -91,7 +91,8 @@ def stages(fresh: Iterator[Path]) -> Rows:
     linear, kind = int8.Int8Linear(weight, torch.zeros(3072)), _FASTER
     in_int8 = partial(linear._product, torch.zeros_like(x, dtype=torch.uint8), 1.0, 0, None, torch.float32, False)
     in_floats = partial(torch.nn.functional.linear, x.to(kind), weight.to(kind))
-    *times, int8_time, float_time = in_turns(7, *(work for work, _, _ in works.values()), in_int8, in_floats)
+    times = in_turns(7, *(work for work, _, _ in works.values()))
+    int8_time, float_time = (min(seconds(work) for _ in range(200)) for work in (in_int8, in_floats))
     peaks = {"int8": 2 * x.numel() * 3072 / int8_time, str(kind): 2 * x.numel() * 3072 / float_time}
     yield ["a large product", ", ".join(f"{rate / 1e9:.0f} GOP/s in {name}" for name, rate in peaks.items())]
     for (name, (_, count, operations)), taken in zip(works.items(), times, strict=True):
