@@ -29,7 +29,7 @@ class Prefixes:
         )
         self._after, self.turn, self._most_bytes = instruction + turn, len(turn), most_bytes
         self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock, self._embedded = threading.Lock(), language_model.embedded
 
     def __call__(self, network: VlmNetwork, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """As ``VlmBatch.prefix``, and which of its tokens are present. An image's token that is all 0 is not."""
@@ -40,10 +40,7 @@ class Prefixes:
             found = {key: self._kept[key] for key in keys if key in self._kept}
         unread = list({key: i for i, key in enumerate(keys) if key not in found}.values())
         for missing in (unread[start : start + _AT_ONCE] for start in range(0, len(unread), _AT_ONCE)):
-            before, after = (
-                network.backbone.embed(torch.tensor(ids, device=image.device)).expand(len(missing), -1, -1)
-                for ids in (self._before, self._after)
-            )
+            before, after = (self._embedded(ids).expand(len(missing), -1, -1) for ids in (self._before, self._after))
             read = network.read(torch.cat([before, image[missing], after], 1), present[missing])
             found |= {keys[i]: read[:, :, row].half() for row, i in enumerate(missing)}
         with self._lock:
