@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder, names_image
+from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder
+from pyro_kacap.data.folders import read_sidecars
 from pyro_kacap.data.json_formats import json_rows
 from pyro_kacap.data.locator import ImageLocator, apply_split_folders, apply_split_lists
 from pyro_kacap.data.records import BadRow, Dataset, Reading, Record, Row, normal_split, quoted, split_in_name
-from pyro_kacap.data.sidecars import read_sidecars, takeout_sidecars
 from pyro_kacap.data.tables import delimited_rows
 from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
+from pyro_kacap.data.takeout import Takeout
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_table
 from pyro_kacap.data.workbooks import workbook_rows
 from pyro_kacap.errors import DataError
@@ -49,7 +50,7 @@ def _read_file(path: Path, reading: Reading) -> Dataset:
     may_be_tags = reading.caption_column is None
     for row in _rows(path, reading.caption_column):
         may_be_tags &= isinstance(row, BadRow) or row.keywords is None
-        outcome = row.reason if isinstance(row, BadRow) else _records(row, locator)
+        outcome = row.reason if isinstance(row, BadRow) else _records(row, locator, path)
         if isinstance(outcome, str):
             problems.append(cleaned(f"{path}, {row.place}: {outcome}."))
         else:
@@ -96,7 +97,7 @@ def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
     return delimited_rows(path, text, caption_column)
 
 
-def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
+def _records(row: Row, locator: ImageLocator, file: Path) -> list[Record] | str:
     """The row's records, or the reason why it has none."""
     name, keywords = cleaned(row.image), cleaned(row.keywords or "")
     captions = [caption for caption in map(cleaned, row.captions) if caption]
@@ -115,7 +116,7 @@ def _records(row: Row, locator: ImageLocator) -> list[Record] | str:
     if isinstance(image, str):
         return image
     details = cleaned(row.group) or None, row.image_id or None, row.source or None, cleaned(row.prefix) or None
-    return [Record(image, caption or None, keywords or None, split, *details) for caption in captions or [""]]
+    return [Record(image, caption or None, keywords or None, split, *details, file) for caption in captions or [""]]
 
 
 def _read_folder(folder: Path, reading: Reading) -> Dataset:
@@ -148,7 +149,7 @@ def _possible_tables(folder: Path, images: Path | None) -> list[Path]:
     contents = entries(folder)
     nearby = contents + (entries(images) if images else [])
     sidecars = {name for path in nearby if path.suffix.lower() in IMAGE_SUFFIXES for name in (path.stem, path.name)}
-    takeouts = {file for name, file in takeout_sidecars(folder).items() if names_image(name)}
+    takeouts = Takeout(folder).sidecars()
     others = [path for path in contents if path.stem not in sidecars and path not in takeouts]
     texts = [path for path in others if path.suffix.lower() == ".txt"]
     if len(texts) > _FEW_TEXT_FILES:

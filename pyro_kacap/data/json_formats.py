@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,12 @@ from pyro_kacap.data.columns import (
 )
 from pyro_kacap.data.discovery import names_image
 from pyro_kacap.data.records import BadRow, Row, normal_split, quoted
+from pyro_kacap.data.text import decode, read_bytes
 from pyro_kacap.errors import DataError
 
+join_keywords = ", ".join
+
+MAX_SIDECAR_BYTES = 20_000_000
 Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object there
 
 # Numbers stay text, so that the ids 7 and "7" are one; NaN is how pandas writes an empty cell.
@@ -58,17 +63,29 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
         yield row._replace(image=f"{folder}/{row.image}") if in_folder else row
 
 
-def sidecar_texts(path: Path, text: str) -> tuple[list[str], str]:
+def sidecar_texts(path: Path) -> tuple[list[str], str]:
     """The captions and the keywords in one image's own JSON file. One of any other kind, such as outlines, has none."""
+    values = _sidecar_values(path)
+    captions = next(filter(None, (_texts(values.get(name)) for name in CAPTION_NAMES)), [])
+    keywords = next((values[name] for name in KEYWORD_NAMES if _texts(values.get(name))), "")
+    return captions, join_keywords(_texts(keywords)) if isinstance(keywords, list) else ", ".join(_texts(keywords))
+
+
+def sidecar_title(path: Path) -> str:
+    """In Google Takeout's, the image's name. Empty if it cannot be read."""
+    with suppress(DataError):
+        return " ".join(_texts(_sidecar_values(path).get("title")))
+    return ""
+
+
+def _sidecar_values(path: Path) -> dict[str, Any]:
+    text = decode(read_bytes(path, MAX_SIDECAR_BYTES), path)
     try:
         document = _parse(text) if text.strip() else None
     except (json.JSONDecodeError, RecursionError):
         raise DataError(f"{path} is not valid JSON; correct it.") from None
     item = document[0] if isinstance(document, list) and len(document) == 1 else document  # as ExifTool writes it
-    values = {plain_name(key): value for key, value in item.items()} if isinstance(item, dict) else {}
-    found = ([_texts(values.get(name)) for name in names] for names in (CAPTION_NAMES, KEYWORD_NAMES))
-    captions, keywords = (next(filter(None, texts), []) for texts in found)
-    return captions, ", ".join(keywords)
+    return {plain_name(key): value for key, value in item.items()} if isinstance(item, dict) else {}
 
 
 def _flattened(item: dict[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pyro_kacap.data.text import folded
+
+Part = Literal["description", "alt-text", "title"]  # of a photo's metadata
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
@@ -28,6 +30,8 @@ class Record:
     image_id: str | None = None  # as COCO and Karpathy files number their images
     source: str | None = None  # who wrote the caption, in a table or in XMP that kacap exported
     prefix: str | None = None  # the words that the model's caption is to begin with
+    file: Path | None = field(default=None, compare=False)  # the table, sidecar or image that gave the caption
+    part: Part | None = field(default=None, compare=False)  # of that file, if it is metadata
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,24 @@ class Dataset:
     beside: bool = field(default=False, compare=False)  # they lay with the images, and not in a table
 
 
+class Said(NamedTuple):
+    """What one file, or one part of its metadata, says of an image."""
+
+    file: Path
+    captions: list[str]
+    keywords: str = ""
+    source: str | None = None  # whose the caption is, if kacap wrote that into its XMP and nobody has edited it
+    edited: bool = False  # kacap wrote that, and the caption is another now
+    part: Part | None = None  # None for a file that is not metadata
+    problem: str | None = None  # why the file, or some of it, cannot be read
+    passage: str = ""  # a text file's captions, as they stand there
+
+    @property
+    def whole(self) -> str:
+        """As one caption: all the sentences of a text file, or the first of a JSON file's captions."""
+        return (self.passage or self.captions[0]) if self.captions else ""
+
+
 @dataclass(frozen=True)
 class Reading:
     """How to read a source."""
@@ -47,6 +69,7 @@ class Reading:
     caption_column: str | None = None
     need_images: bool = True  # False: a row is kept even if its image is missing
     known_caption: Callable[[str], bool] = lambda text: False  # a `.txt` that is a caption, however it looks
+    by_model: Callable[[Path, Said], bool] = lambda image, said: said.source == "model"
 
 
 class Row(NamedTuple):

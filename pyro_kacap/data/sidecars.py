@@ -1,43 +1,35 @@
-"""What lies with an image: text and JSON files beside it, an XMP sidecar, and its own metadata."""
+"""What lies with an image: text and JSON files beside it, XMP sidecars, and its own metadata."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
-from pyro_kacap.data.discovery import entries, find_images, is_file, is_picture
-from pyro_kacap.data.json_formats import sidecar_texts
-from pyro_kacap.data.metadata.embedded import is_description, read_embedded
+from pyro_kacap.data.discovery import entries, has_image_suffix, is_file, is_picture
+from pyro_kacap.data.json_formats import join_keywords, sidecar_texts
+from pyro_kacap.data.metadata.photo import Metadata, Part
 from pyro_kacap.data.metadata.xmp import Packet
-from pyro_kacap.data.records import Dataset, Reading, Record, normal_split
+from pyro_kacap.data.records import Said
 from pyro_kacap.data.tags import as_keywords, captions_and_tags, could_be_tags
+from pyro_kacap.data.takeout import Takeout
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError
 
-MAX_SIDECAR_BYTES, MAX_XMP_BYTES = 1_000_000, 20_000_000
+MAX_SIDECAR_BYTES = 1_000_000
 TEXT_SUFFIXES = (".caption", ".txt", ".tags")
-# Google Takeout's: "a.jpg.supplemental-metadata.json", cut short to any length, and "a.jpg(1).json" for "a(1).jpg".
-_TAKEOUT = re.compile(r"(?P<stem>.+?)(?P<suffix>\.\w{3,4})(\.s[a-z-]*|\.)?(?P<copy>\(\d+\))?\.json", re.IGNORECASE)
+_VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".avi", ".mts", ".3gp")
 
-
-class Said(NamedTuple):
-    """What one file says of an image."""
-
-    file: Path
-    captions: list[str]
-    keywords: str = ""
-    source: str | None = None  # whose the caption is, if kacap wrote that into its XMP and nobody has edited it
-    edited: bool = False  # kacap wrote that, and the caption is another now
+Naming = Literal["stem", "name"]  # a.xmp or a.jpg.xmp
 
 
 class Neighbourhood:
     """Finds the files that go with images. It lists a folder once, so make a new one to see a new JSON file."""
 
     def __init__(self) -> None:
-        self._stems = lru_cache(maxsize=64)(_image_stems)  # a walk comes back to a folder after each subfolder
-        self._takeouts = lru_cache(maxsize=64)(takeout_sidecars)
+        cached = lru_cache(maxsize=64)  # a walk comes back to a folder after each subfolder
+        self._stems, self._takeouts = cached(_image_stems), cached(Takeout)
+        self._owners, self._usual_naming = cached(_sidecar_owners), cached(_usual_naming)
 
     def sidecar(self, image: Path, suffix: str = ".txt", folder: Path | None = None) -> Path:
         """Where it is or would be: ``a.txt``, unless two images share that stem; then ``a.jpg.txt``."""
@@ -47,6 +39,23 @@ class Neighbourhood:
             return found
         return place.with_name(f"{image.name if shared else image.stem}{suffix}")
 
+    def xmp_sidecar(self, image: Path, folder: Path | None = None, naming: Naming | None = None) -> Path:
+        """Where to write: as ``naming`` says, else the one that is there, else named like the folder's others.
+
+        No new ``a.xmp`` is made beside another file called ``a``, since programs would take it for that file's.
+        """
+        folder = folder or image.parent
+        by_name, by_stem = (_existing(folder, stem, ".xmp") for stem in (image.name, image.stem))
+        if naming == "name" or (by_name and not naming) or self._shares_its_stem(image):
+            return by_name or folder / f"{image.name}.xmp"
+        if by_stem:  # a raw file and its JPEG are one photo, and share the one that they have
+            return by_stem
+        owners = {name for place in (folder, image.parent) for name in self._owners(place).get(_key(image.stem), ())}
+        naming = naming or self._usual_naming(folder) or self._usual_naming(image.parent)
+        if naming == "name" or owners - {_key(image.name)}:
+            return by_name or folder / f"{image.name}.xmp"
+        return folder / f"{image.stem}.xmp"
+
     def why_unused(self, image: Path, folder: Path | None = None) -> str | None:
         """Of a text that lies beside the image and is not read."""
         for suffix in TEXT_SUFFIXES * self._shares_its_stem(image):
@@ -55,87 +64,43 @@ class Neighbourhood:
         return None
 
     def said(
-        self, image: Path, folder: Path | None = None, is_caption: Callable[[str], bool] = lambda text: False
+        self,
+        image: Path,
+        folder: Path | None = None,
+        is_caption: Callable[[str], bool] = lambda text: False,
+        part: Part | None = None,
     ) -> Iterator[Said]:
-        """The most deliberate first. ``is_caption`` knows a text that is one caption, however it looks."""
+        """The most deliberate first. ``is_caption`` knows a text that is one caption, however it looks.
+
+        Metadata gives its description and then its alt text, or else ``part`` alone.
+        """
+        folder = folder or image.parent
+        from_text = partial(_from_text, is_caption=is_caption)
+        from_metadata = partial(_from_metadata, parts=[part] if part else ["description", "alt-text"])
         for suffix in TEXT_SUFFIXES:
-            if is_file(file := self.sidecar(image, suffix, folder)) and (text := read_sidecar(file)):
-                if suffix == ".tags":
-                    yield Said(file, [], as_keywords(text))
-                elif is_caption(text) or (suffix == ".caption" and "\n" not in text):
-                    yield Said(file, [text])
-                else:
-                    yield Said(file, *captions_and_tags(text))
-        # A raw file and its JPEG are one photo, and share their XMP.
-        if xmp := find_sidecar((folder or image.parent) / image.name, ".xmp"):
-            packet = read_xmp(xmp)
-            yield _from_packet(xmp, packet, packet.description, packet.keywords)
-        file = self._takeouts(folder or image.parent).get(image.name) or self.sidecar(image, ".json", folder)
-        if is_file(file):
-            captions, keywords = sidecar_texts(file, decode(read_bytes(file, MAX_XMP_BYTES), file))
-            yield Said(file, [_checked(text, file) for text in captions], _checked(keywords, file))
-        packet, description, subjects, _ = read_embedded(image)
-        yield _from_packet(image, packet, description, subjects)
+            yield from _reported(from_text, self.sidecar(image, suffix, folder))
+        for stem in dict.fromkeys((image.name, image.stem)):
+            yield from _reported(from_metadata, _existing(folder, stem, ".xmp"))
+        yield from _reported(_from_json, self._takeouts(folder).find(image) or self.sidecar(image, ".json", folder))
+        yield from _reported(from_metadata, image)
 
     def tags(self, image: Path) -> str | None:
-        """Where tags are expected, a text of a few words counts too."""
-        for said in self.said(image):
-            terse = said.file.suffix.lower() == ".txt" and len(said.captions) == 1 and could_be_tags(said.captions[0])
-            if tags := said.keywords or (as_keywords(said.captions[0]) if terse else ""):
-                return tags
+        """Where tags are expected, a text of a few words counts too. Raises ``DataError`` if they may be unread."""
+        problems = []
+        for said in map(terse_as_tags, self.said(image)):
+            if said.keywords:
+                return said.keywords
+            problems += [said.problem] if said.problem else []
+        if problems:
+            raise DataError(problems[0])
         return None
 
     def _shares_its_stem(self, image: Path) -> bool:
-        return self._stems(image.parent)[image.stem.casefold()] > 1
-
-
-def read_sidecars(folder: Path, reading: Reading) -> Dataset:
-    """Pair the images under `reading.images`, by default `folder` itself, with the texts at that place in `folder`."""
-    root, nearby = (reading.images or folder).absolute(), Neighbourhood()
-    found: dict[Path, list[Said]] = {}
-    problems, any_file = [], False
-    for image in find_images([root]):
-        place = folder.absolute() / image.parent.relative_to(root)
-        try:
-            if said := [
-                each for each in nearby.said(image, place, reading.known_caption) if each.captions or each.keywords
-            ]:
-                found[image] = said
-            elif unused := nearby.why_unused(image, place):
-                raise DataError(f"{place / unused}")
-            elif empty := find_sidecar(place / image.name):
-                raise DataError(f"{empty} is empty; write a caption in it.")
-            else:
-                problems.append(f"{image} has no caption; write one in {image.stem}.txt.")
-        except DataError as error:
-            problems.append(str(error))
-            any_file = True
-
-    texts = [each for said in found.values() for each in said if each.file.suffix.lower() == ".txt"]
-    mostly_tags = 2 * sum(not each.captions for each in texts) >= len(texts)
-    records = []
-    for image, said in found.items():
-        if mostly_tags:
-            said = [each if reading.known_caption(", ".join(each.captions)) else _terse_as_tags(each) for each in said]
-        # A person's caption in any of them comes before the model's.
-        described = min((each for each in said if each.captions), key=lambda each: each.source == "model", default=None)
-        keywords = next((each.keywords for each in said if each.keywords), None)
-        split, source = normal_split(image.relative_to(root).parts[0]), described.source if described else None
-        source = None if source == "file" else source  # naming its folder teaches it, as it would any other file's
-        for caption in described.captions if described else [None]:
-            records.append(Record(image, caption, keywords, split, source=source))
-    return Dataset(tuple(records), tuple(problems) if found or any_file else (), beside=True)
+        return self._stems(image.parent)[_key(image.stem)] > 1
 
 
 def find_sidecar(image: Path, suffix: str = ".txt") -> Path | None:
-    names = (stem + ending for stem in (image.name, image.stem) for ending in (suffix, suffix.upper()))
-    return next((path for name in names if is_file(path := image.parent / name)), None)
-
-
-def takeout_sidecars(folder: Path) -> dict[str, Path]:
-    """By the name of the image."""
-    matches = ((file, _TAKEOUT.fullmatch(file.name)) for file in entries(folder))
-    return {f"{name['stem']}{name['copy'] or ''}{name['suffix']}": file for file, name in matches if name}
+    return _existing(image.parent, image.name, suffix) or _existing(image.parent, image.stem, suffix)
 
 
 def read_sidecar(sidecar: Path) -> str:
@@ -143,21 +108,50 @@ def read_sidecar(sidecar: Path) -> str:
 
 
 def read_xmp(file: Path) -> Packet:
-    return Packet(read_bytes(file, MAX_XMP_BYTES) if file.exists() else None, file)
+    return Packet(read_bytes(file, 20_000_000) if file.exists() else None, file)
 
 
-def _terse_as_tags(said: Said) -> Said:
+def terse_as_tags(said: Said) -> Said:
+    """A ``.txt`` of a few words, read as keywords."""
     terse = said.file.suffix.lower() == ".txt" and not said.keywords and len(said.captions) == 1
-    return (
-        said._replace(captions=[], keywords=as_keywords(said.captions[0]))
-        if terse and could_be_tags(said.captions[0])
-        else said
-    )
+    return Said(said.file, [], as_keywords(said.captions[0])) if terse and could_be_tags(said.captions[0]) else said
 
 
-def _from_packet(file: Path, packet: Packet, description: str, subjects: list[str]) -> Said:
-    captions = [_checked(description, file)] * is_description(description)
-    return Said(file, captions, _checked(", ".join(subjects), file), packet.source, packet.edited)
+def _reported(read: Callable[[Path], Iterator[Said]], file: Path | None) -> Iterator[Said]:
+    if file and is_file(file):
+        try:
+            yield from read(file)
+        except DataError as error:
+            yield Said(file, [], problem=str(error))
+
+
+def _from_text(file: Path, is_caption: Callable[[str], bool]) -> Iterator[Said]:
+    if not (text := read_sidecar(file)):
+        return
+    if (suffix := file.suffix.lower()) == ".tags":
+        yield Said(file, [], as_keywords(text))
+    elif is_caption(text) or (suffix == ".caption" and "\n" not in text):
+        yield Said(file, [text])
+    else:
+        captions, keywords = captions_and_tags(text)
+        yield Said(file, captions, keywords, passage="\n".join(captions) if keywords else text)
+
+
+def _from_json(file: Path) -> Iterator[Said]:
+    captions, keywords = sidecar_texts(file)
+    yield Said(file, [_checked(text, file) for text in captions], _checked(keywords, file))
+
+
+def _from_metadata(file: Path, parts: list[Part]) -> Iterator[Said]:
+    metadata = Metadata(file)
+    keywords = _checked(join_keywords(metadata.keywords), file)
+    for part in parts:
+        if (found := metadata.text(part)) and (text := _checked(found.text, file)):
+            yield Said(file, [text], keywords, found.source, found.edited, part)
+        else:
+            yield Said(file, [], keywords, part=part)
+    if metadata.problem:
+        raise DataError(metadata.problem)
 
 
 def _checked(text: str, file: Path) -> str:
@@ -166,5 +160,34 @@ def _checked(text: str, file: Path) -> str:
     return text
 
 
+def _existing(folder: Path, stem: str, suffix: str) -> Path | None:
+    return next((path for ending in (suffix, suffix.upper()) if is_file(path := folder / (stem + ending))), None)
+
+
+def _key(name: str) -> str:
+    return name.casefold()
+
+
 def _image_stems(folder: Path) -> Counter[str]:
-    return Counter(entry.stem.casefold() for entry in entries(folder) if is_picture(entry))
+    return Counter(_key(entry.stem) for entry in entries(folder) if is_picture(entry))
+
+
+def _may_have_sidecar(name: str) -> bool:
+    return has_image_suffix(name) or name.lower().endswith(_VIDEO_SUFFIXES)
+
+
+def _sidecar_owners(folder: Path) -> dict[str, set[str]]:
+    """The names of the images, raw files and videos, by their stem. An ``a.CR2.xmp`` stands for its ``a.CR2``."""
+    owners: dict[str, set[str]] = {}
+    for entry in entries(folder):
+        if _may_have_sidecar(name := _key(entry.name).removesuffix(".xmp")):
+            owners.setdefault(Path(name).stem, set()).add(name)
+    return owners
+
+
+def _usual_naming(folder: Path) -> Naming | None:
+    """Two images with one stem leave no choice, so their sidecars do not count."""
+    stems = [entry.stem for entry in entries(folder) if entry.suffix.lower() == ".xmp"]
+    images = _image_stems(folder) if stems else Counter()
+    by_name = [_may_have_sidecar(stem) for stem in stems if images[_key(Path(stem).stem)] < 2]
+    return None if not by_name else "name" if 2 * sum(by_name) > len(by_name) else "stem"
