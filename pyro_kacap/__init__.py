@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner, EncodedImage
     from pyro_kacap.data import Record, read_captions
     from pyro_kacap.learning.svi import ExactKL_ELBO
+    from pyro_kacap.text import join_keywords
     from pyro_kacap.workspace import Workspace
     from pyro_kacap.workspace.feedback import ConflictError
     from pyro_kacap.workspace.gallery import Gallery
     from pyro_kacap.workspace.importing import read_training_data
-    from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, Version
+    from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, ReplacedText, Version
 
 __all__ = [
     "Caption",
@@ -40,6 +41,7 @@ __all__ = [
     "KacapError",
     "KeywordError",
     "Record",
+    "ReplacedText",
     "StoppedError",
     "UpdateReport",
     "Version",
@@ -48,6 +50,7 @@ __all__ = [
     "cache_folder",
     "clear_cache",
     "decoder_names",
+    "join_keywords",
     "on_progress",
     "read_captions",
     "read_training_data",
@@ -58,11 +61,12 @@ __all__ = [
 _LAZY = {
     **dict.fromkeys(("Captioner", "EncodedImage"), "captioner"),
     **dict.fromkeys(("Record", "read_captions"), "data"),
-    **dict.fromkeys(("FeedbackItem", "GalleryImage", "Version"), "workspace.results"),
+    **dict.fromkeys(("FeedbackItem", "GalleryImage", "ReplacedText", "Version"), "workspace.results"),
     "ConflictError": "workspace.feedback",
     "ExactKL_ELBO": "learning.svi",
     "Gallery": "workspace.gallery",
     "Workspace": "workspace",
+    "join_keywords": "text",
     "read_training_data": "workspace.importing",
 }
 

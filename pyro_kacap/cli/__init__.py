@@ -10,7 +10,7 @@ from pyro_kacap.cli.captions import caption, export
 from pyro_kacap.cli.evaluation import analyze, evaluate
 from pyro_kacap.cli.feedback import feedback, serve, teach
 from pyro_kacap.cli.fields import fields
-from pyro_kacap.cli.maintenance import clear, history, import_model, info, prune, rollback, use
+from pyro_kacap.cli.maintenance import clear, history, import_model, info, prune, replaced, rollback, use
 from pyro_kacap.cli.options import accept_workspace
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
 from pyro_kacap.cli.training import fit, update
@@ -62,7 +62,7 @@ def _is_lack_of_memory(error: BaseException | None) -> bool:
     cls=_Kacap,
     commands=[
         *(caption, teach, update, serve, fit, export, evaluate, analyze),
-        *(feedback, fields, use, history, rollback, import_model, prune, info, clear),
+        *(feedback, replaced, fields, use, history, rollback, import_model, prune, info, clear),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )

@@ -1,6 +1,6 @@
-"""Looking after a workspace: its versions, ``info`` and ``clear-cache``."""
+"""Looking after a workspace: its versions, ``replaced``, ``info`` and ``clear-cache``."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ import click
 
 from pyro_kacap import cache_folder, clear_cache
 from pyro_kacap.cli import options
-from pyro_kacap.cli.terminal import json_result, result
+from pyro_kacap.cli.terminal import json_result, note, result
 
 if TYPE_CHECKING:
     from pyro_kacap import Version
@@ -79,6 +79,24 @@ def prune(keep: int) -> None:
     """
     removed = options.open_workspace().prune(keep)
     result(f"Pruned versions: {', '.join(map(str, removed))}." if removed else "Nothing to prune.")
+
+
+@click.command()
+@click.option("--forget", is_flag=True, help="Delete them all, for good.")
+@options.json_option
+def replaced(forget: bool, as_json: bool) -> None:
+    """List the texts that an export or newer feedback took the place of.
+
+    Each line has the time, the image, where the text was, which part it was, and the text.
+    """
+    workspace = options.open_workspace()
+    if forget:
+        result(f"Deleted the replaced texts ({workspace.forget_replaced():,}).")
+        return
+    if not (texts := workspace.replaced()):
+        note("No text has been replaced.")
+    for text in texts:
+        json_result(asdict(text)) if as_json else result(*astuple(text))
 
 
 @click.command()

@@ -13,10 +13,14 @@ MAX_KEYWORD_CHARACTERS = 4_000
 
 # A comma between digits is part of a number.
 _SEPARATOR = regex.compile(r"[;\n，；、]|(?<!\d),|,(?!\d)")
+_ITEM = regex.compile(rf'\G(?: *"((?:[^"\n]|"")*)" *|(.*?))(?:{_SEPARATOR.pattern}|\Z)')
 
 
 def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
-    """Clean keywords, as typed and without repeats. A string is split at commas and semicolons; a list is not."""
+    """Clean keywords, as typed and without repeats.
+
+    A string is split at commas and semicolons, but not inside quotation marks around a whole keyword. A list is not.
+    """
     items = [keywords] if isinstance(keywords, str) else list(keywords or ())
     if not all(isinstance(item, str) for item in items):
         raise KeywordError("Keywords must be text: pass one string, or a list of strings.")
@@ -24,7 +28,7 @@ def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
     if any(regex.search(r"\p{Cs}", item) for item in items):
         raise KeywordError("The keywords hold bytes that are not text; set the terminal's encoding to UTF-8.")
     if isinstance(keywords, str):
-        items = _SEPARATOR.split(keywords)
+        items = [_unquoted(item) for item in _ITEM.finditer(keywords)]
     distinct: dict[tuple[str, ...], str] = {}
     for item in items:
         if keyword := " ".join(regex.sub(r"\p{Cc}", " ", item).split()):
@@ -32,6 +36,24 @@ def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
     _check_limit(len(distinct), MAX_KEYWORDS, "keywords")
     _check_limit(sum(map(len, distinct)), MAX_KEYWORD_TOKENS, "words and punctuation marks as keywords")
     return tuple(distinct.values())
+
+
+def join_keywords(keywords: Iterable[str]) -> str:
+    """As one string, from which ``parse_keywords`` gives the same keywords."""
+    items = [" ".join(keyword.split()) for keyword in keywords]
+    return ", ".join('"' + item.replace('"', '""') + '"' if _needs_quotes(item) else item for item in items)
+
+
+def _needs_quotes(keyword: str) -> bool:
+    return bool(_SEPARATOR.search(keyword)) or (keyword.startswith('"') and not regex.match(r'"[^"]+"(?!")', keyword))
+
+
+def _unquoted(item: regex.Match) -> str:
+    """Marks that hold nothing together are part of the keyword, as in the title "Hamlet"."""
+    if item[1] is None:
+        return item[2]
+    inner = item[1].replace('""', '"')
+    return inner if _needs_quotes(inner) else f'"{item[1]}"'
 
 
 def _check_limit(count: int, limit: int, unit: str) -> None:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from pyro_kacap.data import find_images, read_captions
 from pyro_kacap.data.sidecars import Neighbourhood
-from pyro_kacap.errors import DataError, ImageError, KacapError
+from pyro_kacap.errors import DataError, ImageError, KacapError, KeywordError
 from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
@@ -121,12 +121,21 @@ def caption_files(
                     # Only the keywords are the person's. The caption is the model's, and is no feedback.
                     if record and (label := Label.of(result.keywords, None)):
                         # Trying another field on a taught image does not move it there.
-                        feedback.teach(store, file, replace(label, field=None if item and item.field else field))
-                        tally["recorded"] += 1
+                        label = replace(label, field=None if item and item.field else field)
+                        tally["recorded"] += _record(store, file, label)
                     if item and item.caption and not batch:
                         log.info("A person has captioned this image: %s", item.caption)
                 yield CaptionedFile(file, result, item.caption if item else None)
     _summarise(tally, batch, captioner.reused)
+
+
+def _record(store: Store, file: Path, label: Label) -> bool:
+    """Trying keywords is no wish to lose those that the image has."""
+    try:
+        return bool(feedback.teach(store, file, label, adding=True))
+    except KeywordError:
+        log.warning("%s has too many keywords to add these; `kacap teach --keywords` replaces them.", file)
+        return False
 
 
 def with_frame(file: CaptionedFile, trigger: str, suffix: str) -> CaptionedFile:

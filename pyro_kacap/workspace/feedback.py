@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError, WorkspaceError
 from pyro_kacap.feedback import Feedback, field_name
-from pyro_kacap.text import MAX_CAPTION_CHARACTERS, parse_keywords
+from pyro_kacap.text import MAX_CAPTION_CHARACTERS, join_keywords, parse_keywords
+from pyro_kacap.workspace import replaced
 from pyro_kacap.workspace.database import now
 from pyro_kacap.workspace.results import FeedbackItem
 from pyro_kacap.workspace.store import Store
@@ -59,15 +60,23 @@ class Label:
         return bool(self.keywords or self.caption)
 
     def replacing(self, older: "Label | FeedbackItem | None") -> "Label":
-        """Newer feedback wins, except that it leaves a caption or a field in place if it gives none."""
-        return Label(self.keywords, self.caption or older.caption, self.field or older.field) if older else self
+        """Newer feedback wins, except that it leaves in place each part that it does not give."""
+        if older is None:
+            return self
+        return Label(self.keywords or older.keywords, self.caption or older.caption, self.field or older.field)
+
+    def added_to(self, older: "Label | FeedbackItem | None") -> "Label":
+        """The same, but that the keywords of both are kept."""
+        keywords = parse_keywords([*(older.keywords if older else ()), *self.keywords])
+        return replace(self.replacing(older), keywords=keywords)
 
 
 def optional_field(name: str | None) -> str | None:
     return None if name is None else field_name(name)
 
 
-def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
+def teach(store: Store, image: "ImageLike", label: Label, adding: bool = False) -> FeedbackItem:
+    """With ``adding``, its keywords join those that the image has."""
     from pyro_kacap.workspace.identity import copy_of
 
     if not label:
@@ -78,8 +87,17 @@ def teach(store: Store, image: "ImageLike", label: Label) -> FeedbackItem:
         if older := find(db, copy.original_digest):
             db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
             db.execute("INSERT OR REPLACE INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
-            return revise(db, older, label.replacing(older))
+            return supersede(store, db, older, label.added_to(older) if adding else label.replacing(older))
         return insert(db, copy, path, label)
+
+
+def supersede(store: Store, db: sqlite3.Connection, item: FeedbackItem, label: Label) -> FeedbackItem:
+    """A revision by someone who may not have the item before their eyes, so what it replaces is kept."""
+    if item.caption and item.caption != label.caption:
+        replaced.keep_text(store, item.image, replaced.IN_FEEDBACK, "caption", item.caption)
+    if not set(item.keywords) <= set(label.keywords):
+        replaced.keep_text(store, item.image, replaced.IN_FEEDBACK, "keywords", join_keywords(item.keywords))
+    return revise(db, item, label)
 
 
 def add_sentences(db: sqlite3.Connection, sentences: Iterable[Label]) -> list[FeedbackItem]:
@@ -120,7 +138,8 @@ def correct(store: Store, item_id: int, keywords: Keywords, caption: str | None)
 def delete(store: Store, item_ids: Sequence[int]) -> None:
     _require(store, item_ids)
     with store.writing() as db:
-        for item_id in item_ids:
+        for item_id in dict.fromkeys(item_ids):
+            replaced.forget_caption(store, _get(db, item_id))
             _delete(db, item_id)
 
 

@@ -32,6 +32,17 @@ class FeedbackItem:
 
 
 @dataclass(frozen=True)
+class ReplacedText:
+    """A text that kacap wrote over or removed, and did not write itself."""
+
+    replaced: str  # ISO 8601, UTC
+    image: str  # empty for a whole table
+    place: str  # the file that held it, or "feedback"
+    part: str  # caption, keywords, description, alt-text, title or file
+    text: str  # for a whole file, the path of its copy
+
+
+@dataclass(frozen=True)
 class Version:
     number: int
     kind: VersionKind

@@ -71,7 +71,7 @@ def import_feedback(store: Store, file: Path, overwrite: bool) -> MergeReport:
                         continue
                     if ours := feedback.find(db, entry.digest):
                         conflicts += (found := _conflicts(ours, label))
-                        merged = ours if found and not overwrite else _merge(db, ours, label)
+                        merged = ours if found and not overwrite else _merge(store, db, ours, label)
                         tally["changed"] += merged.revision != ours.revision
                     else:
                         copy = StoredImage(_image(archive, entry.digest), entry.digest)
@@ -153,6 +153,6 @@ def _conflicts(ours: FeedbackItem, theirs: Label) -> list[Conflict]:
     return [Conflict(ours.id, ours.image, part, a, b) for part, (a, b) in parts.items() if a and b and a != b]
 
 
-def _merge(db: sqlite3.Connection, ours: FeedbackItem, theirs: Label) -> FeedbackItem:
+def _merge(store: Store, db: sqlite3.Connection, ours: FeedbackItem, theirs: Label) -> FeedbackItem:
     keywords = theirs.keywords if theirs.keywords and set(theirs.keywords) != set(ours.keywords) else ours.keywords
-    return feedback.revise(db, ours, Label(keywords, theirs.caption, theirs.field).replacing(ours))
+    return feedback.supersede(store, db, ours, Label(keywords, theirs.caption, theirs.field).replacing(ours))

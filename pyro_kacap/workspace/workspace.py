@@ -12,7 +12,7 @@ from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Evaluation, Field
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback, fields, updating, versions
+from pyro_kacap.workspace import feedback, fields, replaced, updating, versions
 from pyro_kacap.workspace.feedback import Keywords, Label, optional_field
 from pyro_kacap.workspace.kept_captions import Options
 from pyro_kacap.workspace.results import (
@@ -21,6 +21,7 @@ from pyro_kacap.workspace.results import (
     FeedbackItem,
     Info,
     MergeReport,
+    ReplacedText,
     Status,
     UpdateOutcome,
     Version,
@@ -287,7 +288,7 @@ class Workspace:
     def teach(
         self, image: "ImageLike", *, caption: str | None = None, keywords: Keywords = None, field: str | None = None
     ) -> FeedbackItem:
-        """Record a person's caption, keywords or both. Keywords alone leave an earlier caption in place."""
+        """Record a person's caption, keywords or both. A part that is not given stays as it was."""
         item = feedback.teach(self._store, image, Label.of(keywords, caption, field=field))
         self._log_status()
         return item
@@ -317,6 +318,14 @@ class Workspace:
         if item_ids := list(item_ids):
             feedback.delete(self._store, item_ids)
             self._log_status()
+
+    def replaced(self) -> list[ReplacedText]:
+        """The texts that an export or newer feedback took the place of, oldest first."""
+        return replaced.listed(self._store)
+
+    def forget_replaced(self) -> int:
+        """Delete those texts for good. Returns their number."""
+        return replaced.forget_all(self._store)
 
     def export_feedback(self, file: str | Path) -> int:
         """Write all feedback, with its image copies, to a new zip file. Returns the number of items."""

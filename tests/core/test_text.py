@@ -1,7 +1,9 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pyro_kacap.errors import KeywordError
-from pyro_kacap.text import Vocabulary, parse_keywords
+from pyro_kacap.text import Vocabulary, join_keywords, parse_keywords
 from pyro_kacap.text.tokens import join_tokens, tokenize
 from pyro_kacap.text.vocabulary import STRANGER
 
@@ -31,11 +33,20 @@ def test_case_and_punctuation_survive(text):
         ("1,000 m,3.5 cm", ("1,000 m", "3.5 cm")),
         ("腫瘍、脳", ("腫瘍", "脳")),
         (["red, wet", ""], ("red, wet",)),
+        ('"Rivera, Ana", ball', ("Rivera, Ana", "ball")),
+        ('"Hamlet", "STOP" sign, 12" record', ('"Hamlet"', '"STOP" sign', '12" record')),
         (None, ()),
     ],
 )
 def test_keywords_are_cleaned(typed, keywords):
     assert parse_keywords(typed) == keywords
+
+
+@settings(derandomize=True, max_examples=500, deadline=None)
+@given(st.lists(st.text('a1 ,;"、', max_size=6), max_size=4))
+def test_a_list_of_keywords_survives_being_written_as_text(items):
+    keywords = parse_keywords(items)
+    assert parse_keywords(join_keywords(keywords)) == keywords
 
 
 @pytest.mark.parametrize(

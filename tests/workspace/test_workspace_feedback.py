@@ -26,12 +26,34 @@ def test_a_batch_is_recorded_only_on_request(workspace):
     assert labels(workspace) == [(("field",), None)] * 2
 
 
-def test_newer_replaces_older_but_keywords_leave_a_caption(workspace):
+def test_storing_keywords_or_a_caption_never_drops_the_other(workspace):
     workspace.teach("a.png", keywords="typo")
     workspace.teach("a.png", caption="A red field.")
-    assert labels(workspace) == [((), "A red field.")]
-    list(workspace.caption("a.png", "poppies"))
+    assert labels(workspace) == [(("typo",), "A red field.")]
+    workspace.teach("a.png", keywords="poppies")
     assert labels(workspace) == [(("poppies",), "A red field.")]
+
+
+def test_trying_keywords_adds_them_to_those_that_are_stored(workspace, caplog):
+    workspace.teach("a.png", keywords="poppies, red")
+    list(workspace.caption("a.png", "Red, meadow"))
+    assert labels(workspace) == [(("poppies", "red", "meadow"), None)]
+    list(workspace.caption("a.png", [f"w{number}" for number in range(99)]))
+    assert labels(workspace) == [(("poppies", "red", "meadow"), None)]
+    assert "too many keywords" in caplog.text
+
+
+def test_what_newer_feedback_replaces_can_be_had_back_by_its_owner_alone(workspace):
+    workspace.teach("a.png", keywords=["Rivera, Ana", "red"], caption="First.")
+    workspace.teach("a.png", keywords="red", caption="Second.")
+    assert {(text.part, text.text) for text in workspace.replaced()} == {
+        ("caption", "First."),
+        ("keywords", '"Rivera, Ana", red'),
+    }
+    assert {file.stat().st_mode & 0o077 for file in (workspace.folder / "replaced").iterdir()} == {0}
+    workspace.delete_feedback([workspace.teach("a.png", caption="First.").id])
+    assert "First." not in [text.text for text in workspace.replaced()]
+    assert (workspace.forget_replaced(), workspace.replaced()) == (2, [])
 
 
 def test_feedback_follows_content_and_not_the_name(workspace):
