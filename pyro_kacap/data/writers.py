@@ -1,5 +1,6 @@
 """Writing captions to files. `read_captions` reads each format back unchanged."""
 
+import codecs
 import csv
 import errno
 import json
@@ -9,7 +10,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
 from pyro_kacap.data.images import image_size
 
@@ -23,7 +24,7 @@ class Exported(NamedTuple):
     caption: str
     keywords: str
     source: str
-    added: Sequence[str] = ()  # its cells in the columns that a person added to an earlier export
+    added: Sequence[str] = ()  # its cells in further columns, such as those that a person added to an earlier export
 
 
 COLUMNS = ("image", "caption", "keywords", "source")
@@ -39,13 +40,13 @@ def workbook_text(cell: str) -> str:
     return NOT_XML.sub(" ", guarded(cell) if cell.startswith("'") else cell)
 
 
-def write_csv(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
-    table = csv.writer(file)
+def write_csv(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
+    table = csv.writer(codecs.getwriter("utf-8-sig")(file, "replace"))  # Excel needs the mark to recognise UTF-8
     table.writerow([*COLUMNS, *added])
     table.writerows([*map(guarded, (row.name, row.caption, row.keywords, row.source)), *row.added] for row in rows)
 
 
-def write_workbook(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
+def write_workbook(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     from openpyxl import Workbook
 
     book = Workbook()
@@ -58,39 +59,40 @@ def write_workbook(file: TextIO, rows: Iterable[Exported], added: Sequence[str])
                 sheet.cell(number, column, text).data_type = "s"  # openpyxl takes "=..." for a formula
     for letter, width in zip("ABC", (30, 80, 30), strict=True):
         sheet.column_dimensions[letter].width = width
-    book.save(file.buffer)
+    book.save(file)
 
 
-def write_hugging_face(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
+def write_hugging_face(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     for row in rows:
-        line = {"file_name": row.name, "text": row.caption, "keywords": row.keywords, "source": row.source}
-        file.write(json.dumps(line) + "\n")
+        line = {"file_name": row.name, "text": row.caption} | _other_fields(row, added)
+        file.write(json.dumps(line).encode() + b"\n")
 
 
-def write_coco(file: TextIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
+def write_coco(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
     images, annotations = [], []
     for number, row in enumerate(rows, 1):
         width, height = image_size(row.image)
         images.append({"id": number, "file_name": row.name, "width": width, "height": height})
-        annotations.append(
-            {"id": number, "image_id": number, "caption": row.caption, "keywords": row.keywords, "source": row.source}
-        )
+        annotations.append({"id": number, "image_id": number, "caption": row.caption, **_other_fields(row, added)})
     # In ASCII, because pycocotools opens the file in the system's own encoding.
     about = {"description": "Captions exported by kacap"}
-    json.dump({"info": about, "licenses": [], "images": images, "annotations": annotations}, file)
+    file.write(json.dumps({"info": about, "licenses": [], "images": images, "annotations": annotations}).encode())
+
+
+def _other_fields(row: Exported, added: Sequence[str]) -> dict[str, str]:
+    return {"keywords": row.keywords, "source": row.source, **dict(zip(added, row.added, strict=False))}
 
 
 class TableFormat(NamedTuple):
     default_name: str
-    encoding: str
-    write: Callable[[TextIO, Iterable[Exported], Sequence[str]], None]
+    write: Callable[[BinaryIO, Iterable[Exported], Sequence[str]], None]
 
 
 TABLE_FORMATS = {
-    "csv": TableFormat("captions.csv", "utf-8-sig", write_csv),  # Excel needs the mark to recognise UTF-8
-    "xlsx": TableFormat("captions.xlsx", "utf-8", write_workbook),
-    "hf": TableFormat("metadata.jsonl", "utf-8", write_hugging_face),
-    "coco": TableFormat("captions.json", "utf-8", write_coco),
+    "csv": TableFormat("captions.csv", write_csv),
+    "xlsx": TableFormat("captions.xlsx", write_workbook),
+    "hf": TableFormat("metadata.jsonl", write_hugging_face),
+    "coco": TableFormat("captions.json", write_coco),
 }
 
 
