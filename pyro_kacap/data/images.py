@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 
 STORED_SHORT_SIDE = 512
 STORED_LONG_SIDE = 2048
-_MEASUREMENTS_READ = 2  # raise it when TIFF, DICOM or 16-bit pixels are read otherwise, so that no feature is stale
+# When a kind of image is read otherwise, give it a number that none has had, so that nothing kept of it is stale.
+_MEASUREMENTS_READ = 2  # TIFF, DICOM and 16-bit pixels
+_TRANSPARENCY_READ = 3
 _MAY_BE_DEEP = re.compile(rb"P[25f]\s|....jP  |\xff\x4f\xff\x51", re.DOTALL)  # PGM and JPEG 2000
 _READING = re.compile(rb"tEXtkacap-reading\0([0-9a-f]{64}/\d+);")
 
@@ -87,10 +89,14 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def reading_key(image: ImageLike) -> str:
     """Differs whenever ``load_image`` could give other pixels: for other bytes, or since a reading was corrected."""
     digest = image_digest(image)
-    if isinstance(image, Image.Image | StoredImage):
+    if isinstance(image, StoredImage):
         return digest
+    if isinstance(image, Image.Image):
+        return f"{digest}/{_TRANSPARENCY_READ}" if image.has_transparency_data else digest
     with _explained(_name(image)), Path(image).open("rb") as file:
         head = file.read(HEAD_BYTES)
+    if _may_be_transparent(Path(image)):
+        return f"{digest}/{_TRANSPARENCY_READ}"
     measured = any(kind.match(head) for kind in (TIFF, DICOM, DEEP_PNG, _MAY_BE_DEEP))
     return f"{digest}/{_MEASUREMENTS_READ}" if measured else digest
 
@@ -100,7 +106,20 @@ def orientation(path: Path) -> str:
     turn = None
     with suppress(ImageError), opened(path) as image:
         turn = pixels.upright_turn(image) if image.format != "PNG" or "exif" in image.info else None
-    return f"{turn} {_MEASUREMENTS_READ}"
+    return f"{turn} {_TRANSPARENCY_READ if _may_be_transparent(path) else _MEASUREMENTS_READ}"
+
+
+def _may_be_transparent(path: Path) -> bool:
+    """From the header alone."""
+    with suppress(ImageError), _explained(str(path)):
+        head = _head(path)
+        if head.startswith(b"\xff\xd8") or DICOM.match(head):
+            return False
+        if TIFF.match(head):
+            return rasters.tiff_has_alpha(path)
+        with _open(path) as image:
+            return image.has_transparency_data
+    return False
 
 
 def image_digest(image: ImageLike) -> str:

@@ -1,8 +1,11 @@
 """Turning a Pillow image into upright 8-bit RGB of a modest size."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PIL import ExifTags, Image
 
+from pyro_kacap.data.grounds import ground_for
 from pyro_kacap.data.ranges import as_floats, to_bytes
 from pyro_kacap.errors import ImageError
 
@@ -35,7 +38,7 @@ def check_size(name: str, width: int, height: int) -> None:
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Return a new RGB image that carries none of the original's metadata."""
     image.load()  # first, because Pillow turns a TIFF upright itself while loading it
-    result = _reduced(image)
+    result = _reduced(image, _conversion(image))
     if result.mode == "F":
         values = np.asarray(result)
         white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
@@ -53,23 +56,25 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _reduced(image: Image.Image) -> Image.Image:
+def _reduced(image: Image.Image, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
     factor = min(image.size) // REDUCED_SHORT_SIDE
     if factor < 2:
-        return _rgb_or_float(image)
+        return convert(image)
     # Strip by strip, so that no conversion makes a second full-size copy.
     width, height = image.size
-    result = Image.new("F" if image.mode in _DEEP_MODES else "RGB", (-(-width // factor), -(-height // factor)))
+    result = Image.new(convert(image.crop((0, 0, 1, 1))).mode, (-(-width // factor), -(-height // factor)))
     step = 32 * factor
     for top in range(0, height, step):
         strip = image.crop((0, top, width, min(top + step, height)))
-        result.paste(_rgb_or_float(strip).reduce(factor), (0, top // factor))
+        result.paste(convert(strip).reduce(factor), (0, top // factor))
     return result
 
 
-def _rgb_or_float(image: Image.Image) -> Image.Image:
+def _conversion(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
+    """To RGB or to floats, for the image or a strip of it."""
     if image.mode in _DEEP_MODES:  # Pillow's own conversion would clip these at 255
-        return Image.fromarray(as_floats(np.asarray(image)))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB")
+        return lambda part: Image.fromarray(as_floats(np.asarray(part)))
+    if not image.has_transparency_data:
+        return lambda part: part.convert("RGB")
+    ground = (ground_for(_reduced(image, lambda part: part.convert("RGBA"))),) * 3
+    return lambda part: Image.alpha_composite(Image.new("RGBA", part.size, ground), part.convert("RGBA")).convert("RGB")

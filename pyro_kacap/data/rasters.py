@@ -57,6 +57,13 @@ def tiff_size(path: Path) -> tuple[int, int]:
         return file.pages.first.imagewidth, file.pages.first.imagelength
 
 
+def tiff_has_alpha(path: Path) -> bool:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        return _has_alpha(file.pages.first)
+
+
 def read_deep_png(path: Path) -> Image.Image:
     import imagecodecs
 
