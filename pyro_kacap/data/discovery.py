@@ -43,7 +43,20 @@ _UNREADABLE_SUFFIXES = (
 )
 _MASK = re.compile(r"(.+)[-_.](masklabel|mask)\.png", re.IGNORECASE)
 _TEXT_SUFFIXES = (".txt", ".caption", ".tags", ".xmp", ".json")
-_JUNK = {"thumbs.db", "desktop.ini", "dicomdir", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+# What systems and drives keep for themselves, besides hidden files: bins, snapshots and thumbnails.
+_JUNK = re.compile(
+    r"""thumbs\.db | desktop\.ini | dicomdir | ~\$.* | .*\.lrdata  # Office's locks, Lightroom's previews
+    | \$recycle\.bin | (?-i:RECYCLE[RD]) | system\ volume\ information | found\.\d{3} | @gmt-[\d.-]+  # Windows
+    | __macosx | network\ trash\ folder | temporary\ items | backups\.backupdb  # macOS
+    | lost\+found | lost\.dir  # Linux, Android
+    | \#recycle | \#snapshot | @eadir | @tmp | @sharesnap | @sharebin | @syno\w+  # Synology, Asustor
+    | @recycle | @recently-snapshot | @__thumb | @transcode | network\ recycle\ bin(\ \d+)?  # QNAP
+    | ~snapsho?t | trashbox | recycle\ bin\ -\ volume_\d+  # NetApp, Buffalo, Western Digital
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# A person may give a folder one of these names too, so it counts only at the top of a drive.
+_BINS_OF_DRIVES = ("recycled", "recycler", "recycle bin")
 
 # A file's kind is told from its first bytes, since names are often wrong or have no extension.
 HEAD_BYTES = 132
@@ -90,13 +103,15 @@ def names_image(cell: str) -> bool:
 def entries(folder: Path) -> list[Path]:
     """The sorted contents of a folder without hidden files and junk; empty if it cannot be listed."""
     try:
-        return sorted((entry for entry in folder.iterdir() if not _is_junk(entry.name)), key=lambda entry: entry.name)
+        return sorted((entry for entry in folder.iterdir() if not _is_junk(entry)), key=lambda entry: entry.name)
     except OSError:
         return []
 
 
-def _is_junk(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _JUNK
+def _is_junk(path: Path) -> bool:
+    if path.name.lower() in _BINS_OF_DRIVES and os.path.ismount(path.parent):
+        return True
+    return path.name.startswith(".") or bool(_JUNK.fullmatch(path.name))
 
 
 def has_image_suffix(name: str) -> bool:
@@ -157,7 +172,13 @@ def _expand(pattern: Path) -> list[Path]:
     base = next((parent for parent in pattern.parents if is_folder(parent)), None)
     if base is None or not set("*?[") & set(rest := str(pattern.relative_to(base))):
         return []
+    named = Path(rest).parts
+
+    def is_wanted(match: Path) -> bool:
+        below = (match, *match.parents)[: len(match.parts) - len(base.parts)]
+        return not any(_is_junk(step) for step in below if step.name not in named)
+
     try:
-        return sorted(match for match in base.glob(rest) if not any(map(_is_junk, match.relative_to(base).parts)))
+        return sorted(filter(is_wanted, base.glob(rest)))
     except (OSError, ValueError):
         return []

@@ -20,6 +20,29 @@ def test_folders_are_walked_in_order_without_junk(tmp_path):
     assert found(tmp_path, "") == wanted
 
 
+BINS = [
+    *("#recycle", "#snapshot/GMT+00-2025.01.01-00.00.01", "a/@eaDir/1.jpg", "@Recycle", "@Recently-Snapshot/GMT+01"),
+    *("Network Recycle Bin 1", "~snapshot/hourly.0", "$RECYCLE.BIN/S-1-5-21", "RECYCLER", "FOUND.000", "lost+found"),
+    *("@GMT-2025.01.01-00.00.01", "Network Trash Folder", "trashbox", "Catalog Previews.lrdata/0"),
+]
+
+
+@pytest.mark.parametrize("bin_", BINS)
+def test_bins_snapshots_and_thumbnails_are_read_only_if_named(tmp_path, bin_):
+    touch(tmp_path, "red.jpg", deleted := f"{bin_}/blue.jpg")
+    assert found(tmp_path, "") == found(tmp_path, "*") == found(tmp_path, "**/*.jpg") == ["red.jpg"]
+    assert found(tmp_path, bin_) == found(tmp_path, f"{bin_}/*.jpg") == found(tmp_path, f"**/{deleted}") == [deleted]
+
+
+def test_a_persons_folder_with_a_name_like_a_bins_is_read(tmp_path, monkeypatch):
+    mine = ["#recycle art/1.jpg", "#summer/1.jpg", "@anna/1.jpg", "snapshots/1.jpg", "trash/1.jpg"]
+    doubtful = ["Recycled/1.jpg", "recycle bin/1.jpg"]
+    touch(tmp_path, *mine, *doubtful)
+    assert found(tmp_path, "") == sorted(mine + doubtful, key=lambda name: name.split("/"))
+    monkeypatch.setattr("os.path.ismount", lambda path: path == tmp_path)
+    assert found(tmp_path, "") == mine
+
+
 def test_files_are_yielded_as_given(tmp_path):
     touch(tmp_path, "notes.txt", "a[1].jpg", "a1.jpg")
     names = ["notes.txt", "missing.jpg", "a[1].jpg", "*.png", "x" * 300]
