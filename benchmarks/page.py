@@ -40,9 +40,11 @@ def address_of(folder: Path, workspace: Path) -> Iterator[str]:
 @contextmanager
 def serving(folder: Path, workspace: Path) -> Iterator[Call]:
     with address_of(folder, workspace) as address, httpx.Client(timeout=120, trust_env=False) as client:
+        origin, _, token = address.partition("?token=")
+        client.headers["Authorization"] = f"Bearer {token}"
 
         def call(method: str, path: str, **body: Any) -> Any:
-            response = client.request(method, f"{address}api/{path}", json=None if method == "GET" else body)
+            response = client.request(method, f"{origin}api/{path}", json=None if method == "GET" else body)
             return response.raise_for_status().json()
 
         yield call

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result
@@ -109,7 +110,7 @@ def import_feedback(file: Path, overwrite: bool) -> None:
 @click.command()
 @click.argument("folder", type=options.PATH)
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, metavar="N", help="0 takes a free one.")
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Any but loopback needs a token.")
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="The address to listen on.")
 @click.option("--token", envvar="KACAP_TOKEN", show_envvar=True, help="What a visitor must know.  [default: random]")
 @click.option("--open/--no-open", "open_browser", default=None, help="Open a browser.  [default: on a terminal]")
 @options.field_option("The field that the page teaches, and writes captions for.")
@@ -121,6 +122,10 @@ def serve(folder: Path, open_browser: bool | None, **choices: Any) -> None:
     """
     from pyro_kacap.web import server  # loads torch
 
+    if click.get_current_context().get_parameter_source("token") is ParameterSource.COMMANDLINE:
+        note(
+            "Warning: Other accounts on this machine can see --token in the list of processes; set KACAP_TOKEN instead."
+        )
     if open_browser is None:
         open_browser = sys.stdin.isatty() and sys.stderr.isatty()
     server.serve(options.open_workspace(), folder, open_browser=open_browser, **choices)
@@ -132,5 +137,7 @@ def _require_either(caption: str | None, keywords: str | None) -> None:
 
 
 def _print_item(item: "FeedbackItem") -> None:
+    from pyro_kacap import join_keywords
+
     state, field = "pending" if item.pending else "learned", [item.field] if item.field else []
-    result(item.id, state, item.image, ", ".join(item.keywords), item.caption or "", *field)
+    result(item.id, state, item.image, join_keywords(item.keywords), item.caption or "", *field)

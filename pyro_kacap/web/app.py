@@ -19,7 +19,7 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 _STATUSES: dict[type, int] = {ConflictError: 409, DataError: 422, ImageError: 422, KeywordError: 422}
 
 
-def create_app(backend: Backend, host: str = "127.0.0.1", token: str | None = None) -> FastAPI:
+def create_app(backend: Backend, token: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         backend.start()
@@ -29,7 +29,7 @@ def create_app(backend: Backend, host: str = "127.0.0.1", token: str | None = No
     # FastAPI's own documentation pages load their scripts from the network.
     app = FastAPI(title="kacap", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.backend = backend
-    app.add_middleware(Guard, host=host, token=token)
+    app.add_middleware(Guard, token=token)
     app.include_router(image_routes.api)
     app.include_router(model_routes.api)
     files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}

@@ -1,13 +1,11 @@
 """Running the page."""
 
 import ipaddress
-import logging
 import re
 import secrets
 import socket
-import threading
-import webbrowser
-from contextlib import suppress
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvicorn
@@ -15,8 +13,7 @@ import uvicorn
 from pyro_kacap import KacapError, Workspace
 from pyro_kacap.web.app import create_app
 from pyro_kacap.web.backend import Backend
-
-log = logging.getLogger(__name__)
+from pyro_kacap.web.opening import browser_at
 
 
 def serve(
@@ -29,26 +26,32 @@ def serve(
     field: str | None,
     device: str,
 ) -> None:
-    token = choose_token(host, token)
-    with _listening(host, port) as listener:
-        app = create_app(Backend(workspace, folder, device, field), host, token)
-        name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        address = f"http://{name}:{listener.getsockname()[1]}/{f'?token={token}' if token else ''}"
-        log.info("Open %s", address)
-        if open_browser:  # in a thread, since a text-mode browser would not return
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    token = choose_token(token)
+    with _listening(host, port) as listener, ExitStack() as stack:
+        app = create_app(Backend(workspace, folder, device, field), token)
+        address = f"{_origin(host, listener)}/?token={token}"
+        print(f"Open {address}", file=sys.stderr, flush=True)  # not logged: a log may be off, or read by others
+        if open_browser:
+            stack.enter_context(browser_at(address))
         config = uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none", timeout_graceful_shutdown=5)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 
 
-def choose_token(host: str, token: str | None) -> str | None:
-    if token and not re.fullmatch(r"[\w-]{16,200}", token, re.ASCII):
+def choose_token(given: str | None) -> str:
+    """A new one at each start: an open tab goes on sending the last to whoever takes the port after the server."""
+    if given and not re.fullmatch(r"[\w-]{16,200}", given, re.ASCII):
         raise KacapError("A token needs 16 to 200 letters, digits, hyphens or underscores; choose another.")
-    with suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-            return token or None
-    return token or secrets.token_urlsafe(24)
+    return given or secrets.token_urlsafe(24)
+
+
+def _origin(host: str, listener: socket.socket) -> str:
+    bound, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(bound).is_unspecified:
+        host = socket.gethostname()
+    elif ipaddress.ip_address(bound).is_loopback:
+        host = bound  # "localhost" stands for two addresses, and another account could listen on the second
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _listening(host: str, port: int) -> socket.socket:

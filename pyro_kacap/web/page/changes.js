@@ -1,6 +1,7 @@
 // What the current version learned, the way back, and the way forward again.
 
-import { $, api, count, element, emit, notify, on, pixels, server } from "./common.js";
+import { $, api, count, element, emit, notify, on, server } from "./common.js";
+import { thumbnail } from "./pictures.js";
 
 const WORDS_SHOWN = 25;
 let [shown, request] = [null, null];
@@ -39,7 +40,7 @@ function card({ id, name, before, after }) {
   return element(
     "button",
     { className: "card", onclick: () => (location.hash = `teach/${id}`) },
-    element("img", { alt: name, src: pixels(id, 320) }),
+    thumbnail(id, name),
     element("span", { className: "quiet before" }, element("strong", {}, "Before: "), before),
     element("span", { className: "after" }, element("strong", {}, "After: "), after === before ? "the same" : after),
   );

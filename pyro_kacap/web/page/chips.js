@@ -1,6 +1,7 @@
 // Under the keyword box: completions of the word being typed, or else keywords that the model suggests.
 
 import { $, MODIFIER, api, element, fill, isComposing, on } from "./common.js";
+import { keywordList, keywordText, lastKeyword } from "./keywords.js";
 
 const SHOWN = 6;
 const box = $("keywords");
@@ -12,8 +13,8 @@ async function loadTaughtWords() {
 }
 
 function offers() {
-  const parts = box.value.split(/[,;]/).map((part) => part.trim().toLowerCase());
-  const typing = parts.at(-1);
+  const parts = keywordList(box.value.toLowerCase());
+  const typing = lastKeyword(box.value).keyword.toLowerCase();
   const unused = (word) => !parts.includes(word.toLowerCase());
   const begun = (word) => typing && word.toLowerCase().startsWith(typing);
   const completions = [...new Set([...taught, ...suggested])].filter(begun).filter(unused);
@@ -21,8 +22,8 @@ function offers() {
 }
 
 function take(word, completes) {
-  const kept = (completes ? box.value.replace(/[^,;]*$/, "") : box.value).replace(/[\s,;]*$/, "");
-  box.value = `${kept}${kept && ", "}${word}, `;
+  const kept = (completes ? lastKeyword(box.value).before : box.value).replace(/[\s,;]*$/, "");
+  box.value = `${kept}${kept && ", "}${keywordText([word])}, `;
   box.focus();
   box.dispatchEvent(new Event("input"));
 }

@@ -1,5 +1,7 @@
 // The server, the notice line, and building elements. Text always goes in as text, never as markup.
 
+import { authorization } from "./token.js";
+
 export const $ = (id) => document.getElementById(id);
 
 // On a Mac, Option types letters such as ü and ß.
@@ -45,17 +47,14 @@ export function clearError() {
 
 // An error has the server's `status`, or none if no answer came.
 export async function api(method, path, body, signal) {
-  const options = { method, signal, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const headers = { "Content-Type": "application/json", ...authorization() };
+  const options = { method, signal, headers, body: JSON.stringify(body) };
   const unanswered = () => Promise.reject(new Error("The server did not answer."));
   const response = await fetch(`api/${path}`, options).catch(unanswered);
   if (response.ok) return response.json().catch(unanswered);
   const { detail } = await response.json().catch(() => ({ detail: `The server failed (${response.status}).` }));
   throw Object.assign(new Error(detail), { status: response.status });
 }
-
-// Another folder at this address has the same ids for the same names, so the browser's cache serves one load alone.
-const LOADED = Date.now();
-export const pixels = (id, size = 4096) => `api/images/${id}/pixels?size=${size}&load=${LOADED}`;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 

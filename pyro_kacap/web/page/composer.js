@@ -3,8 +3,9 @@
 import { showChips } from "./chips.js";
 import { $, button, element, fill, isComposing, on, server, setValue } from "./common.js";
 import { follow, model, retry } from "./drafts.js";
+import { keywordList, keywordText } from "./keywords.js";
 import { mark, placeOf } from "./marks.js";
-import { changed, hasFailed, isEmpty, keywordText, lastEdit, record } from "./record.js";
+import { changed, hasFailed, isEmpty, lastEdit, record } from "./record.js";
 import { pictureSince, showPicture } from "./viewer.js";
 
 const GLANCE = 200; // ms; a key pressed sooner was on its way before the sentence came
@@ -31,8 +32,8 @@ export function seenCaption() {
 }
 
 export function missingKeywords(sheet, text) {
-  const typed = isCurrent(sheet) ? model.draft.keywords : sheet.keywords.split(/[;，；、]|(?<!\d),|,(?!\d)/);
-  return typed.map((keyword) => keyword.trim()).filter((keyword) => keyword && !placeOf(keyword, text));
+  const typed = isCurrent(sheet) ? model.draft.keywords : keywordList(sheet.keywords);
+  return typed.filter((keyword) => !placeOf(keyword, text));
 }
 
 // What teaching the keywords alone would do to a sentence, as it "will be" or "was".
@@ -64,7 +65,7 @@ function warnings(sheet) {
     sheet.image.note,
     ...(checked?.warnings ?? []),
     checked?.doubtful && caption.value === checked.text && "The model doubts this caption; compare it with the image.",
-    missing.length && `The caption lacks: ${missing.join(", ")}.`,
+    missing.length && `The caption lacks: ${keywordText(missing)}.`,
   ].filter(Boolean);
 }
 
@@ -123,7 +124,8 @@ keywords.addEventListener("paste", (event) => {
   if (cells.length < 2) return;
   event.preventDefault();
   const [before, after] = [keywords.value.slice(0, keywords.selectionStart), keywords.value.slice(keywords.selectionEnd)];
-  const parts = [...(/[^\s,;]\s*$/.test(before) ? [""] : []), ...cells, ...(/^\s*[^\s,;]/.test(after) ? [""] : [])];
+  const whole = cells.map((cell) => (keywordList(cell).length === 1 ? keywordList(cell)[0] : cell)); // it may be quoted already
+  const parts = [...(/[^\s,;]\s*$/.test(before) ? [""] : []), ...whole, ...(/^\s*[^\s,;]/.test(after) ? [""] : [])];
   keywords.setRangeText(keywordText(parts), keywords.selectionStart, keywords.selectionEnd, "end");
   keywords.dispatchEvent(new Event("input"));
 });

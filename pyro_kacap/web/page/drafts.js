@@ -24,7 +24,8 @@ export function follow(id, keywords, epoch) {
 }
 
 export function retry() {
-  if (model.problem && !model.problem.status) ask(wanted, (request = new AbortController()).signal, 0);
+  const unreached = model.problem && [undefined, 401].includes(model.problem.status);
+  if (unreached) ask(wanted, (request = new AbortController()).signal, 0);
 }
 
 async function ask({ id, keywords }, signal, wait) {

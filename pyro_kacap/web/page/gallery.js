@@ -1,6 +1,8 @@
 // The whole folder, a page at a time, where captions can be corrected and accepted too.
 
-import { $, api, count, element, isComposing, notify, on, pixels, remember, setValue } from "./common.js";
+import { $, api, count, element, isComposing, notify, on, remember, setValue } from "./common.js";
+import { keywordText } from "./keywords.js";
+import { thumbnail } from "./pictures.js";
 import { blankSheet, changed, freshness, hasFailed, lastEdit, record, stored, take } from "./record.js";
 import { save } from "./saving.js";
 
@@ -15,7 +17,7 @@ let cards = [];
 class Card {
   constructor(image) {
     const open = element("button", { className: "open", title: "Open it to teach", hidden: Boolean(image.problem) });
-    open.append(element("img", { alt: `Open ${image.name}`, loading: "lazy", ...(!image.problem && { src: pixels(image.id, 320) }) }));
+    open.append(thumbnail(image.id, `Open ${image.name}`));
     open.onclick = () => (take(this.image), (location.hash = `teach/${image.id}`));
     this.image = image;
     this.box = element("input", { type: "checkbox", onchange: render });
@@ -59,7 +61,7 @@ class Card {
     const sure = confidence === null ? "" : unfamiliar ? " · unfamiliar image" : ` · ${Math.round(100 * confidence)}% sure`;
     Object.assign(this.status, { className: unsaved ? "doubtful" : status, textContent: unsaved || LABELS[status] + sure });
     setValue(this.text, this.caption);
-    const keywords = feedback?.keywords.length && `keywords: ${feedback.keywords.join(", ")}`;
+    const keywords = feedback?.keywords.length && `keywords: ${keywordText(feedback.keywords)}`;
     this.notes.textContent = [problem, keywords, beside && beside !== this.caption && `in a file: ${beside}`, note].filter(Boolean).join("\n");
     this.text.hidden = Boolean(problem);
     this.box.disabled = this.button.disabled = !this.isOpen;

@@ -9,6 +9,7 @@ import { changed, record } from "./record.js";
 import "./replace.js";
 import { undo } from "./saving.js";
 import { showTeaching, showUndone } from "./teach.js";
+import { keepToken, tokenIn } from "./token.js";
 
 const VIEWS = { teach: showTeaching, gallery: showGallery, changes: showChanges };
 let [asked, heard] = [0, 0];
@@ -40,7 +41,9 @@ async function refresh() {
   heard = number;
   const problem = now instanceof Error ? now.message + (now.status ? "" : " Start `kacap serve` again, and keep this tab open.") : now.problem;
   $("problem").textContent = problem ?? "";
+  $("new-token").hidden = now.status !== 401;
   if (now instanceof Error) return;
+  $("new-address").value = "";
   const before = server.state;
   server.state = now;
   showCounts(now);
@@ -106,6 +109,12 @@ addEventListener("unhandledrejection", (event) => {
   notify(event.reason.message, "error");
 });
 addEventListener("hashchange", route);
+addEventListener("storage", refresh); // another tab has brought a new token
+$("new-address").oninput = ({ target }) => {
+  if (!tokenIn(target.value)) return;
+  keepToken(tokenIn(target.value));
+  refresh();
+};
 on("changed", refresh);
 on("dismissed", dismiss);
 for (const view of Object.keys(VIEWS)) $(`to-${view}`).onclick = () => go(view);

@@ -12,6 +12,7 @@
 // Its state is "saving"; "unsent" while it is being tried again; or "conflict" or "refused", which wait for the person.
 
 import { count, emit, memory, notify, on } from "./common.js";
+import { keywordText } from "./keywords.js";
 
 const KEPT = 200; // steps back, undos, and sheets without typing
 
@@ -53,7 +54,6 @@ if (memory.get("left", 0)) {
   memory.set("left", 0);
 }
 
-export const keywordText = (keywords) => (Array.isArray(keywords) ? keywords.join(", ") : keywords);
 export const hasText = (keywords) => /[^\s,;，；、]/.test(keywordText(keywords));
 export const isEmpty = (label) => !label.caption && !hasText(label.keywords);
 export const same = (a, b) => a.caption === b.caption && keywordText(a.keywords) === keywordText(b.keywords);
@@ -94,5 +94,5 @@ export function freshness() {
   return (image) => ((settledAt.get(image.id) ?? 0) > asked && record.sheets[image.id]?.image) || image;
 }
 
-// The keywords to store. One that holds a comma is split only if the box was changed.
+// The keywords to store. Those of a box that was not changed stay exactly as they are.
 export const keywordsOf = (sheet) => (sheet.keywords === keywordText(sheet.base.keywords) ? sheet.base.keywords : sheet.keywords);

@@ -1,6 +1,7 @@
 // Find and replace across captions. Exactly what the preview shows, and has ticked, is stored.
 
-import { $, api, count, element, pixels } from "./common.js";
+import { $, api, count, element } from "./common.js";
+import { thumbnail } from "./pictures.js";
 import { blankSheet, lastEdit, record } from "./record.js";
 import { save } from "./saving.js";
 
@@ -24,7 +25,7 @@ function row({ image, caption }) {
   const box = element("input", { type: "checkbox", checked: true, onchange: showCount });
   const whose = image.feedback?.caption === image.caption ? "" : " (not yours yet)";
   const texts = [element("span", { className: "quiet" }, image.name + whose), element("del", {}, image.caption), element("ins", {}, caption)];
-  const picture = element("img", { alt: "", loading: "lazy", src: pixels(image.id, 320) });
+  const picture = thumbnail(image.id, "");
   return { image, caption, box, node: element("label", { className: "replacement" }, box, picture, element("span", {}, ...texts)) };
 }
 

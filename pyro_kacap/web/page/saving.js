@@ -1,7 +1,8 @@
 // Sending the record's edits, one answer at a time, and saying truly what became of each.
 
 import { $, api, button, count, element, emit, fill, memory, notify, on, server, withKey } from "./common.js";
-import { blankSheet, changed, describe, hasFailed, isEmpty, keywordText, place, record, same, settled, stored, take } from "./record.js";
+import { keywordText } from "./keywords.js";
+import { blankSheet, changed, describe, hasFailed, isEmpty, place, record, same, settled, stored, take } from "./record.js";
 
 const PATIENCE = 10_000; // ms for an answer, and a tenth of that for each edit in it
 const LISTED = 5;

@@ -1,8 +1,10 @@
 // Going from image to image. It never waits for the server, and the image changes only when the person moves on.
 
-import { $, MODIFIER, api, clearError, isComposing, notify, on, pixels, remember, server } from "./common.js";
+import { $, MODIFIER, api, clearError, isComposing, notify, on, remember, server } from "./common.js";
 import { fateOfCaption, missingKeywords, seenCaption } from "./composer.js";
 import { model } from "./drafts.js";
+import { keywordText } from "./keywords.js";
+import { fetchPixels } from "./pictures.js";
 import { changed, freshness, hasText, isEmpty, keywordsOf, record, take } from "./record.js";
 import { save } from "./saving.js";
 
@@ -59,7 +61,7 @@ async function fetchAhead() {
   const outdated = order !== $("order").value || (image ? passed().includes(image.id) || fresh(image).feedback : groups !== record.groups);
   if (!outdated) exhausted = !image;
   if (!outdated && image) record.upcoming.push(take(fresh(image)).image.id);
-  if (image) new Image().src = pixels(image.id);
+  if (image) fetchPixels(image.id);
   if (!record.open && record.upcoming.length) return advance();
   changed();
   if (image || outdated) fetchAhead();
@@ -88,7 +90,7 @@ function answer(withCaption) {
   let remark = fateOfCaption(sheet, "was");
   if (seen) {
     const missing = seen.text ? missingKeywords(sheet, seen.text) : [];
-    remark = missing.length ? `The caption lacks: ${missing.join(", ")}.` : "";
+    remark = missing.length ? `The caption lacks: ${keywordText(missing)}.` : "";
   } else if (withCaption) {
     remark ||= "No caption was stored, since you had not seen it yet.";
   }

@@ -1,6 +1,7 @@
 // The large image: the wheel or a double click zooms, and dragging moves it.
 
-import { $, element, pixels } from "./common.js";
+import { $, element } from "./common.js";
+import { loadInto } from "./pictures.js";
 
 const MOST = 16;
 const viewport = $("viewport");
@@ -31,7 +32,7 @@ export function showPicture(image) {
   const picture = element("img", { id: "picture", draggable: false, alt: image ? `The image ${image.name}` : "" });
   picture.onload = () => (now.since = performance.now());
   picture.onerror = () => setTimeout(() => (now.failed = true), 1000); // and so it is tried again
-  if (image) picture.src = pixels(image.id);
+  if (image) loadInto(picture, image.id);
   $("picture").replaceWith(picture);
   $("name").textContent = image?.name ?? "";
   zoom(1);

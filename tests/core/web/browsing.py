@@ -14,20 +14,23 @@ from pyro_kacap.web.backend import Backend
 
 KEY = "Control" if sys.platform == "darwin" else "Alt"
 READING = 550  # ms; longer than a glance at a caption, and than a double press
+TOKEN = "a-token-of-enough-length"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 class Server:
     """In this process, since another would take seconds to import PyTorch."""
 
     def __init__(self, folder, workspace):
-        self.folder, self.workspace, self.port = folder, workspace, 0
+        self.folder, self.workspace, self.port, self.token = folder, workspace, 0, TOKEN
         self.start()
 
     def start(self):
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port, self.backend = listener.getsockname()[1], Backend(self.workspace, self.folder, "cpu")
-        self.address = f"http://127.0.0.1:{self.port}/"
-        self.server = uvicorn.Server(uvicorn.Config(create_app(self.backend), log_level="error", ws="none"))
+        self.address = f"http://127.0.0.1:{self.port}/?token={self.token}"
+        app = create_app(self.backend, self.token)
+        self.server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
         self.thread = threading.Thread(target=self.server.run, args=([listener],))
         self.thread.start()
 

@@ -54,4 +54,4 @@ def page(browser, server):
         page.goto(server.address)
         yield page
     assert errors == []
-    assert all(url.startswith(server.address) for url in requests)
+    assert all(url.removeprefix("blob:").startswith(server.address.partition("?")[0]) for url in requests)

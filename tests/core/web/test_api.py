@@ -4,23 +4,21 @@ from itertools import islice
 
 import pytest
 import torch
+from browsing import BEARER, TOKEN
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from pyro_kacap import Gallery, KacapError
+from pyro_kacap import Gallery
 from pyro_kacap.fields.ordering import most_worth_teaching
 from pyro_kacap.web.app import create_app
 from pyro_kacap.web.backend import Backend
-from pyro_kacap.web.server import choose_token
-
-TOKEN = "a-token-of-enough-length"
 
 
 @pytest.fixture
 def connect(workspace, folder):
     """The application is called directly, so no socket is opened."""
-    return lambda token=None, field=None: TestClient(
-        create_app(Backend(workspace, folder, "cpu", field), token=token), base_url="http://localhost:8765"
+    return lambda field=None: TestClient(
+        create_app(Backend(workspace, folder, "cpu", field), TOKEN), base_url="http://localhost:8765", headers=BEARER
     )
 
 
@@ -165,7 +163,7 @@ def test_no_file_outside_the_folder_is_served(connect, folder):
     ("request_", "status"),
     [
         ({"json": {}, "headers": {"Origin": "http://localhost:8765"}}, 200),
-        ({"json": {}, "headers": {"Host": "rebound.example"}}, 403),
+        ({"json": {}, "headers": {"Host": "rebound.example", "Authorization": ""}}, 401),
         ({"json": {}, "headers": {"Origin": "http://localhost:9999"}}, 403),
         ({"json": {}, "headers": {"Origin": "null"}}, 403),
         ({"json": {}, "headers": {"Sec-Fetch-Site": "cross-site"}}, 403),
@@ -180,29 +178,6 @@ def test_the_guard(connect, request_, status):
     assert "default-src 'self'" in response.headers["content-security-policy"]
 
 
-def test_a_token_is_needed_for_everything_and_can_become_a_cookie(connect):
-    client = connect(TOKEN)
-    assert {client.get(path).status_code for path in ("/", "/?token=wröng", "/api/state", "/page/main.js")} == {401}
-    assert client.get("/api/state", headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
-    assert client.get(f"/?token={TOKEN}").url.query == b""
-    assert client.get("/api/state").status_code == 200
-
-
-def test_any_address_but_loopback_gets_a_token():
-    assert [choose_token(host, None) for host in ("127.0.0.1", "::1", "localhost")] == [None] * 3
-    assert all(len(choose_token(host, None)) >= 32 for host in ("0.0.0.0", "", "my-laptop"))
-    with pytest.raises(KacapError, match="16 to 200"):
-        choose_token("0.0.0.0", "short")
-
-
 def test_too_many_keywords_are_refused_with_the_limit(client):
     response = client.post(route(client, "0.png", "caption"), json={"keywords": "x" * 5_000})
     assert (response.status_code, "4,000 characters" in response.json()["detail"]) == (422, True)
-
-
-def test_the_workspace_serves_the_page(workspace, folder, monkeypatch):
-    served = []
-    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: served.append(server.config.app))
-    workspace.serve(folder, port=0, token=TOKEN)
-    client = TestClient(served[0], headers={"Authorization": f"Bearer {TOKEN}"})
-    assert client.get("/api/state").json()["images"] == 8

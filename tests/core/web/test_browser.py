@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from browsing import KEY, rewrite, said, showing
@@ -24,7 +25,7 @@ class Server:
 
     def restart(self):
         self.kill()
-        self.start(self.address.rpartition(":")[2].strip("/"))
+        self.start(urlsplit(self.address).port)
 
 
 @pytest.fixture
@@ -81,6 +82,8 @@ def test_the_whole_loop(page, server, workspace, folder):
     keys.press(f"{KEY}+L")
     expect(page.locator("#task")).to_be_visible()
     server.restart()
+    page.context.new_page().goto(server.address)  # as `serve` does on a terminal
+    page.bring_to_front()
     page.reload()
     showing(page, "2.png")
     assert said(workspace) == {

@@ -1,7 +1,7 @@
 """The gallery in a browser: correcting, replacing and exporting."""
 
 import pytest
-from browsing import KEY, said, until
+from browsing import BEARER, KEY, said, until
 from playwright.sync_api import expect
 
 
@@ -29,7 +29,7 @@ def test_cards_are_sorted_corrected_and_accepted_together_and_that_is_undone(pag
     page.reload()
     expect(page.locator("#sort")).to_have_value("doubtful")
     expect(card(page, "3.png")).to_contain_text("typed, not saved")
-    images = page.request.get(f"{page.url.partition('#')[0]}api/images").json()["images"]
+    images = page.request.get(f"{page.url.partition('#')[0]}api/images", headers=BEARER).json()["images"]
     by_confidence = [image["name"] for image in sorted(images, key=lambda image: image["confidence"])]
     expect(page.locator("#cards label")).to_have_text(by_confidence)
     correct(page, "5.png", "By Enter.")
