@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pyro_kacap.workspace import Workspace
     from pyro_kacap.workspace.feedback import ConflictError
     from pyro_kacap.workspace.gallery import Gallery
-    from pyro_kacap.workspace.importing import read_training_data
     from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, ReplacedText, Version
+    from pyro_kacap.workspace.sources import read_training_data
 
 __all__ = [
     "Caption",
@@ -67,7 +67,7 @@ _LAZY = {
     "Gallery": "workspace.gallery",
     "Workspace": "workspace",
     "join_keywords": "text",
-    "read_training_data": "workspace.importing",
+    "read_training_data": "workspace.sources",
 }
 
 

@@ -10,6 +10,8 @@ from pyro_kacap import Caption, KacapError
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
 
+_OF_METADATA = "embed", "metadata_field", "sidecar_name"
+
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
@@ -90,6 +92,18 @@ def caption(
 )
 @click.option("--id-column", metavar="NAME", help="With --into: the column whose ids the images are named by.")
 @options.caption_column_option
+@click.option("--status-column", metavar="NAME", help="A table's column for person, reviewed, unreviewed or doubtful.")
+@click.option(
+    "--metadata-field",
+    type=click.Choice(["description", "alt-text", "title"]),
+    multiple=True,
+    help="Where in the metadata the caption goes; can be repeated.  [default: description]",
+)
+@click.option(
+    "--sidecar-name",
+    type=click.Choice(["stem", "name"]),
+    help="a.xmp, or a.jpg.xmp.  [default: like those that are there]",
+)
 @click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
 @click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
 @click.option(
@@ -120,7 +134,7 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
     if report.kept:
         yours = "--replace writes your captions over those that differ; " * bool(report.outdated)
         note(f"{yours}--overwrite replaces all that were kept.")
-    if report.stale and choices["format"] != "xmp" and not choices["embed"]:
+    if report.stale and not (choices["format"] == "xmp" or any(map(choices.get, _OF_METADATA))):
         note("--remove-stale removes the earlier export's files.")
     if report.failures:
         click.get_current_context().exit(1)

@@ -20,9 +20,9 @@ from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback, processes
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.importing import warn_of_problems
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Options, chunks
 from pyro_kacap.workspace.results import CaptionedFile, plural
+from pyro_kacap.workspace.sources import warn_of_problems
 from pyro_kacap.workspace.store import Store
 
 log = logging.getLogger(__name__)

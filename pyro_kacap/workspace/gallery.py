@@ -23,10 +23,12 @@ from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.text.english import content_words
-from pyro_kacap.workspace import feedback, kept_captions, provenance
+from pyro_kacap.workspace import feedback, ledger, provenance
+from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.gallery_files import GalleryFile, SidecarWatch, replaced, search_terms
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, chunks
+from pyro_kacap.workspace.receipts import Receipts
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, GalleryStatus, Version, plural
 from pyro_kacap.workspace.store import Store
 from pyro_kacap.workspace.workspace import Workspace
@@ -62,6 +64,7 @@ class Gallery:
         self._on_view: list[GalleryFile] = []  # the last search's page, which is captioned before the rest
         self._store, self._device, self._nearby = Store(workspace.folder), device, Neighbourhood()
         self._read_count, self._loading, self._sidecars = 0, threading.Lock(), SidecarWatch(self._files)
+        self._receipts = Receipts()
         self._loaded: tuple[Version, Captioner, Callable[[Path, object], EncodedImage]] | None = None
         self._model()
 
@@ -97,7 +100,7 @@ class Gallery:
             for digest, item in feedback.by_digest(self._store).items()
             if digest in digests or (reading and item.image.startswith(inside))
         }
-        unchanged = kept_captions.accepted_unchanged(self._store)
+        unchanged = ledger.accepted_unchanged(self._store)
         written = {digest for digest, item in items.items() if item.caption}
         counts = len(written - unchanged), len(written & unchanged), len(items) - len(written)
         return GalleryStatus(version, len(self._files), self._read_count, captioned, *counts)
@@ -180,7 +183,7 @@ class Gallery:
         with self._store.writing() as db:
             item = feedback.swap(db, digest, Label.of(*was), wanted, field, copy, file.path)
             if accepted and wanted.caption:
-                kept_captions.note_written(db, digest, wanted.caption, by_model=True)
+                ledger.note(db, digest, wanted.caption, by_model=True)
         return self._changed(file, item)
 
     def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
@@ -252,20 +255,20 @@ class Gallery:
 
     def _read(self, files: Sequence[GalleryFile]) -> dict[GalleryFile, provenance.Provenance]:
         """Bring what the files and the workspace say of these images up to date. It needs no model."""
-        places = {}
+        read = {}
         for file in files:
             try:
-                places[file] = file.path, file.current_digest(self._store)
+                digest = file.current_digest(self._store)
+                with self._store.reading() as db:
+                    authors = Authorship(db, file.path, digest, self._receipts)
+                    read[file] = provenance.look_up(db, authors, self._nearby, self._is_inside)
             except KacapError as error:
                 file.problem, file.digest = str(error), ""
-        with self._store.reading() as db:
-            read = {
-                file: provenance.look_up(db, *place, self._nearby, self._is_inside) for file, place in places.items()
-            }
-            texts = {file: provenance.read_sidecar(db, file.digest, self._nearby.sidecar(file.path)) for file in read}
         for file, found in read.items():
-            txt = texts[file].text if not texts[file].ours and self._is_inside(texts[file].path) else None
-            file.beside = txt or (found.found.captions[0] if found.found else None)
+            txt = self._nearby.sidecar(file.path)
+            text = provenance.text_in(txt) if self._is_inside(txt) else None
+            theirs = text and found.authors.origin(text, Place.beside(txt)) is Origin.PERSON
+            file.beside = text if theirs else found.found.whole if found.found else None
             file.from_file, file.tags, file.note = found.caption if found.is_from_file else None, found.tags, found.note
         return read
 

@@ -1,139 +1,139 @@
-"""Reading a user's caption files: as data to fit or to score on, or as feedback."""
+"""Taking in a table, a folder or a lesson in style as feedback."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from pyro_kacap.data import Dataset, Record
-from pyro_kacap.data.captions import read_source
-from pyro_kacap.data.discovery import names_image
-from pyro_kacap.data.records import Reading
+from pyro_kacap.data.sidecars import TEXT_SUFFIXES
 from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError, KeywordError
-from pyro_kacap.workspace import feedback, kept_captions
+from pyro_kacap.text import parse_keywords
+from pyro_kacap.workspace import feedback, ledger
+from pyro_kacap.workspace.authorship import Authorship, Origin, Place, judged, mark_of
 from pyro_kacap.workspace.feedback import Label
-from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import fingerprint
-from pyro_kacap.workspace.provenance import is_exported
+from pyro_kacap.workspace.ledger import fingerprint
+from pyro_kacap.workspace.receipts import Receipt
 from pyro_kacap.workspace.results import FeedbackItem, plural
+from pyro_kacap.workspace.sources import Reader, warn_of_problems
 from pyro_kacap.workspace.store import Store
 
 log = logging.getLogger(__name__)
 
-_PROBLEMS_SHOWN = 20
 _MOST_SENTENCES, _MOST_SENTENCE_BYTES = 10_000, 10_000_000
-
-
-def read_training_data(
-    source: str | Path, *, images: str | Path | None = None, caption_column: str | None = None
-) -> list[Record]:
-    """The records of ``read_captions`` that have a caption. The other rows are logged, and at least one must remain."""
-    return read_captioned(None, Path(source), images, caption_column)
-
-
-def read_captioned(
-    store: Store | None, source: Path, images: str | Path | None, caption_column: str | None, need_images: bool = True
-) -> list[Record]:
-    dataset = _read(store, source, images, caption_column, need_images)
-    warn_of_problems(dataset.problems, source)
-    records = [record for record in dataset.records if record.caption]
-    if not records:
-        raise DataError(f"{source} has no captioned images; to learn from keywords alone, use `kacap update`.")
-    if uncaptioned := len(dataset.records) - len(records):
-        log.warning("Skipped %s with no caption.", plural(uncaptioned, "row"))
-    if not (by_people := _without_the_models(store, source, records, dataset.beside)):
-        raise DataError(f"The model itself wrote every caption in {source}; correct some, or give a person's.")
-    if automatic := len(records) - len(by_people):
-        log.warning("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
-    return by_people
-
-
-def _without_the_models(store: Store | None, source: Path, records: list[Record], beside: bool) -> list[Record]:
-    """A person's caption stays even if the model wrote the same: the model was right.
-
-    So one that nothing marks is the model's only if an export put it there, or if the file is the printed output
-    of a batch.
-    """
-    known = kept_captions.model_texts(store) if store else set()
-    certain, alike = {row for row in records if row.source == "model"}, set[Record]()
-    for row in records if known else ():
-        if store and (row in certain or (not row.source and fingerprint(row.caption or "") in known)):
-            with suppress(ImageError):
-                digest, caption = identify(store, row.image), row.caption or ""
-                with store.reading() as db:
-                    item, written = feedback.find(db, digest), kept_captions.written(db, digest)
-                if (item and item.caption == caption) or not _is_the_models(store, row, digest):
-                    certain.discard(row)
-                elif (
-                    is_exported(caption, written)
-                    if beside
-                    else fingerprint(kept_captions.cell_text(caption)) in written
-                ):
-                    certain.add(row)
-                else:
-                    alike.add(row)
-    left_out = certain | alike if 2 * len(alike) > len(records) and _looks_printed(source) else certain
-    return [row for row in records if row not in left_out]
-
-
-def _looks_printed(source: Path) -> bool:
-    if not source.is_file():
-        return False
-    first = decode(read_bytes(source), source).partition("\n")[0]
-    return names_image(first.partition("\t")[0]) or (first.startswith('{"image": ') and '"alternatives": ' in first)
 
 
 def import_table(
     store: Store, table: Path, images: str | Path | None, caption_column: str | None, edits_only: bool
 ) -> None:
-    dataset = _read(store, table, images, caption_column)
-    problems = list(dataset.problems)
-
-    # Rows are merged before any is stored, so that importing a table again changes nothing.
-    merged: dict[str, tuple[Path, Label]] = {}
-    replaced = automatic = unedited = 0
-    for row in dataset.records:
+    reader = Reader(store, table)
+    dataset, tally = reader.read(images, caption_column), Counter[str]()
+    problems, rows = list(dataset.problems), list[tuple[Record, Authorship]]()
+    for row in _with_whole_texts(dataset):
         try:
-            digest = identify(store, row.image)
-            if edits_only and _is_as_exported(store, row, digest):
-                unedited += 1
-                continue
-            the_models = _is_the_models(store, row, digest)
-            automatic += the_models
-            if label := Label.of(row.keywords, None if the_models else row.caption):
-                older = merged[digest][1] if digest in merged else None
-                replaced += bool(older and older.caption and label.caption)
-                merged[digest] = row.image, label.replacing(older)
+            rows.append((row, reader.authors(row.image)))
         except ImageError as error:
             problems.append(str(error))
+
+    # Rows are merged before any is stored, so that importing a table again changes nothing.
+    merged: dict[str, tuple[Authorship, Label]] = {}
+    found: list[tuple[Authorship, str, Place]] = []
+    for (row, authors), origin in zip(rows, judged(rows, dataset.beside), strict=True):
+        try:
+            if edits_only and authors.is_exported_row(row.caption, row.keywords, row.source):
+                tally["unedited"] += 1
+                continue
+            place = Place.of(row, dataset.beside)
+            tally[verdict := _verdict(row, authors, place, origin)] += 1
+            if label := Label.of(_keywords(row, authors, dataset.beside), row.caption if verdict == "new" else None):
+                older = merged[authors.digest][1] if authors.digest in merged else None
+                tally["left out"] += bool(older and label.caption and older.caption not in (None, label.caption))
+                merged[authors.digest] = authors, label.added_to(older)
+                found += [(authors, label.caption, place)] if label.caption and origin is Origin.PERSON else []
+            tally["unedited"] += bool(row.keywords and not label)
         except (DataError, KeywordError) as error:
             problems.append(f"{row.image}: {error}")
 
-    imported = 0
-    for image, label in merged.values():  # a transaction each, so that other writers get their turn
+    for authors, label in merged.values():  # a transaction each, so that other writers get their turn
         try:
-            feedback.teach(store, image, label)
-            imported += 1
+            feedback.teach(store, authors.image, label)
+            tally["imported"] += 1
         except ImageError as error:
             problems.append(str(error))
-
+    if found:
+        with store.writing() as db:
+            for authors, caption, place in found:
+                authors.note_found(db, caption, place)
     warn_of_problems(problems, table)
-    if automatic:
+    _summarise(tally, table)
+
+
+def _with_whole_texts(dataset: Dataset) -> list[Record]:
+    """The lines of an image's text file are one caption, as in an export."""
+    rows = []
+    for (_, file), group in groupby(dataset.records, key=lambda row: (row.image, row.file)):
+        first, *others = alike = list(group)
+        if others and dataset.beside and file and file.suffix.lower() in TEXT_SUFFIXES:
+            alike = [replace(first, caption="\n".join(row.caption or "" for row in alike))]
+        rows += alike
+    return rows
+
+
+def _verdict(row: Record, authors: Authorship, place: Place, origin: Origin) -> str:
+    """Only a "new" caption is taken in. An "old" one would undo what the person has said or deleted since."""
+    caption, taught = row.caption or "", authors.feedback and authors.feedback.caption
+    if not caption or caption == taught:
+        return "new"
+    if origin in (Origin.MODEL, Origin.ECHO) or authors.is_framed(caption):
+        return "automatic"
+    if origin is Origin.FILE_COPY and mark_of(row) == "file":  # going round through a table is no review
+        return "automatic"
+    if origin is Origin.FEEDBACK_COPY or (taught and origin is Origin.FILE_COPY and mark_of(row) != "person"):
+        return "old"
+    return "old" if taught and authors.was_found(caption, place) and not authors.was_found(taught, place) else "new"
+
+
+def _keywords(row: Record, authors: Authorship, beside: bool) -> tuple[str, ...]:
+    """Where an export wrote the feedback's keywords, only what a person added or removed there counts."""
+    given = parse_keywords(row.keywords)
+    files = [row.image, row.image.with_suffix(".xmp")]
+    places = [Place(file, "metadata") for file in files] if beside else [Place.of(row, beside)]
+
+    def is_copy(keyword: str) -> bool:
+        return any(authors.is_copied_keyword(keyword, place) for place in places)
+
+    if not any(map(is_copy, given)):
+        return given
+    taught = authors.feedback.keywords if authors.feedback else ()
+    return (*(k for k in taught if k in given or not is_copy(k)), *(k for k in given if not is_copy(k)))
+
+
+def _summarise(tally: Counter[str], table: Path) -> None:
+    if automatic := tally["automatic"]:
         log.info("Skipped %s that the model or another program wrote and nobody changed.", plural(automatic, "caption"))
-    if not (imported or automatic or unedited):
+    if old := tally["old"]:
+        log.info("Skipped %s that you have replaced or deleted since; `kacap teach` sets one.", plural(old, "caption"))
+    if not (tally["imported"] or automatic or old or tally["unedited"]):
         raise DataError(f"{table} has no usable row; each needs a readable image, and keywords or a caption.")
-    if replaced:
-        log.warning("An image keeps only its last caption, which replaced %s.", plural(replaced, "earlier caption"))
-    log.info("Imported feedback on %s.", plural(imported, "image"))
+    if left_out := tally["left out"]:
+        log.warning(
+            "An image keeps only its last caption, which replaced %s; only `kacap fit` learns several.",
+            plural(left_out, "earlier caption"),
+        )
+    log.info("Imported feedback on %s.", plural(tally["imported"], "image"))
 
 
 def import_sentences(store: Store, file: Path, field: str) -> list[FeedbackItem]:
     """One sentence a line. Returns the items that are new."""
     labels = _read_sentences(file, field)
-    by_model = kept_captions.model_texts(store)
+    by_model = ledger.model_texts(store)
+    receipt = Receipt(file.parent)
     with store.writing() as db:
-        by_person = [label for label in labels if fingerprint(label.caption or "") not in by_model]
+        by_person = [
+            label for label in labels if not (fingerprint(text := label.caption or "") in by_model or receipt.has(text))
+        ]
         added = feedback.add_sentences(db, by_person)
     if automatic := len(labels) - len(by_person):
         log.info("Skipped %s that the model wrote and nobody changed.", plural(automatic, "sentence"))
@@ -156,42 +156,3 @@ def _read_sentences(file: Path, field: str) -> list[Label]:
     if not labels:
         raise DataError(f"{file} has no sentences; write one on each line.")
     return labels
-
-
-def warn_of_problems(problems: Sequence[str], source: object) -> None:
-    """Report the rows of a table that could not be used."""
-    for problem in problems[:_PROBLEMS_SHOWN]:
-        log.warning("%s", problem)
-    if problems:
-        shown = f" (the first {_PROBLEMS_SHOWN} are shown)" if len(problems) > _PROBLEMS_SHOWN else ""
-        log.warning("%s in %s%s; the other rows are used.", plural(len(problems), "problem"), source, shown)
-
-
-def _read(
-    store: Store | None, source: Path, images: str | Path | None, caption_column: str | None, need_images: bool = True
-) -> Dataset:
-    """As ``read_captions``, but a `.txt` that this workspace exported is never taken for a list of tags."""
-    exported = kept_captions.exported_texts(store) if store and source.is_dir() else set()
-    folder = None if images is None else Path(images)
-    return read_source(source, Reading(folder, caption_column, need_images, lambda text: fingerprint(text) in exported))
-
-
-def _is_as_exported(store: Store, row: Record, digest: str) -> bool:
-    with store.reading() as db:
-        written = kept_captions.written(db, digest)
-    return fingerprint(kept_captions.row_text(row.caption, row.keywords, row.source)) in written
-
-
-def _is_the_models(store: Store, row: Record, digest: str) -> bool:
-    """A row that an export marked as the model's is a person's only if this workspace knows that it was changed.
-
-    Nor does a file's caption, or one with a trigger, become a person's by going round through a table.
-    """
-    if not row.caption:
-        return False
-    with store.reading() as db:
-        by_model = {text for text, found in kept_captions.written(db, digest).items() if found["by_model"]}
-    if fingerprint(kept_captions.row_text(row.caption, row.keywords, row.source)) in by_model:
-        return True
-    unknown = row.source in ("model", "file") and not by_model
-    return row.source != "person" and (fingerprint(row.caption) in by_model or unknown)

@@ -1,6 +1,5 @@
-"""Captioning in batches, and the record of what was asked for and written, so that nothing is written twice."""
+"""Captioning in batches, and the record of what was asked for, so that nothing is written twice."""
 
-import hashlib
 import json
 import logging
 import math
@@ -16,9 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from pyro_kacap.errors import ImageError, KacapError, WorkspaceError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption, Word
-from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace.database import now
+from pyro_kacap.workspace.ledger import fingerprint, note_generated
 from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store
 
@@ -161,7 +160,7 @@ class BatchCaptioner:
                     result = json.dumps({**asdict(caption), "words": [astuple(word) for word in caption.words]})
                     row = self.version.number, job.digest, job.key, result
                     db.execute("INSERT OR REPLACE INTO captions VALUES (?, ?, ?, ?)", row)
-                    note_written(db, job.digest, caption.text, by_model=True)
+                    note_generated(db, job.digest, caption.text)
                 rows = [(os.fsencode(absolute(job.path)), job.digest, job.request(), now()) for job in asked]
                 db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
         except (WorkspaceError, OSError) as error:
@@ -184,11 +183,6 @@ def chunks(items: Iterable[Item], size: int | None = None) -> Iterator[list[Item
         yield chunk
 
 
-def fingerprint(text: str) -> str:
-    """Texts are remembered by this alone, so that deleted feedback leaves the file."""
-    return hashlib.sha256(" ".join(text.split()).encode("utf-8", "replace")).hexdigest()[:32]
-
-
 def last_job(db: sqlite3.Connection, path: Path, digest: str) -> tuple[Job, str]:
     """How a batch last asked for this image, here or else under another name, and when."""
     query = "SELECT request, changed FROM files WHERE digest = ? ORDER BY path = ? DESC, changed DESC"
@@ -202,47 +196,6 @@ def last_job(db: sqlite3.Connection, path: Path, digest: str) -> tuple[Job, str]
 def known_files(store: Store) -> list[Path]:
     with store.reading() as db:
         return [Path(os.fsdecode(path)) for (path,) in db.execute("SELECT path FROM files")]
-
-
-def note_written(db: sqlite3.Connection, digest: str, text: str, *, by_model: bool, as_txt: bool = False) -> None:
-    """``as_txt``: it went into a file of the image's own."""
-    db.execute(
-        """INSERT INTO written VALUES (?, ?, ?, ?, 0) ON CONFLICT (digest, text) DO UPDATE SET
-           by_model = by_model OR excluded.by_model, as_txt = as_txt OR excluded.as_txt""",
-        (digest, fingerprint(text), by_model, as_txt),
-    )
-
-
-def written(db: sqlite3.Connection, digest: str) -> dict[str, sqlite3.Row]:
-    """What kacap has written for an image, by the text's fingerprint."""
-    return {row["text"]: row for row in db.execute("SELECT * FROM written WHERE digest = ?", (digest,))}
-
-
-def accepted_unchanged(store: Store) -> set[str]:
-    """The digests of the images whose taught caption is one that the model wrote for them."""
-    with store.reading() as db:
-        rows = db.execute("SELECT digest, caption, text FROM feedback JOIN written USING (digest) WHERE by_model")
-        return {digest for digest, caption, text in rows if caption and fingerprint(caption) == text}
-
-
-def row_text(caption: str | None, keywords: str | None, source: str | None) -> str:
-    """What is noted of a table's row, so that an edit of any of its cells shows."""
-    return f"{source} | {', '.join(parse_keywords(keywords))} | {caption}"
-
-
-def cell_text(caption: str) -> str:
-    """What is noted of a caption that went into a person's own table."""
-    return f"in a catalogue: {caption}"
-
-
-def exported_texts(store: Store) -> set[str]:
-    with store.reading() as db:
-        return {text for (text,) in db.execute("SELECT text FROM written WHERE as_txt")}
-
-
-def model_texts(store: Store) -> set[str]:
-    with store.reading() as db:
-        return {text for (text,) in db.execute("SELECT text FROM written WHERE by_model")}
 
 
 def absolute(path: Path) -> Path:

@@ -8,104 +8,106 @@ from pathlib import Path
 from typing import Literal
 
 from pyro_kacap.data import sidecars
-from pyro_kacap.data.sidecars import TEXT_SUFFIXES, Neighbourhood, Said
+from pyro_kacap.data.records import Part, Said
+from pyro_kacap.data.sidecars import TEXT_SUFFIXES, Neighbourhood
 from pyro_kacap.data.tags import is_tag_list
 from pyro_kacap.errors import DataError
-from pyro_kacap.workspace import feedback, kept_captions
-from pyro_kacap.workspace.kept_captions import Job, absolute, fingerprint
+from pyro_kacap.workspace import kept_captions
+from pyro_kacap.workspace.authorship import Authorship, Origin, Place
+from pyro_kacap.workspace.kept_captions import Job
 from pyro_kacap.workspace.results import FeedbackItem
 
-Written = dict[str, sqlite3.Row]
-
-
-@dataclass(frozen=True)
-class Sidecar:
-    path: Path
-    text: str | None  # "" if there is none yet; None if it cannot be read
-    ours: bool  # kacap wrote this text for this image, or there is no text to lose
-    by_model: bool = False  # it is ours, and its text is the model's
+Status = Literal["person", "reviewed", "unreviewed", "doubtful"]
 
 
 @dataclass(frozen=True)
 class Provenance:
     job: Job  # how the model would be asked
-    caption: str | None  # None until the model is asked
-    source: Literal["person", "file", "model"]
-    feedback: FeedbackItem | None
-    found: Said | None = None  # the first file with a caption that kacap did not write
+    authors: Authorship
+    caption: str | None = None  # None until the model is asked
+    source: Literal["person", "file", "model"] = "model"
+    found: Said | None = None  # the file with the best claim to hold a person's caption
     tags: str | None = None  # those that lie with the image
     note: str | None = None  # why a file beside it is not used
     confidence: float | None = None  # of the model's caption
+    doubtful: bool = False
+
+    @property
+    def feedback(self) -> FeedbackItem | None:
+        return self.authors.feedback
 
     @property
     def is_from_file(self) -> bool:
-        return self.found is not None and self.caption == self.found.captions[0]
+        return self.found is not None and self.caption == self.found.whole
+
+    @property
+    def origin(self) -> Origin:
+        """What its caption is in a file that an export writes."""
+        if self.source == "model":
+            return Origin.MODEL
+        return Origin.FEEDBACK_COPY if self.feedback and self.caption == self.feedback.caption else Origin.FILE_COPY
+
+    @property
+    def status(self) -> Status:
+        if self.source == "model":
+            return "doubtful" if self.doubtful else "unreviewed"
+        return "reviewed" if self.authors.is_models(self.caption or "") else "person"
 
 
 def look_up(
-    db: sqlite3.Connection, image: Path, digest: str, nearby: Neighbourhood, trusted: Callable[[Path], bool]
+    db: sqlite3.Connection,
+    authors: Authorship,
+    nearby: Neighbourhood,
+    trusted: Callable[[Path], bool],
+    part: Part | None = None,
 ) -> Provenance:
-    job, asked = kept_captions.last_job(db, image, digest)
-    item, written = feedback.find(db, digest), kept_captions.written(db, digest)
+    """``part`` is the one field of the metadata to read, in place of the description or the alt text."""
+    image, item = authors.image, authors.feedback
+    job, asked = kept_captions.last_job(db, image, authors.digest)
     if item and item.keywords and (item.changed >= asked or not job.keywords):
         job = replace(job, keywords=item.keywords)
     if item and item.field and (item.changed >= asked or not job.field):
         job = replace(job, field=item.field)
 
-    # Format 1 noted only that a .txt was written beside such an image, and not where.
-    anywhere = any(row["beside"] for row in written.values())
-    texts = (nearby.sidecar(image, suffix) for suffix in TEXT_SUFFIXES if written)
-    our_files = {
-        file for file in texts if fingerprint(place_text(file)) in written or (anywhere and file.suffix == ".txt")
-    }
+    our_files = set(filter(authors.was_written, (nearby.sidecar(image, suffix) for suffix in TEXT_SUFFIXES)))
 
     def is_caption(text: str) -> bool:  # an edit of our own file gets the benefit of the doubt
-        return is_exported(text, written) or (bool(our_files) and not is_tag_list(text, fewest=3))
+        return authors.is_exported(text, image) or (bool(our_files) and not is_tag_list(text, fewest=3))
 
-    said, note = [], nearby.why_unused(image)
-    try:
-        for each in nearby.said(image, is_caption=is_caption):
-            said += [each._replace(edited=each.edited or each.file in our_files)] * trusted(each.file)
-    except DataError as error:
-        note = str(error)
-    foreign = (each for each in said if each.captions and not _is_ours(each, written))
-    found = min(foreign, key=lambda each: not each.edited, default=None)
-    known = Provenance(
-        job, None, "model", item, found, next((each.keywords for each in said if each.keywords), None), note
-    )
-    if item and item.caption and not (found and found.edited and _changed(found.file) > item.changed):
+    said = [each for each in nearby.said(image, is_caption=is_caption, part=part) if trusted(each.file)]
+    tags, note = (next(filter(None, texts), None) for texts in ([s.keywords for s in said], [s.problem for s in said]))
+    found = _best_claim(authors, said, our_files)
+    known = Provenance(job, authors, found=found, tags=tags, note=note or nearby.why_unused(image))
+    if item and item.caption and not (found and found.edited and _is_newer(authors, found, item)):
         return replace(known, caption=item.caption, source="person")
-    return replace(known, caption=found.captions[0], source="person" if found.edited else "file") if found else known
+    return replace(known, caption=found.whole, source="person" if found.edited else "file") if found else known
 
 
-def read_sidecar(db: sqlite3.Connection, digest: str, path: Path) -> Sidecar:
+def text_in(file: Path) -> str | None:
+    """Of a text file: empty if there is none yet, and None if it cannot be read."""
     try:
-        text = sidecars.read_sidecar(path) if path.exists() else ""
+        return sidecars.read_sidecar(file) if file.exists() else ""
     except DataError:
-        return Sidecar(path, None, ours=False)
-    written = kept_captions.written(db, digest)
-    exported = is_exported(text, written)
-    return Sidecar(path, text, exported or not text, exported and bool(written[fingerprint(text)]["by_model"]))
+        return None
 
 
-def place_text(sidecar: Path) -> str:
-    """What is noted of a file that kacap writes beside an image, so that other text there is known for an edit."""
-    return f"written to {absolute(sidecar)}"
+def _best_claim(authors: Authorship, said: list[Said], our_files: set[Path]) -> Said | None:
+    """The latest edit of an export, then a text that kacap did not write, then its copy of one that is gone."""
+    originals, copies = [], []
+    for each in (each for each in said if each.captions):
+        origin = authors.origin(each.whole, Place.beside(each.file, each.part), each.source)
+        if origin is Origin.PERSON:
+            originals.append(each._replace(edited=each.edited or each.file in our_files))
+        elif origin is Origin.FILE_COPY:
+            copies.append(each._replace(edited=False))
+    edits = sorted((each for each in originals if each.edited), key=lambda each: _changed(each.file), reverse=True)
+    return next(iter([*edits, *originals, *copies]), None)
 
 
-def is_exported(text: str, written: Written) -> bool:
-    return bool((row := written.get(fingerprint(text))) and row["as_txt"])
-
-
-def is_our_description(description: str, source: str | None, written: Written) -> bool:
-    """Of XMP. A person's caption that another workspace wrote there is not."""
-    return source == "model" or (source is not None and is_exported(description, written))
-
-
-def _is_ours(said: Said, written: Written) -> bool:
-    if said.file.suffix.lower() in TEXT_SUFFIXES:
-        return is_exported(said.captions[0], written)
-    return is_our_description(said.captions[0], said.source, written)
+def _is_newer(authors: Authorship, edit: Said, item: FeedbackItem) -> bool:
+    """An edit that was taken in is older than the feedback, even if its file was touched since."""
+    taken_in = authors.was_found(edit.whole, Place.beside(edit.file, edit.part))
+    return not taken_in and _changed(edit.file) > item.changed
 
 
 def _changed(path: Path) -> str:

@@ -161,6 +161,9 @@ class ExportReport:
     stale: tuple[Path, ...] = ()  # .txt files that kacap wrote earlier for images that a reviewed export left out
     notes: tuple[str, ...] = ()  # on files that were not used, and on what another program will make of the export
     embedded: bool = False  # the captions went into the image files
+    reviewed: int = 0  # of the people's captions, those that the model wrote and a person accepted
+    doubtful: int = 0  # of the model's
+    replaced: int = 0  # texts and tables that were written over, and that ``Workspace.replaced`` lists
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -172,7 +175,14 @@ class ExportReport:
         )
         removed = f"{plural(self.removed, '.txt file')} that kacap had written for them"
         doubted = f"Left out {self.left_out:,} of the model's captions for their low confidence"
+        own = self.by_person + self.from_files - self.reviewed
+        statuses = (
+            f"Written by a person: {own:,}; by the model and reviewed: {self.reviewed:,}; "
+            f"unreviewed: {self.by_model:,}, of which doubtful: {self.doubtful:,}."
+        )
         counted = {
+            statuses: self.by_person + self.from_files + self.by_model,
+            f"`kacap replaced` lists what was written over ({self.replaced:,}).": self.replaced,
             f"{doubted}, and removed {removed}." if self.removed else f"{doubted}.": self.left_out,
             f"Left out {plural(self.unreviewed, 'image')} without a person's caption.": self.unreviewed,
             f"Keywords alone are no caption: {self.keywords_only:,} of those had only keywords.": self.keywords_only,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pyro_kacap.data import StoredImage
 from pyro_kacap.data.images import STORED_LONG_SIDE
-from pyro_kacap.data.writers import replacing
+from pyro_kacap.data.rewriting import Original
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.workspace import archives, feedback
 from pyro_kacap.workspace.feedback import Label
@@ -46,7 +46,7 @@ def export_feedback(store: Store, file: Path) -> int:
     if file.exists():
         raise DataError(f"{file} exists already; name a new file.")
     entries = []
-    with replacing(file) as out, zipfile.ZipFile(out.buffer, "w") as archive:
+    with Original(file).rewriting() as out, zipfile.ZipFile(out, "w") as archive:
         for digest, item in items.items():
             if item.has_image:
                 with store.reading() as db:  # a transaction each, so that writers get their turn

@@ -111,7 +111,7 @@ class Workspace:
 
         named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
         keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
-        captioning.require_images(named, patterns := _patterns(ignore))
+        captioning.require_images(named, patterns := _listed(ignore))
         field, group = fields.require(self._store, field), ProcessGroup.launched() if distributed else ALONE
         files = captioning.caption_files(
             self._store, named, patterns, keywords_of, options, field, uncertainty, record, device, progress, group
@@ -129,6 +129,9 @@ class Workspace:
         into: str | Path | None = None,
         id_column: str | None = None,
         caption_column: str | None = None,
+        status_column: str | None = None,
+        metadata_field: str | Iterable[str] = (),
+        sidecar_name: str | None = None,
         reviewed: bool = False,
         overwrite: bool = False,
         replace: bool = False,
@@ -151,18 +154,33 @@ class Workspace:
         A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
         and is left out if its confidence is below ``min_confidence``. ``replace`` lets it replace an edited table, and
         a .txt whose image a person has captioned since. ``remove_stale`` removes kacap's .txt files of images left out.
+        ``status_column`` names a table's column that says person, reviewed, unreviewed or doubtful. ``metadata_field``
+        is "description", "alt-text", "title" or several, and ``sidecar_name`` is "stem" or "name".
         ``distributed`` is as for ``caption``.
         """
         from pyro_kacap.workspace import exporting
 
         style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
         group = ProcessGroup.launched() if distributed else ALONE
-        literals = _literal(trigger), _literal(suffix), _patterns(ignore)
+        literals = _literal(trigger), _literal(suffix), _listed(ignore)
         choices = exporting.Choices(
-            style, field, min_confidence, reviewed, overwrite, replace, remove_stale, *literals, device, progress, group
+            style,
+            field,
+            min_confidence,
+            reviewed,
+            overwrite,
+            replace,
+            remove_stale,
+            *literals,
+            device,
+            progress,
+            group,
+            status_column,
         )
         out, into = (None if path is None else Path(path) for path in (out, into))
-        to = exporting.Destination(format, out, extension, embed, into, id_column, caption_column)
+        to = exporting.Destination(
+            format, out, extension, embed, into, id_column, caption_column, _listed(metadata_field), sidecar_name
+        )
         return exporting.export(self._store, None if paths is None else _paths(paths), to, choices)
 
     def serve(
@@ -206,9 +224,9 @@ class Workspace:
         progress: bool = False,
     ) -> Version:
         """Train on a caption file or folder, and make the result current. The same call resumes an interrupted one."""
-        from pyro_kacap.workspace import importing
+        from pyro_kacap.workspace import sources
 
-        records = importing.read_captioned(self._store, Path(data), images, caption_column)
+        records = sources.read_captioned(self._store, Path(data), images, caption_column)
         options = {"encoder": encoder, "settings": settings or FitSettings(), "device": device, "progress": progress}
         version = versions.fit(self._store, Path(data), records, from_current, **options)
         self._log_status()
@@ -268,12 +286,12 @@ class Workspace:
         ``against`` adds a paired test against another version. With ``results``, the captions of that COCO results
         file are scored instead, whatever their split.
         """
-        from pyro_kacap.workspace import evaluating, importing
+        from pyro_kacap.workspace import evaluating, sources
 
         if keywords < 0 or (results and (keywords or version is not None or against is not None)):
             raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
         store, source = self._store, Path(data)
-        records = importing.read_captioned(store, source, images, caption_column, need_images=not results)
+        records = sources.read_captioned(store, source, images, caption_column, need_images=not results)
         if results:
             return evaluating.score_results(records, Path(results))
         scored = [store.usable(version), *([] if against is None else [store.usable(against)])]
@@ -393,8 +411,8 @@ def _paths(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
 
 
-def _patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+def _listed(texts: str | Iterable[str]) -> tuple[str, ...]:
+    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 def _literal(text: str | None) -> str:

@@ -4,14 +4,18 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast, get_args
 
 from pyro_kacap.data.discovery import has_image_suffix
+from pyro_kacap.data.metadata.photo import PARTS
+from pyro_kacap.data.records import Part
+from pyro_kacap.data.sidecars import Naming
 from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError
 from pyro_kacap.workspace import captioning, feedback, kept_captions, processes
-from pyro_kacap.workspace.exporting import catalogue, sidecars, tables
+from pyro_kacap.workspace.exporting import catalogue, metadata, sidecars, tables
 from pyro_kacap.workspace.exporting.run import Choices, Run
 from pyro_kacap.workspace.results import ExportReport, plural
 from pyro_kacap.workspace.store import Store
@@ -31,9 +35,12 @@ class Destination:
     into: Path | None
     id_column: str | None
     caption_column: str | None
+    metadata_fields: tuple[str, ...]
+    sidecar_name: str | None
 
     def kind(self) -> str:
         """Refuses options that do not go together."""
+        of_metadata = bool(self.metadata_fields or self.sidecar_name)
         if self.into and (self.format or self.out or self.embed or self.extension):
             raise DataError("--into fills the table that it names; leave out --format, --out, --embed and --extension.")
         if not self.into and (self.id_column or self.caption_column):
@@ -41,13 +48,22 @@ class Destination:
         suffix = self.out.suffix.lower() if self.out and not self.out.is_dir() else ""
         if not (kind := self.format or _BY_SUFFIX.get(suffix)) and suffix:
             raise DataError(f"The format cannot be told from {self.out}; give --format {_FORMATS}.")
-        if (kind := kind or ("xmp" if self.embed else "txt")) not in ("txt", "xmp", *TABLE_FORMATS):
+        if (kind := kind or ("xmp" if self.embed or of_metadata else "txt")) not in ("txt", "xmp", *TABLE_FORMATS):
             raise DataError(f"The format is {_FORMATS}, not {kind!r}.")
         if self.embed and (kind != "xmp" or self.out):
             raise DataError("--embed writes XMP into the images themselves; leave out --out and any other --format.")
         if self.extension and kind != "txt":
             raise DataError("--extension names text files, so it goes with --format txt alone.")
+        if of_metadata and (kind != "xmp" or self.into):
+            raise DataError("--metadata-field and --sidecar-name are for photo metadata; give --format xmp.")
+        if self.sidecar_name not in (None, *get_args(Naming)) or (self.sidecar_name and self.embed):
+            raise DataError("--sidecar-name is stem, for a.xmp, or name, for a.jpg.xmp; and --embed writes no sidecar.")
         return kind
+
+    def parts(self) -> list[Part]:
+        if unknown := set(self.metadata_fields) - set(PARTS):
+            raise DataError(f"A field of the metadata is description, alt-text or title, not {unknown.pop()!r}.")
+        return [part for part in PARTS if part in (self.metadata_fields or ["description"])]
 
     def suffix(self) -> str:
         suffix = "." + (self.extension or "txt").removeprefix(".")
@@ -64,6 +80,9 @@ def export(store: Store, paths: Sequence[Path] | None, to: Destination, choices:
         raise DataError(f"A confidence lies between 0 and 1, not {choices.min_confidence}.")
     if kind == "xmp" and (choices.trigger or choices.suffix):
         raise DataError("--trigger and --suffix are for training sets, and no part of a description; leave them out.")
+    if choices.status_column is not None:
+        tables.check_status_column(choices.status_column, bool(to.into) or kind in TABLE_FORMATS)
+    choices = choices if "description" in to.parts() else replace(choices, part=to.parts()[0])
     if not choices.group.leads:
         processes.follow(store, choices.group, choices.device)
         return Run(store, [], choices).report(None)
@@ -84,7 +103,7 @@ def _export(
     if kind in TABLE_FORMATS:
         return run.report(tables.write(run, kind, to.out))
     if kind == "xmp":
-        sidecars.write_xmp(run, to.out, to.embed)
+        metadata.write_metadata(run, to.parts(), to.out, cast(Naming | None, to.sidecar_name), to.embed)
     else:
         sidecars.write_texts(run, to.out, suffix)
     return run.report(to.out, to.embed)

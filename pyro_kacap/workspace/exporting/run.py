@@ -6,19 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 
 from pyro_kacap.data import load_image
+from pyro_kacap.data.records import Part
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import captioning, provenance
+from pyro_kacap.workspace import captioning, provenance, replaced
+from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, absolute, chunks
 from pyro_kacap.workspace.provenance import Provenance
+from pyro_kacap.workspace.receipts import Receipts
 from pyro_kacap.workspace.results import ExportReport
 from pyro_kacap.workspace.store import Store
 
@@ -40,12 +44,15 @@ class Choices:
     device: str
     progress: bool
     group: ProcessGroup = ALONE
+    status_column: str | None = None
+    part: Part | None = None  # the one field of the metadata that is written, and so the one that is read
 
 
 class Run:
     def __init__(self, store: Store, paths: Sequence[Path], choices: Choices) -> None:
         self.store, self.paths, self.choices, self.nearby = store, paths, choices, Neighbourhood()
-        self.tally = Counter[str]()
+        self.tally, self.receipts = Counter[str](), Receipts()
+        self._statuses = Counter[str]()
         self.outdated, self.stale, self.notes, self._failures = list[Path](), list[Path](), list[str](), list[str]()
 
     def report(self, out: Path | None, embedded: bool = False) -> ExportReport:
@@ -53,7 +60,8 @@ class Run:
         counts = tally["person"], tally["file"], tally["model"], tally["kept"]
         left = tally["left_out"], tally["removed"], tally["unreviewed"], tally["keywords_only"]
         named = tuple(self.outdated), tuple(self.stale), tuple(self.notes)
-        return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded)
+        statuses = self._statuses["reviewed"], self._statuses["doubtful"]
+        return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded, *statuses, tally["replaced"])
 
     def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
         """The model is not asked for what a reviewed export leaves out."""
@@ -67,7 +75,9 @@ class Run:
                     if isinstance(result, KacapError):
                         self.fail(str(result), each.job.path)
                 done = [
-                    replace(each, caption=r.text, confidence=r.confidence) if isinstance(r, Caption) else each
+                    replace(each, caption=r.text, confidence=r.confidence, doubtful=r.doubtful)
+                    if isinstance(r, Caption)
+                    else each
                     for each, r in results
                     if not isinstance(r, KacapError)
                 ]
@@ -77,9 +87,15 @@ class Run:
     def text(self, found: Provenance) -> str:
         return captioning.framed(found.caption or "", self.choices.trigger, self.choices.suffix)
 
-    def is_nobodys(self, found: Provenance) -> bool:
-        """No person wrote its text as it goes out, so it must never come back as feedback."""
-        return found.source == "model" or self.text(found) != found.caption
+    def count(self, found: Provenance) -> None:
+        """A caption that went out."""
+        self.tally[found.source] += 1
+        self._statuses[found.status] += 1
+
+    def authorship(self, image: Path) -> Authorship:
+        digest = identify(self.store, image)
+        with self.store.reading() as db:
+            return Authorship(db, image, digest, self.receipts)
 
     def leaves_out(self, found: Provenance) -> bool:
         """And counts it if so."""
@@ -90,14 +106,55 @@ class Run:
         self.tally["left_out"] += below
         return below
 
-    def keeps(self, found: Provenance, theirs: str | None, place: Path) -> bool:
-        """Whether a text that kacap did not write stays; and counts it if so. None could not be read."""
-        outdated = found.source == "person" and theirs not in (None, found.caption, self.text(found))
-        if self.choices.overwrite or (outdated and self.choices.replace):
+    def may_replace(self, found: Provenance, place: Place, held: Sequence[tuple[str | None, str | None]]) -> bool:
+        """Whether the caption takes the place of these texts, each with its mark. None is one that cannot be read.
+
+        If so they are kept safe, and if not they are counted.
+        """
+        origins = {text: found.authors.origin(text, place, mark) if text else Origin.PERSON for text, mark in held}
+        ours = {Origin.MODEL, Origin.FEEDBACK_COPY, *[Origin.FILE_COPY] * (found.source != "model")}
+        theirs = {text for text, origin in origins.items() if origin not in ours}
+        outdated = found.source == "person" and bool(theirs - {None, found.caption, self.text(found)})
+        if theirs and not (self.choices.overwrite or (outdated and self.choices.replace)):
+            self.tally["kept"] += 1
+            self.outdated += [place.file] * (outdated and place.file not in self.outdated[-1:])
             return False
-        self.tally["kept"] += 1
-        self.outdated += [place] * (outdated and place not in self.outdated[-1:])
+        for text, origin in origins.items():
+            if text and text != self.text(found):
+                self.keep_safe(found, text, place, origin)
+            elif text and origin is Origin.PERSON:  # it must not come to look like a copy of ours
+                with self.store.writing() as db:
+                    found.authors.note_found(db, text, place)
         return True
+
+    def removes(self, found: Provenance, origin: Origin, file: Path) -> bool:
+        """Whether the text file of an image that is left out goes. One of kacap's that stays is named."""
+        if origin in (Origin.PERSON, Origin.ECHO):
+            return False
+        doubted = origin is Origin.MODEL and found.confidence is not None
+        if not (goes := doubted or origin is Origin.FEEDBACK_COPY or self.choices.remove_stale):
+            self.stale.append(file)
+        return goes
+
+    def keep_safe(self, found: Provenance, text: str, place: Place, origin: Origin) -> None:
+        """Before it is replaced. The model can write its own again, and the feedback answers for its copies."""
+        if origin not in (Origin.MODEL, Origin.FEEDBACK_COPY):
+            replaced.keep_text(self.store, found.job.path, place.file, place.part or "caption", text)
+            self.tally["replaced"] += 1
+
+    def note_exports(self, targets: Sequence[tuple[Provenance, Place]]) -> None:
+        """Of places in one folder, before they are written, so that a kill leaves no text of ours unrecognised."""
+        if not targets:
+            return
+        with self.store.writing() as db:
+            entries = [
+                entry
+                for found, place in targets
+                for text in [self.text(found)]
+                for entry in found.authors.note_export(db, text, place, found.origin, framed=text != found.caption)
+                if place.kind != "metadata"  # which carries its own mark
+            ]
+        self.receipts.add(targets[0][1].file, entries)
 
     def fail(self, message: str, file: Path | None = None) -> None:
         self._failures.append(message if file is None or str(file) in message else f"{file}: {message}")
@@ -113,6 +170,7 @@ class Run:
         except (DataError, ImageError) as error:
             self.fail(str(error))
 
+    @cached_property
     def root(self) -> Path:
         """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
         folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(absolute, self.paths)}
@@ -121,11 +179,16 @@ class Run:
         except ValueError:
             raise DataError("These images lie on several drives; export one drive at a time.") from None
 
+    def mirrored(self, found: Provenance, out: Path | None) -> Path | None:
+        """The image's folder, in the tree under ``out`` that mirrors the images'."""
+        return out and out / absolute(found.job.path).parent.relative_to(self.root)
+
     def _looked_up(self, files: list[Path]) -> tuple[tuple[list[Provenance], list[Provenance]], list[Job]]:
         """Those that a reviewed export leaves out and the others; and the jobs for the captions that are missing."""
         images, respected = list(self._identified(files)), not self.choices.overwrite
         with self.store.reading() as db:
-            found = [provenance.look_up(db, *image, self.nearby, lambda _: respected) for image in images]
+            authors = [Authorship(db, *image, self.receipts) for image in images]
+            found = [provenance.look_up(db, a, self.nearby, lambda _: respected, self.choices.part) for a in authors]
         self.notes += filter(None, (each.note for each in found))
         unreviewed, others = list(filter(self._is_unreviewed, found)), list(filterfalse(self._is_unreviewed, found))
         return (unreviewed, others), [self._styled(each.job) for each in others if each.caption is None]

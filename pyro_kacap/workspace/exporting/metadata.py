@@ -1,0 +1,79 @@
+"""Exporting to each image's metadata: in an XMP sidecar, or in the image itself."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pyro_kacap.data.metadata.photo import Metadata
+from pyro_kacap.data.records import Part
+from pyro_kacap.data.rewriting import Original
+from pyro_kacap.data.sidecars import Naming
+from pyro_kacap.errors import DataError
+from pyro_kacap.workspace import identity, replaced
+from pyro_kacap.workspace.authorship import Origin, Place
+from pyro_kacap.workspace.exporting.run import Run
+from pyro_kacap.workspace.provenance import Provenance
+
+
+def write_metadata(run: Run, parts: Sequence[Part], out: Path | None, naming: Naming | None, embedding: bool) -> None:
+    for chunk in run.captioned():
+        for found in chunk:
+            image = found.job.path
+            file = image if embedding else run.nearby.xmp_sidecar(image, run.mirrored(found, out), naming)
+            with run.failing_alone(file):
+                _describe(run, found, Original(file, keep_date=embedding), parts)
+
+
+def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[Part]) -> None:
+    image, metadata, left_out = found.job.path, Metadata(original.path), run.leaves_out(found)
+    places = [Place.beside(original.path, part) for part in parts]
+    if left_out:
+        texts = {part: "" for part in parts if _is_withdrawn(run, found, metadata, part)}
+    else:
+        texts = {part: found.caption or "" for part in parts if _may_write(run, found, metadata, part)}
+    added, dropped = _keyword_changes(found, metadata, places[0], () if left_out else found.job.keywords)
+    run.note_exports([(found, place) for place in places if place.part in texts and not left_out])
+    if added or dropped or (texts and not metadata.says(texts, found.source)):
+        for part in texts:
+            for held in (held for held in metadata.held(part) if held.boilerplate):
+                replaced.keep_text(run.store, image, original.path, part, held.text)
+        with run.store.writing() as db:
+            found.authors.note_keywords(db, added, places[0])
+            if original.path == image:
+                identity.outlive_metadata(db, image, found.job.digest)
+        with original.rewriting() as file:
+            metadata.write(file, texts, found.source, added, dropped, inherit=_inside(image, original.path))
+    if texts and not left_out:
+        run.count(found)
+
+
+def _may_write(run: Run, found: Provenance, metadata: Metadata, part: Part) -> bool:
+    held = [(each.text, each.source) for each in metadata.held(part) if not each.boilerplate or each.source]
+    return run.may_replace(found, Place.beside(metadata.path, part), held)
+
+
+def _is_withdrawn(run: Run, found: Provenance, metadata: Metadata, part: Part) -> bool:
+    """Of an image that is left out: its text is a copy of deleted feedback. Another export's text is only named."""
+    place = Place.beside(metadata.path, part)
+    origins = {found.authors.origin(each.text, place, each.source) for each in metadata.held(part)}
+    if origins == {Origin.FEEDBACK_COPY}:
+        return True
+    run.stale += [metadata.path] * bool(origins & {Origin.MODEL, Origin.FEEDBACK_COPY})
+    return False
+
+
+def _keyword_changes(
+    found: Provenance, metadata: Metadata, place: Place, wanted: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Those to add; and those that an export took from the feedback, which no longer has them."""
+    current = {*found.job.keywords, *(found.feedback.keywords if found.feedback else ())}
+    dropped = [k for k in metadata.keywords if k not in current and found.authors.is_copied_keyword(k, place)]
+    present = {keyword.lower() for keyword in metadata.keywords if keyword not in dropped}
+    return [keyword for keyword in wanted if keyword.lower() not in present], dropped
+
+
+def _inside(image: Path, target: Path) -> Metadata | None:
+    """A sidecar is still written for an image whose own metadata is damaged."""
+    with suppress(DataError):
+        return None if target == image else Metadata(image)
+    return None
