@@ -4,11 +4,13 @@ import logging
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
+from pyro_kacap.data.addresses import Downloads, is_address, names_several
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, find_images, is_file, is_folder, names_image
 from pyro_kacap.data.records import Record, normal_split, quoted, split_in_name
 from pyro_kacap.data.text import decode, folded, read_bytes
@@ -37,6 +39,12 @@ class ImageLocator:
         self._folders = [images.absolute()] if images else _obvious_folders(table.absolute())
         self._found: dict[str, Path | str] = {}
 
+    def expect(self, names: Iterable[str]) -> None:
+        """Given all of a table's names beforehand, it sees where two web addresses fit one file."""
+        for name in names:
+            if is_address(name) and not names_several(name):
+                self._downloads.expect(name)
+
     def locate(self, name: str) -> Path | str:
         """Return the file, or the reason why there is none."""
         if name not in self._found:
@@ -53,8 +61,10 @@ class ImageLocator:
         return self._found[name]
 
     def _search(self, written: str) -> Path | str:
-        if re.match(r"https?://", written):
-            return f"{quoted(written)} is a web address; download the image and give its path"
+        if names_several(written) and not any(_file_in(folder, written) for folder in [*self._folders, self._home]):
+            return f"{quoted(written)} names several images; give each a row of its own"
+        if is_address(written) and not (written.startswith(("//", "www.")) and _file_in(self._home, written)):
+            return self._downloads.locate(written)
         name = re.sub(r"#\d+$", "", written).replace("\\", "/")
         for folder in [*self._folders, self._home] if self._images else [self._home]:
             if path := _file_in(folder, written) or (_file_in(folder, name) if name != written else None):
@@ -81,14 +91,22 @@ class ImageLocator:
         return [path for path, below in candidates if not below or folders[-len(below) :] == below]
 
     @cached_property
-    def _index(self) -> dict[str, list[tuple[Path, list[str]]]]:
-        """By name and by stem: each image, and its subfolders below the folder that was searched."""
+    def _files(self) -> dict[Path, Path]:
+        """Each image, and the folder that was searched for it."""
         # The table's own folder is not searched in depth: it may be the user's home.
         beside = [] if self._images else entries(self._home)
         found = {path: self._home for path in beside if path.suffix.lower() in IMAGE_SUFFIXES}
-        found |= {path: folder for folder in self._folders for path in find_images([folder])}
+        return found | {path: folder for folder in self._folders for path in find_images([folder])}
+
+    @cached_property
+    def _downloads(self) -> Downloads:
+        return Downloads(self._files)
+
+    @cached_property
+    def _index(self) -> dict[str, list[tuple[Path, list[str]]]]:
+        """By name and by stem: each image, and its subfolders below the folder that was searched."""
         index = defaultdict(list)
-        for path, folder in found.items():
+        for path, folder in self._files.items():
             below = [folded(part) for part in path.parts[len(folder.parts) : -1]]
             for key in {folded(path.name), folded(path.stem)}:
                 index[key].append((path, below))

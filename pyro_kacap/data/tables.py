@@ -11,12 +11,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, choose_columns, find_header
+from pyro_kacap.data.addresses import refers_to_image
+from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, Items, choose_columns, find_header
 from pyro_kacap.data.discovery import names_image
 from pyro_kacap.data.records import BadRow, Row
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS
 from pyro_kacap.errors import DataError
 
 _DELIMITERS = "\t,;|"
+_BLANK = _DELIMITERS + ' "\r\n'
+_LONGEST_ROW = 4_000_000  # characters
+_SAMPLE_CHARACTERS = 20_000  # of a line, by which its separator is told
+_SPREADSHEET_ROWS = 1_048_576
 _TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:[\t ]+(.*))?")  # name.jpg#0, a tab, the caption
 _FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # the apostrophe that keeps a cell as text in a spreadsheet
 
@@ -33,7 +39,7 @@ def table_rows(
     path: Path, lines: Iterator[Line | BadRow], caption_column: str | None, delimiter: str = ""
 ) -> Iterator[Row | BadRow]:
     """Skip the titles, read the header, and yield the rows below it."""
-    lines = (line for line in lines if isinstance(line, BadRow) or any(map(str.strip, line.cells)))
+    lines = (line for line in lines if isinstance(line, BadRow) or "".join(line.cells).strip())
     first = list(islice(lines, SAMPLE_ROWS))
     sample = [line.cells if isinstance(line, Line) else () for line in first]
     position, _ = find_header(sample)
@@ -51,17 +57,17 @@ def table_rows(
             yield line
         elif line.cells == header:  # repeated where files were joined
             continue
-        elif not delimiter or not any(map(str.strip, line.cells[len(header) :])):
-            yield columns.row(line.place, partial(cell_texts, line.cells))
+        elif not delimiter or not "".join(line.cells[len(header) :]).strip():
+            yield from columns.rows(line.place, partial(cell_texts, line.cells))
         elif open_ended and not any(cell.lstrip().startswith('"') for cell in line.raw.split(delimiter, texts[0])):
-            yield columns.row(line.place, partial(cell_texts, line.raw.split(delimiter, texts[0])))
+            yield from columns.rows(line.place, partial(cell_texts, line.raw.split(delimiter, texts[0])))
         else:
             counts = f"it has {len(line.cells)} cells where {len(header)} are expected"
             yield BadRow(line.place, f"{counts}; put double quotes around any cell that holds {delimiter!r}")
 
 
 def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
-    with_images = [cells for cells in sample if len(cells) > 1 and any(map(names_image, cells))]
+    with_images = [cells for cells in sample if len(cells) > 1 and any(map(refers_to_image, filter(None, cells)))]
     if with_images:
         return [f"column {i + 1}" for i in range(min(map(len, with_images)))]
     if sample and all(len(cells) == 2 and len(cells[0].split()) == 1 for cells in sample):
@@ -72,23 +78,42 @@ def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
 def cell_texts(cells: Cells, column: int) -> list[str]:
     """A cell's text, or the items of a list that a data frame wrote into it as `["a", "b"]` or `['a', 'b']`."""
     cell = _FORMULA_GUARD.sub("", cells[column].strip()) if column < len(cells) else ""
-    if cell.startswith(('["', "['", "[]")) and cell.endswith("]"):
+    if cell.startswith(('["', "['", "[]")) and cell.endswith("]") and len(cell) <= 10 * MAX_TEXT_CHARACTERS:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 items = parse(cell)
                 if isinstance(items, list) and all(isinstance(item, str) for item in items):
-                    return [item.strip() for item in items if item.strip()]
+                    return Items(item.strip() for item in items if item.strip())
     return [cell] if cell else []
 
 
 def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
+    text = text[: filled_length(path, text)]
     lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
+    if max(map(len, lines)) > _LONGEST_ROW:
+        raise DataError(f"{path} has a line of over {_LONGEST_ROW // 10**6} MB, so it is no table; check the file.")
     lines = ["" if line.startswith("```") else line for line in lines] if text.startswith("```") else lines
     first = _TOKEN_LINE.fullmatch(next((line.strip() for line in lines if line.strip()), "")[:1000])
     if first and first[2] and names_image(first[1]):
         return _token_rows(lines)
     delimiter = delimiter_of(lines)
     return table_rows(path, _parse(lines, delimiter), caption_column, delimiter)
+
+
+def filled_length(path: Path, text: str) -> int:
+    """Where the last line that holds anything ends, since a spreadsheet may save a million empty rows after it.
+
+    Refuses a large text that is little but separators, which would take far more memory than its size suggests.
+    """
+    last = len(text.rstrip(_BLANK))
+    end = found.end() if (found := re.compile(r"\r*\n|\r").search(text, last)) else len(text)
+    if end > _SPREADSHEET_ROWS:
+        counts = {mark: text.count(mark, 0, end) for mark in _BLANK}
+        lines, cells = max(counts["\n"], counts["\r"]), sum(counts[mark] for mark in _DELIMITERS)
+        content = end - sum(counts.values())
+        if lines > _SPREADSHEET_ROWS / 4 + content / 4 or cells > 10 * _SPREADSHEET_ROWS + content:
+            raise DataError(f"{path} is almost all empty rows or cells; remove them, or check the file.")
+    return end
 
 
 def delimiter_of(lines: list[str]) -> str:
@@ -109,9 +134,12 @@ def _token_rows(lines: list[str]) -> Iterator[Row | BadRow]:
 
 def _fit(lines: list[str], delimiter: str) -> tuple[int, int, int]:
     """How well a delimiter explains the first rows. csv.Sniffer is misled by titles and by commas in captions."""
-    parsed = (line.cells for line in _parse(lines, delimiter) if isinstance(line, Line) and line.raw.strip())
+    filled = (line for line in lines if line.strip())
+    start = [line[:_SAMPLE_CHARACTERS] for line in islice(filled, 50 * SAMPLE_ROWS)]  # a cell may have many lines
+    parsed = (line.cells for line in _parse(start, delimiter) if isinstance(line, Line))
     sample = [cells for cells in islice(parsed, SAMPLE_ROWS) if len(cells) > 1]
-    return find_header(sample)[1], sum(any(map(names_image, cells)) for cells in sample), len(sample)
+    with_images = sum(any(map(refers_to_image, filter(None, cells))) for cells in sample)
+    return find_header(sample)[1], with_images, len(sample)
 
 
 def _parse(lines: list[str], delimiter: str) -> Iterator[Line | BadRow]:

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, TextIO
 
 from pyro_kacap.data.images import image_size
+from pyro_kacap.data.xlsx.strings import LONGEST_CELL, escaped
+from pyro_kacap.errors import DataError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -51,12 +53,15 @@ def write_workbook(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str
 
     book = Workbook()
     sheet = book.worksheets[0]
-    sheet.append([*COLUMNS, *added])
+    for column, name in enumerate([*COLUMNS, *added], 1):
+        sheet.cell(1, column, escaped(name)).data_type = "s"
     for number, row in enumerate(rows, 2):
         texts = [*map(workbook_text, (row.name, row.caption, row.keywords, row.source)), *row.added]
         for column, text in enumerate(texts, 1):
-            if text:
-                sheet.cell(number, column, text).data_type = "s"  # openpyxl takes "=..." for a formula
+            if len(stored := escaped(text)) > LONGEST_CELL:  # openpyxl would cut it short in silence
+                raise DataError(f"{row.image} has a text of over {LONGEST_CELL:,} characters; export a CSV file.")
+            if stored:
+                sheet.cell(number, column, stored).data_type = "s"  # openpyxl takes "=..." for a formula
     for letter, width in zip("ABC", (30, 80, 30), strict=True):
         sheet.column_dimensions[letter].width = width
     book.save(file)

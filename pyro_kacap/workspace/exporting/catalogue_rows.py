@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pyro_kacap.data import find_images
-from pyro_kacap.data.catalogues import Catalogue, Grid, Place
+from pyro_kacap.data.addresses import is_address
+from pyro_kacap.data.catalogues import Catalogue, Place
 from pyro_kacap.data.columns import (
-    CAPTION_NAMES,
     SAMPLE_ROWS,
     Cells,
     chosen_columns,
+    columns_of_images,
+    described_columns,
     find_header,
     image_column,
     plain_name,
@@ -29,7 +31,7 @@ from pyro_kacap.workspace.results import plural
 
 STATUSES = ("person", "reviewed", "unreviewed", "doubtful")
 
-Locate = Callable[[str], Path | str]  # a cell's image, or the reason why it has none
+Located = dict[str, Path | str]  # for each name, its image or the reason why it has none
 
 
 class Cell(NamedTuple):
@@ -38,6 +40,7 @@ class Cell(NamedTuple):
     text: str  # what it holds now
     label: str  # such as "row 7"
     status: Place | None
+    also: tuple[Path, ...] = ()  # the images of the rows below that it is merged with, and so describes too
 
 
 class Matched(NamedTuple):
@@ -47,12 +50,29 @@ class Matched(NamedTuple):
     notes: list[str]
 
 
+class _Wanted(NamedTuple):
+    id_column: str | None
+    caption_column: str | None
+    status_column: str | None
+
+
 class _Layout(NamedTuple):
     top: int  # the header's row
-    key: int  # the column that names the image
-    caption: int
-    status: int | None
+    pairs: list[tuple[int, int]]  # a column that names images, and that of their captions
+    status: int | None  # of the first pair
     added: dict[int, str]
+    passed_over: list[str]  # other columns of images
+
+
+class _Entry(NamedTuple):
+    name: str
+    place: Place
+    text: str
+    status: Place | None
+
+
+class _StatusError(DataError):
+    """Unlike other faults of a header, it does not mean that the sheet is only a cover or notes."""
 
 
 def match(
@@ -66,102 +86,162 @@ def match(
     status_column: str | None,
 ) -> Matched:
     """``paths`` are the images that were named, if any, and ``root`` is the folder that holds them."""
-    locate = _by_id(paths or [table.parent], ignore) if id_column else _by_name(table, paths, root)
-    cells, headers, fixed, refused, unmatched = list[Cell](), dict[Place, str](), 0, [], []
-    for sheet, grid in enumerate(catalogue.grids):
+    entries, headers, refused, notes = list[_Entry](), dict[Place, str](), [], []
+    for sheet in range(len(catalogue.grids)):
         try:
-            layout = _layout(table, grid, id_column, caption_column, status_column)
+            layout = _layout(catalogue, sheet, table, _Wanted(id_column, caption_column, status_column))
+        except _StatusError:
+            raise
         except DataError as error:
             refused.append(error)
             continue
         headers |= {(sheet, layout.top, column): name for column, name in layout.added.items()}
-        for number, name, text in _rows(grid, layout):
-            place, status = (sheet, number, layout.caption), None
-            if layout.status is not None and not catalogue.is_fixed((sheet, number, layout.status)):
-                status = sheet, number, layout.status
-            if isinstance(image := locate(name), str):
-                unmatched.append(f"row {number}: {image}")
-            elif catalogue.is_fixed(place):
-                fixed += 1
-            else:
-                cells.append(Cell(place, absolute(image), text, f"row {number}", status))
-    if not cells and not fixed:
-        if unmatched:
-            raise DataError(f"{table}, {unmatched[0]} (no row has an image).")
+        entries += _entries(catalogue, sheet, layout)
+        notes += [
+            f"The images in the column {name} have no column for their captions; "
+            f"add one with --id-column {name} --caption-column NAME."
+            for name in layout.passed_over[:1]
+        ]
+    if not entries:
         raise refused[0] if refused else DataError(f"{table} has no rows; add one for each image.")
-    notes = []
+
+    names = list(dict.fromkeys(entry.name for entry in entries))
+    by_id = [name for name in names if id_column and not is_address(name)]
+    located = _by_id(by_id, paths or [table.parent], ignore) if by_id else {}
+    located |= _by_name([name for name in names if name not in located], table, paths, root)
+    cells, fixed, unmatched = dict[Place, Cell](), [], []
+    for name, place, text, status in entries:
+        label = catalogue.row_name(*place[:2])
+        if isinstance(image := located[name], str):
+            unmatched.append(f"{label}: {image}")
+        elif not catalogue.is_fixed(place):
+            cells[place] = Cell(place, image, text, label, status)
+        else:
+            fixed.append(label)
+            if above := cells.get(catalogue.shown_from(place)):
+                cells[above.place] = above._replace(also=(*above.also, image))
+    if not cells and not fixed:
+        raise DataError(f"{table}, {unmatched[0]} (no row has an image).")
     if unmatched:
         notes.append(f"Left {plural(len(unmatched), 'row')} without an image as they were, such as {unmatched[0]}.")
-    return Matched(cells, headers, fixed, notes)
+    if fixed:
+        listed = "; ".join(fixed[:5]) + "; ..." * (len(fixed) > 5)
+        notes.append(f"Did not fill {plural(len(fixed), 'cell')} under a merged cell or with a formula: {listed}.")
+    used = {place[0] for place in cells}
+    headers = {place: name for place, name in headers.items() if place[0] in used}
+    return Matched(list(cells.values()), headers, len(fixed), notes)
 
 
-def _layout(
-    table: Path, grid: Grid, id_column: str | None, caption_column: str | None, status_column: str | None
-) -> _Layout:
+def _layout(catalogue: Catalogue, sheet: int, table: Path, wanted: _Wanted) -> _Layout:
+    (id_column, caption_column, status_column), grid = wanted, catalogue.grids[sheet]
     numbers, sample = list(islice(grid, SAMPLE_ROWS)), list(islice(grid.values(), SAMPLE_ROWS))
-    named = (i for i, cells in enumerate(sample) if id_column and plain_name(id_column) in map(plain_name, cells))
-    if (top := next(named, find_header(sample)[0])) is None:
+    named = (i for i, cells in enumerate(sample) if id_column and _has(cells, id_column))
+    if (first := next(named, find_header(sample)[0])) is None:
         raise DataError(f"{table} has no header with {quoted(id_column or 'image')}; add one, or correct --id-column.")
-    header, rows = sample[top], sample[top + 1 :]
+    top, header, rows = numbers[first], sample[first], sample[first + 1 :]
     key = chosen_columns(table, header, id_column, "--id-column")[0] if id_column else image_column(table, header, rows)
+    captions, further, in_shop = described_columns(header, rows, key)
     if caption_column:
-        present = plain_name(caption_column) in map(plain_name, header)
-        captions = chosen_columns(table, header, caption_column) if present else ()
-    else:
-        captions = tuple(i for i, name in enumerate(header) if plain_name(name) in CAPTION_NAMES)
+        captions = list(chosen_columns(table, header, caption_column)) if _has(header, caption_column) else []
+        key = next((image for image, alt_text in further if [alt_text] == captions and not id_column), key)
     if len(captions) > 1:
-        rivals = ", ".join(quoted(header[i]) for i in captions)
+        rivals = ", ".join(quoted(header[i]) for i in sorted(captions))
         raise DataError(f"{table}: the columns {rivals} could each be the caption; choose with --caption-column.")
     if key in captions:
         raise DataError(f"{table}: the column {quoted(header[key])} names the images; choose another for the captions.")
-    width = max(map(len, grid.values()))
-    added = {} if captions else {width: caption_column or "caption"}
+
+    caption_name = header[captions[0]] if captions else caption_column or "caption"
+    new = [caption_name] * (not captions)
     status = None
-    if status_column and plain_name(status_column) in map(plain_name, header):
-        status = chosen_columns(table, header, status_column, "--status-column")[0]
+    if status_column:
+        if plain_name(status_column) == plain_name(caption_name):
+            raise _StatusError(
+                f"{table}: {quoted(status_column)} is the column of captions; choose another status column."
+            )
+        if _has(header, status_column):
+            status = chosen_columns(table, header, status_column, "--status-column")[0]
+        else:
+            new.append(status_column)
+    free = catalogue.free_columns(sheet, top, len(new)) if new else []
+    pairs = [(key, captions[0] if captions else free[0]), *([] if caption_column or id_column else further)]
+    if status is not None:
+        _check_status(catalogue, sheet, table, top, status, pairs)
     elif status_column:
-        added[status := width + len(added)] = status_column
-    return _Layout(numbers[top], key, captions[0] if captions else width, status, added)
+        status = free[-1]
+    others = columns_of_images(header, rows) if in_shop and not (captions or id_column) else []
+    passed_over = [quoted(header[i]) for i in others if i not in dict(pairs)]
+    return _Layout(top, pairs, status, dict(zip(free, new, strict=True)), passed_over)
 
 
-def _rows(grid: Grid, layout: _Layout) -> Iterator[tuple[int, str, str]]:
-    def text(cells: Cells, i: int) -> str:
-        return cleaned(", ".join(cell_texts(cells, i)))
-
-    rows = ((number, cells) for number, cells in grid.items() if number > layout.top and cells != grid[layout.top])
-    return ((n, text(cells, layout.key), text(cells, layout.caption)) for n, cells in rows if text(cells, layout.key))
+def _has(header: Cells, name: str) -> bool:
+    return plain_name(name) in map(plain_name, filter(None, header))
 
 
-def _by_name(table: Path, paths: Sequence[Path], root: Path | None) -> Locate:
-    chosen = set(map(absolute, find_images(paths)))
+def _check_status(
+    catalogue: Catalogue, sheet: int, table: Path, top: int, status: int, pairs: list[tuple[int, int]]
+) -> None:
+    grid = catalogue.grids[sheet]
+    column = f"{table}: the column {quoted(grid[top][status])}"
+    if any(status in pair for pair in pairs):
+        raise _StatusError(f"{column} holds the images or their captions; choose another status column.")
+    for number, cells in grid.items():
+        text = _text(cells, status) if number > top and cells != grid[top] else ""
+        if text and text.lower() not in STATUSES:
+            where = catalogue.row_name(sheet, number)
+            raise _StatusError(
+                f"{column} holds other text, such as {quoted(text)} in {where}; choose another status column."
+            )
+
+
+def _entries(catalogue: Catalogue, sheet: int, layout: _Layout) -> Iterator[_Entry]:
+    grid = catalogue.grids[sheet]
+    for number, cells in grid.items():
+        if number <= layout.top or cells == grid[layout.top]:
+            continue
+        status = None if layout.status is None else (sheet, number, layout.status)
+        for key, caption in layout.pairs:
+            if name := _text(cells, key):
+                free = status if status and not catalogue.is_fixed(status) else None
+                yield _Entry(name, (sheet, number, caption), _text(cells, caption), free)
+            status = None
+
+
+def _text(cells: Cells, column: int) -> str:
+    return cleaned(", ".join(cell_texts(cells, column)))
+
+
+def _by_name(names: list[str], table: Path, paths: Sequence[Path], root: Path | None) -> Located:
+    chosen = set(map(absolute, find_images(paths))) if names else set()
     locator = ImageLocator(table, root if paths else None, must_exist=True)
+    locator.expect(names)
 
     def locate(name: str) -> Path | str:
         found = locator.locate(name)
         if isinstance(found, str):
             return found.replace("name its folder with --images", "name its folder").replace(", or use --images", "")
-        return found if not chosen or absolute(found) in chosen else f"{quoted(name)} is not among the images named"
+        image = absolute(found)
+        return image if not chosen or image in chosen else f"{quoted(name)} is not among the images named"
 
-    return locate
+    return {name: locate(name) for name in names}
 
 
-def _by_id(paths: Sequence[Path], ignore: Collection[str]) -> Locate:
+def _by_id(ids: list[str], paths: Sequence[Path], ignore: Collection[str]) -> Located:
     """An id is a file's name without its extension. A name cannot hold a slash, so any mark may stand for another."""
     exact, loose = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
     for image in filter(is_picture, find_images(paths, ignore)):
-        for name in (image.stem, image.name):
+        for name in dict.fromkeys((image.stem, image.name)):
             exact[folded(name)].append(image)
             loose[_unmarked(name)].append(image)
 
     def locate(name: str) -> Path | str:
         match exact.get(folded(name)) or loose.get(_unmarked(name), []):
             case [image]:
-                return image
+                return absolute(image)
             case [first, second, *_]:
                 return f"{quoted(name)} could be {first} or {second}"
         return f"no image is named {quoted(name)}"
 
-    return locate
+    return {name: locate(name) for name in ids}
 
 
 def _unmarked(name: str) -> str:
