@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pyro_kacap.data.columns import plain_name
 from pyro_kacap.data.discovery import find_images
-from pyro_kacap.data.metadata.photo import PARTS, Part
-from pyro_kacap.data.records import Dataset, Reading, Record, Said, normal_split
+from pyro_kacap.data.metadata.photo import PARTS
+from pyro_kacap.data.records import Dataset, Part, Reading, Record, Said, normal_split
 from pyro_kacap.data.sidecars import Neighbourhood, find_sidecar, terse_as_tags
 
 

@@ -23,8 +23,7 @@ from pyro_kacap.data.discovery import names_image
 from pyro_kacap.data.records import BadRow, Row, normal_split, quoted
 from pyro_kacap.data.text import decode, read_bytes
 from pyro_kacap.errors import DataError
-
-join_keywords = ", ".join
+from pyro_kacap.text.keywords import join_keywords
 
 MAX_SIDECAR_BYTES = 20_000_000
 Entry = tuple[str, dict[str, Any]]  # the place in the file, and the object there

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
 from pyro_kacap.data.discovery import entries, has_image_suffix, is_file, is_picture
-from pyro_kacap.data.json_formats import join_keywords, sidecar_texts
-from pyro_kacap.data.metadata.photo import Metadata, Part
-from pyro_kacap.data.metadata.xmp import Packet
-from pyro_kacap.data.records import Said
+from pyro_kacap.data.json_formats import sidecar_texts
+from pyro_kacap.data.metadata.photo import Metadata
+from pyro_kacap.data.records import Part, Said
 from pyro_kacap.data.tags import as_keywords, captions_and_tags, could_be_tags
 from pyro_kacap.data.takeout import Takeout
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError
+from pyro_kacap.text.keywords import join_keywords
 
 MAX_SIDECAR_BYTES = 1_000_000
 TEXT_SUFFIXES = (".caption", ".txt", ".tags")
@@ -76,13 +77,21 @@ class Neighbourhood:
         """
         folder = folder or image.parent
         from_text = partial(_from_text, is_caption=is_caption)
-        from_metadata = partial(_from_metadata, parts=[part] if part else ["description", "alt-text"])
+        parts: list[Part] = [part] if part else ["description", "alt-text"]
+        inside = cache(partial(Metadata, image))
+
+        def from_xmp(file: Path) -> Iterator[Said]:
+            own = None
+            with suppress(DataError):  # it is reported in its turn
+                own = inside()
+            return _from_metadata(Metadata(file, own), parts)
+
         for suffix in TEXT_SUFFIXES:
             yield from _reported(from_text, self.sidecar(image, suffix, folder))
         for stem in dict.fromkeys((image.name, image.stem)):
-            yield from _reported(from_metadata, _existing(folder, stem, ".xmp"))
+            yield from _reported(from_xmp, _existing(folder, stem, ".xmp"))
         yield from _reported(_from_json, self._takeouts(folder).find(image) or self.sidecar(image, ".json", folder))
-        yield from _reported(from_metadata, image)
+        yield from _reported(lambda _: _from_metadata(inside(), parts), image)
 
     def tags(self, image: Path) -> str | None:
         """Where tags are expected, a text of a few words counts too. Raises ``DataError`` if they may be unread."""
@@ -105,10 +114,6 @@ def find_sidecar(image: Path, suffix: str = ".txt") -> Path | None:
 
 def read_sidecar(sidecar: Path) -> str:
     return _checked(decode(read_bytes(sidecar, MAX_SIDECAR_BYTES), sidecar), sidecar)
-
-
-def read_xmp(file: Path) -> Packet:
-    return Packet(read_bytes(file, 20_000_000) if file.exists() else None, file)
 
 
 def terse_as_tags(said: Said) -> Said:
@@ -142,16 +147,23 @@ def _from_json(file: Path) -> Iterator[Said]:
     yield Said(file, [_checked(text, file) for text in captions], _checked(keywords, file))
 
 
-def _from_metadata(file: Path, parts: list[Part]) -> Iterator[Said]:
-    metadata = Metadata(file)
-    keywords = _checked(join_keywords(metadata.keywords), file)
+def _from_metadata(metadata: Metadata, parts: list[Part]) -> Iterator[Said]:
+    file, problems = metadata.path, [metadata.problem]
+
+    def usable(text: str) -> str:
+        try:
+            return _checked(text, file)
+        except DataError as error:
+            problems.append(str(error))
+            return ""
+
+    keywords = usable(join_keywords(word[: MAX_TEXT_CHARACTERS + 1] for word in metadata.keywords))
     for part in parts:
-        if (found := metadata.text(part)) and (text := _checked(found.text, file)):
+        if (found := metadata.text(part)) and (text := usable(found.text)):
             yield Said(file, [text], keywords, found.source, found.edited, part)
         else:
             yield Said(file, [], keywords, part=part)
-    if metadata.problem:
-        raise DataError(metadata.problem)
+    yield from (Said(file, [], problem=problem) for problem in dict.fromkeys(problems) if problem)
 
 
 def _checked(text: str, file: Path) -> str:

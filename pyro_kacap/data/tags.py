@@ -11,6 +11,10 @@ _SENTENCE = re.compile(
     r"(an?|An?|[Tt]he|One|Two|Three|Four|Five|Six|Some|Several|Many) \w[^,;\n]*(, [^,;\n]+){1,2}"
     r"|[A-Z][^ ,;\n]* [^,;\n]+, [a-z][^,;\n]*"
 )
+_QUOTED = re.compile(r'(?<![^\s,;|])("[^"\n,;，；、]*[,;，；、][^"\n]*")')  # one keyword, as in "Rivera, Ana"
+_LINKS = r"(and|&|with|in|at|on|near|by|from|to|during|outside|behind|before|after)"
+_DATE = re.compile(r"(\S+ ){0,3}[\d./-]*\b(1[5-9]|20)\d\d(s|\?|[-–/][\d-]+)?\.?")
+_NAME_AFTER_LINK = re.compile(rf"(?<![Bb]lack) {_LINKS} (the |his |her |their )?(?P<next>\w)")
 
 
 def is_tag_list(text: str, fewest: int = 2) -> bool:
@@ -19,13 +23,25 @@ def is_tag_list(text: str, fewest: int = 2) -> bool:
 
 
 def _has_short_parts(text: str, fewest: int) -> bool:
-    lengths = [len(part.split()) for part in re.split(r"[,;|\n]", text) if part.strip()]
-    if len(lengths) < fewest:
+    lengths = [len(part.split()) for part in re.split(r"[,;|\n]", _QUOTED.sub("name", text)) if part.strip()]
+    if len(lengths) < fewest or _is_album_caption(text):
         return False
     short = sum(length <= TAG_WORDS for length in lengths) / len(lengths)
     if text.endswith(_ENDS):
         return len(lengths) > 2 and short == 1 and median(lengths) <= 2
     return short >= 0.75 or (short >= 0.5 and max(lengths) <= TAG_WORDS + 2)
+
+
+def _is_album_caption(text: str) -> bool:
+    """Who or what, where and when: "Anna, Piet and Marie, Zwolle" or "Harbour at dusk, fishing boats, c. 1920"."""
+    parts = text.split(", ")
+    if not text[:1].isupper() or len(parts) > 8 or re.search(r"[;|\n_]", text):
+        return False
+    is_dated = any(map(_DATE.fullmatch, parts[1:]))
+    links = [found["next"] for found in _NAME_AFTER_LINK.finditer(text)]
+    if all(part[:1].isupper() or _DATE.fullmatch(part) or re.match(rf"{_LINKS} ", part) for part in parts):
+        return is_dated or any(map(str.isupper, links))
+    return bool(_DATE.fullmatch(parts[-1]) and links and len(parts) <= 5)
 
 
 def could_be_tags(text: str) -> bool:
@@ -40,12 +56,18 @@ def could_be_tags(text: str) -> bool:
 def as_keywords(text: str) -> str:
     """Taggers join a tag's words with underscores, and trainers escape its brackets."""
     text = ", ".join(text.split()) if _is_underscored(text) else between_commas(text)
-    return re.sub(r"\\([()])", r"\1", re.sub(r"(?<=\w\w)_(?=[\w(\\])|(?<=\w)_(?=\w\w)", " ", text))
+    spaced = _outside_quotes(r"(?<=\w\w)_(?=[\w(\\])|(?<=\w)_(?=\w\w)", " ", text)
+    return _outside_quotes(r"\\([()])", r"\1", spaced)
 
 
 def between_commas(keywords: str) -> str:
     """Catalogues part their values with one bar or two."""
-    return re.sub(r",? ?[|\n][\s|]*", ", ", keywords)
+    return _outside_quotes(r",? ?[|\n][\s|]*", ", ", keywords)
+
+
+def _outside_quotes(pattern: str, replacement: str, text: str) -> str:
+    pieces = _QUOTED.split(text)
+    return "".join(piece if i % 2 else re.sub(pattern, replacement, piece) for i, piece in enumerate(pieces))
 
 
 def captions_and_tags(text: str) -> tuple[list[str], str]:

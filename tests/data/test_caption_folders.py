@@ -79,6 +79,15 @@ def test_sidecars(tmp_path):
         ("a dog, wet, happy", False),
         ("Red Fox, Snow", True),
         ("Golden retriever, beach, ball", True),
+        ("Anna, Piet and Marie, Zwolle, 1961", False),
+        ("Jan, Els and Kees", False),
+        ("Market square, Delft, c. 1900", False),
+        ("Opa, on his bike, Kampen, summer 1958", False),
+        ("Harbour at dusk, fishing boats, 1920s", False),
+        ("Paris, tower, night, 2019", True),
+        ("Black and White, Portrait, Studio", True),
+        ("Salt and pepper, table, kitchen", True),
+        ('"Rivera, Ana | file_copy", ball, lawn', True),
     ],
 )
 def test_tag_lists_are_keywords(tmp_path, text, is_tags):

@@ -9,18 +9,18 @@ import numpy as np
 import openpyxl
 import pytest
 import tifffile
+from metadata_files import chunk, exif, insert, listed, packet, segment, worded, write
 from PIL import Image
 
 from pyro_kacap.data import load_image, read_captions
 from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.metadata.containers import picture_digest
-from pyro_kacap.data.metadata.embedded import embed, read_embedded
-from pyro_kacap.data.metadata.xmp import Packet
 from pyro_kacap.errors import KacapError
 
 ROUNDS = 120
 SPLINTERS = [b'"', b",", b"\n", b"|", b"_", b". ", b"<", b"&", b"{", b"[", b"]", b"null", b"\xff", b"\0", b"\xff" * 4]
-PACKET = Packet(None, None).with_caption("A café.", ["cup", "saucer"], "model")
+PACKET = packet(worded("dc:description", "A café."), listed("lr:hierarchicalSubject", "Things|cup", "saucer"))
+IPTC = b"8BIM\4\4\0\0\0\0\0\x0a\x1c\2\x78\0\5Caf\xe9."
 TEXTS = {
     "t.csv": 'Title\nimage,dc.description,keywords\na.jpg,"A ""big"" cat,\nwet.",cat|mat\r\n',
     "t.json": json.dumps([{"image": "a.jpg", "conversations": [{"from": "gpt", "value": "A cat."}]}]),
@@ -71,15 +71,19 @@ def test_images_with_metadata(tmp_path, name):
     if name == "deep.tif":
         tifffile.imwrite(file, np.arange(64, dtype="u2").reshape(4, 4, 4), photometric="rgb")
     else:
-        Image.new("RGB", (4, 4), "red").save(file)
-    embed(file, PACKET)
+        Image.new("RGB", (4, 4), "red").save(file, exif=exif(description="A cup.", make="Zorki"))
+    if name == "a.jpg":
+        insert(file, segment(0xED, b"Photoshop 3.0\0" + IPTC))
+    if name == "a.png":
+        insert(file, chunk(b"tEXt", b"Raw profile type iptc\0\niptc\n22\n" + IPTC.hex().encode()))
+    write(file, {"description": "A café."}, "model", ["cup", "saucer"])
     for data in damaged(file.read_bytes(), name):
         file.write_bytes(data)
         before = picture_digest(file)
         with suppress(KacapError):
             load_image(file)
         with suppress(KacapError):
-            embed(file, read_embedded(file).packet.with_caption("New.", [], "person"))
+            assert write(file, {"description": "New."}, "person").text("description").text == "New."
             embedded += 1
         assert picture_digest(file) == before
     assert 0 < embedded < ROUNDS
