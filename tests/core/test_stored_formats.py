@@ -1,11 +1,14 @@
-"""What a release stored must open in every later one. The samples in ``stored`` are added to, and never rewritten."""
+"""What a release stored must open in every later one. The samples in ``stored`` are added to, and never rewritten.
 
-import shutil
+A sample's name ends with the commit that wrote it. The two without one were written between releases.
+"""
+
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from write_stored_sample import unpack_sample
 
 from pyro_kacap import KacapError, Workspace
 from pyro_kacap.learning import storage
@@ -17,15 +20,13 @@ MRI, PET = (f"Axial {kind} shows a 3.5 cm lesion." for kind in ("MRI", "PET"))
 
 @pytest.fixture(params=SAMPLES, ids=lambda sample: sample.stem)
 def workspace(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KACAP_ENCODERS", str(tmp_path / "encoders"))
-    monkeypatch.setenv("KACAP_CACHE", str(tmp_path / "cache"))
+    unpack_sample(request.param, tmp_path, monkeypatch)
     return Workspace(tmp_path / "workspace")
 
 
 def test_the_current_formats_have_a_sample():
-    assert f"workspace_{database.FORMAT_VERSION}_model_{storage.FORMAT_VERSION}" in [file.stem for file in SAMPLES]
+    name = f"workspace_{database.FORMAT_VERSION}_model_{storage.FORMAT_VERSION}"
+    assert name in [file.stem.partition("_by_")[0] for file in SAMPLES], "Add one with write_stored_sample.py."
 
 
 def test_the_history_and_the_feedback_are_whole(workspace):
@@ -77,10 +78,10 @@ def test_both_decoders_and_the_update_caption_as_they_did(workspace):
 def test_a_stored_field_can_be_renamed_dropped_and_taken_in_again(workspace):
     workspace.rename_field("field-1", "scans")
     assert [item.field for item in workspace.feedback()] == ["scans", "scans", None, None]
-    workspace.export_field("scans", "scans.field")
+    workspace.export_field("scans", "renamed.field")
     workspace.drop_field("scans")
     assert (workspace.fields(), workspace.status().pending) == ((), 4)
-    workspace.import_field("scans.field", "theirs")
+    workspace.import_field("renamed.field", "theirs")
     workspace.delete_feedback(item.id for item in workspace.feedback())
     [found] = workspace.caption("images/2.png", field="theirs")
     assert (found.result.text, found.result.field) == (MRI, "theirs")
@@ -91,7 +92,10 @@ def test_pending_feedback_is_learned_from_the_stored_copies_of_its_images(worksp
     assert workspace.status().pending == 0
 
 
-def test_exported_files_are_still_recognised(workspace):
+def test_exported_files_are_still_recognised(workspace, request):
     Path("images/0.txt").write_text("A person's own words.")
     report = workspace.export("images", out="captions.csv")
-    assert (report.by_person, report.from_files, report.by_model) == (1, 0, 2)
+    # Later samples note the path of each export, so in this moved folder the edit counts as another program's text.
+    in_place = request.node.callspec.params["workspace"].stem.partition("_by_")[2] in ("", "3235c6b")
+    assert (report.by_person, report.from_files, report.by_model) == ((1, 0, 2) if in_place else (0, 1, 2))
+    assert "A person's own words." in Path("captions.csv").read_text("utf-8-sig")
