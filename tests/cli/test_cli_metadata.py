@@ -14,8 +14,7 @@ from PIL import Image
 
 from pyro_kacap import Workspace, read_captions
 from pyro_kacap.data import image_digest
-from pyro_kacap.data.metadata import containers
-from pyro_kacap.data.metadata.embedded import read_embedded
+from pyro_kacap.data.metadata.photo import Metadata
 
 pytestmark = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 
@@ -28,6 +27,10 @@ def photo(name, seed=0):
     (path := Path("photos", name)).parent.mkdir(exist_ok=True)
     Image.fromarray(pixels).save(path)
     return path
+
+
+def description(path):
+    return Metadata(path).text("description").text
 
 
 def exiftool(path, *changes):
@@ -52,10 +55,14 @@ def test_exiftool_reads_what_is_embedded_and_all_else_is_as_it_was(kacap, name):
         "XMP:Description",
         "XMP:Subject",
         "XMP:CaptionSource",
+        "XMP:Copies",
+        *(f"IPTC:{tag}" for tag in ("Caption-Abstract", "Keywords", "CodedCharacterSet", "EnvelopeRecordVersion")),
+        "Photoshop:IPTCDigest",
     }
+    assert (after["IPTC:Caption-Abstract"], after["IPTC:Keywords"]) == (MINE, ["old", "café"])
     assert pixels == Image.open(path).tobytes()
     assert (path.stat().st_mode & 0o777, b"A first try" in path.read_bytes()) == (0o640, False)
-    assert (len(Workspace().feedback()), read_embedded(path).description) == (1, MINE)
+    assert (len(Workspace().feedback()), description(path)) == (1, MINE)
 
 
 @pytest.mark.parametrize(("dtype", "layout"), [("u1", {"bigtiff": True, "byteorder": ">"}), ("f4", {})])
@@ -106,9 +113,9 @@ def test_a_persons_description_is_replaced_only_with_overwrite_and_a_cameras_alw
     exiftool(cameras := photo("q.jpg", 1), f"-{tag}=OLYMPUS DIGITAL CAMERA")
     before = theirs.read_bytes()
     assert "kept (1)" in kacap("export photos --embed").stderr
-    assert (theirs.read_bytes(), read_embedded(cameras).description) == (before, "a picture")
+    assert (theirs.read_bytes(), description(cameras)) == (before, "a picture")
     kacap("export photos --embed --overwrite")
-    assert read_embedded(theirs).description == "a picture"
+    assert description(theirs) == "a picture"
 
 
 def test_the_models_description_is_known_anywhere_until_a_person_edits_it(kacap):
@@ -118,7 +125,7 @@ def test_the_models_description_is_known_anywhere_until_a_person_edits_it(kacap)
     assert "Skipped 1 caption" in kacap("fit photos --workspace other").stderr
     assert Workspace("other").load().knows == [THEIRS]
     kacap("export photos --embed --prefix See --workspace third")
-    assert [read_embedded(path).description for path in (first, second)] == ["See a picture", THEIRS]
+    assert [description(path) for path in (first, second)] == ["See a picture", THEIRS]
 
 
 @pytest.mark.parametrize("name", [*NAMES, "p.webp", "p.gif"])
@@ -145,14 +152,14 @@ def test_so_does_feedback_that_format_1_stored_by_the_whole_file(kacap, by):
 
 
 def test_a_kill_in_the_middle_leaves_the_old_file(kacap, monkeypatch):
-    def killed(file, out, new, *_):
-        out.write(new)
+    def killed(metadata, out, *_, **__):
+        out.write(before[:100])
         out.flush()
         assert path.read_bytes() == before
         raise KeyboardInterrupt
 
     before = (path := photo("p.jpg")).read_bytes()
-    monkeypatch.setattr(containers, "_splice", killed)
+    monkeypatch.setattr(Metadata, "write", killed)
     kacap("export photos --embed", 1)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 

@@ -25,7 +25,8 @@ def write_metadata(run: Run, parts: Sequence[Part], out: Path | None, naming: Na
 
 
 def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[Part]) -> None:
-    image, metadata, left_out = found.job.path, Metadata(original.path), run.leaves_out(found)
+    image, left_out = found.job.path, run.leaves_out(found)
+    metadata = Metadata(original.path, inside := _inside(image, original.path))
     places = [Place.beside(original.path, part) for part in parts]
     if left_out:
         texts = {part: "" for part in parts if _is_withdrawn(run, found, metadata, part)}
@@ -42,7 +43,7 @@ def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[P
             if original.path == image:
                 identity.outlive_metadata(db, image, found.job.digest)
         with original.rewriting() as file:
-            metadata.write(file, texts, found.source, added, dropped, inherit=_inside(image, original.path))
+            metadata.write(file, texts, found.source, added, dropped, inherit=inside)
     if texts and not left_out:
         run.count(found)
 

@@ -68,7 +68,7 @@ class _Table:
         run, status = self.run, self.run.choices.status_column
         added, cells = _added_columns(self.path) if self.kind in ("csv", "xlsx") and self.path.exists() else ([], {})
         own = [i for i in range(len(added)) if not _holds_statuses(cells.values(), i)]
-        if status in (added[i] for i in own):
+        if status in [added[i] for i in own]:
             raise DataError(
                 f'{self.path} has a column of its own called "{status}"; give --status-column another name.'
             )
