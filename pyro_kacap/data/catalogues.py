@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from pyro_kacap.data.rewriting import repair
-from pyro_kacap.data.tables import delimiter_of, filled_length
+from pyro_kacap.data.tables import delimiter_of, filled_length, guarded
 from pyro_kacap.data.text import decoded_as_is, read_table
-from pyro_kacap.data.writers import guarded
 from pyro_kacap.errors import DataError
 
 Grid = dict[int, list[str]]  # the rows that hold anything, by their number
@@ -20,7 +19,7 @@ _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM
 _MARKS |= {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _QUOTED = r' *+"[^"]*+(?:""[^"]*+)*+" *+'
 _ENCLOSED = re.compile(_QUOTED)
-_MAX_CSV_BYTES, _MAX_CSV_CELLS, _MAX_CSV_LINES = 100_000_000, 5_000_000, 500_000
+_MAX_CSV_BYTES, _MAX_CSV_CELLS, _MAX_CSV_LINES = 100_000_000, 4_000_000, 500_000
 
 
 class Catalogue(Protocol):

@@ -80,6 +80,8 @@ class Columns:
         row = self.row(place, texts)
         if row.image or row.captions or not self.in_shop:  # a product's other sizes have rows without an image
             yield row
+        if not self.further:
+            return
         seen = {(row.image, *row.captions)}
         for image, captions in ((", ".join(texts(i)), texts(alt_text)) for i, alt_text in self.further):
             if image and captions and (image, *captions) not in seen:

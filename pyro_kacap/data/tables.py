@@ -24,6 +24,7 @@ _LONGEST_ROW = 4_000_000  # characters
 _SAMPLE_CHARACTERS = 20_000  # of a line, by which its separator is told
 _SPREADSHEET_ROWS = 1_048_576
 _TOKEN_LINE = re.compile(r"([^\t,;|]+?)#\d+(?:[\t ]+(.*))?")  # name.jpg#0, a tab, the caption
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _FORMULA_GUARD = re.compile(r"^'(?='*[=+\-@])")  # the apostrophe that keeps a cell as text in a spreadsheet
 
 
@@ -73,6 +74,11 @@ def _invented_header(path: Path, sample: Sequence[Cells]) -> Cells:
     if sample and all(len(cells) == 2 and len(cells[0].split()) == 1 for cells in sample):
         return ["image", "caption"]  # names without an extension
     raise DataError(f'{path} is not a table of images and captions; give it the columns "image" and "caption".')
+
+
+def guarded(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return "'" + cell if _FORMULA.match(cell) else cell
 
 
 def cell_texts(cells: Cells, column: int) -> list[str]:

@@ -2,21 +2,17 @@
 
 import codecs
 import csv
-import errno
 import json
-import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple
 
 from pyro_kacap.data.images import image_size
-from pyro_kacap.data.xlsx.strings import LONGEST_CELL, escaped
+from pyro_kacap.data.tables import guarded
+from pyro_kacap.data.xlsx.strings import LONGEST_CELL, escaped, workbook_text
 from pyro_kacap.errors import DataError
 
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -30,16 +26,6 @@ class Exported(NamedTuple):
 
 
 COLUMNS = ("image", "caption", "keywords", "source")
-
-
-def guarded(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return "'" + cell if _FORMULA.match(cell) else cell
-
-
-def workbook_text(cell: str) -> str:
-    """A workbook's cell has a type, and needs no guard. An apostrophe that would be read as one gets a second."""
-    return NOT_XML.sub(" ", guarded(cell) if cell.startswith("'") else cell)
 
 
 def write_csv(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -> None:
@@ -99,29 +85,3 @@ TABLE_FORMATS = {
     "hf": TableFormat("metadata.jsonl", write_hugging_face),
     "coco": TableFormat("captions.json", write_coco),
 }
-
-
-@contextmanager
-def replacing(
-    path: Path, encoding: str = "utf-8", before_rename: Callable[[Path], object] = lambda finished: None
-) -> Iterator[TextIO]:
-    """A file that takes the place of ``path`` once it is whole, so that a kill or a full disk loses nothing."""
-    if path.exists() and not os.access(path, os.W_OK):  # a rename would get round that
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".kacap-{os.getpid()}-{id(path)}.partial")  # hidden, so no reader takes it for data
-    try:
-        with unfinished.open("w", encoding=encoding, errors="replace", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):  # there is no old file, or the drive has no permissions
-            shutil.copymode(path, unfinished)
-        before_rename(unfinished)
-        unfinished.replace(path)
-    except OSError as error:
-        if error.filename in (None, str(unfinished)):  # as from a full disk
-            error.filename = str(path)
-        raise
-    finally:
-        unfinished.unlink(missing_ok=True)

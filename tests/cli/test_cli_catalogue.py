@@ -13,6 +13,7 @@ import pytest
 from workspace_fakes import draw
 
 from pyro_kacap import Workspace
+from pyro_kacap.data import catalogues
 
 TABLE = "\r\n".join(
     [
@@ -53,6 +54,38 @@ def test_rows_are_matched_by_an_id_and_the_column_is_added(kacap):
     Path("t.csv").write_text("Title,Accession no.\nVase,1999/12.3\nCup,7\n")
     assert '"7" could be' in kacap('export objects --into t.csv --id-column "accession no"').stderr
     assert Path("t.csv").read_text() == "Title,Accession no.,caption\nVase,1999/12.3,a picture\nCup,7\n"
+
+
+@pytest.mark.parametrize("source", ["https://cdn.example.com/s/files/1/{}?v=17", "{}"])
+def test_a_shops_alt_text_is_filled_and_only_a_correction_is_learned_from_it(kacap, source):
+    draw("images/red.jpg", (200, 0, 0)), draw("images/blue.jpg", (0, 0, 200))
+    rows = [
+        "Handle,Title,Body (HTML),Variant Price,Image Src,Image Position,Image Alt Text",
+        f"ball,Ball,<p>It bounces.</p>,9.00,{source.format('red.jpg')},1,{{}}",
+        "ball,,,12.00,,,",
+        f"ball,,,,{source.format('blue.jpg')},2,{{}}",
+    ]
+    (table := Path("products.csv")).write_text((text := "\n".join(rows)).format("", ""))
+    kacap("export images --into products.csv")
+    assert table.read_text() == text.format("a picture", "a picture")
+    table.write_text(text.format("a picture", "A blue ball."))
+    kacap("update products.csv")
+    assert [item.caption for item in Workspace().feedback()] == ["A blue ball."]
+
+
+def test_a_save_during_the_export_is_not_undone(kacap, monkeypatch):
+    (table := Path("t.csv")).write_text("image,caption,price\na.png,,10\n")
+    before, open_catalogue = table.stat(), catalogues.open_catalogue
+
+    def open_and_save(path):
+        opened = open_catalogue(path)
+        table.write_text("image,caption,price\na.png,,12\n")
+        os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return opened
+
+    monkeypatch.setattr(catalogues, "open_catalogue", open_and_save)
+    assert "changed meanwhile" in kacap("export --into t.csv", 1).stderr
+    assert table.read_text() == "image,caption,price\na.png,,12\n"
 
 
 def test_a_workbook_keeps_every_other_cell_and_part_and_its_text_stays_text(kacap):

@@ -1,7 +1,6 @@
 """A file as it was when it was read, which is replaced or removed only if it is still so."""
 
 import errno
-import hashlib
 import logging
 import os
 import stat
@@ -100,6 +99,9 @@ class Original:
             if _state_of_open(target) != self._state:
                 raise self._changed()
             in_place.overwrite(self._file, target, new, old, self._keep_date)
+        if self._keep_date:
+            with suppress(PermissionError):  # again, since Windows and shared drives may date it when it is closed
+                os.utime(self._file, ns=(old.st_atime_ns, old.st_mtime_ns))
 
     def _can_swap(self, new: Partial, old: os.stat_result) -> bool:
         """Whether the new file could be made like the old one in everything but its contents."""
@@ -201,6 +203,8 @@ def _state_of(file: Path) -> _State | None:
 
 
 def _state_of_open(stream: BinaryIO) -> _State:
-    digest = hashlib.file_digest(stream, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+    digest = xxhash.xxh3_128()
+    while block := stream.read(1 << 18):
+        digest.update(block)
     now = os.fstat(stream.fileno())  # afterwards, to see a change that is made during the reading
-    return _State((now.st_size, now.st_mtime_ns, now.st_ctime_ns, now.st_mode, now.st_nlink), digest)
+    return _State((now.st_size, now.st_mtime_ns, now.st_ctime_ns, now.st_mode, now.st_nlink), digest.digest())

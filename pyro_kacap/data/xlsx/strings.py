@@ -1,8 +1,9 @@
-"""The escape `_xHHHH_`, by which a workbook spells a character that XML cannot hold."""
+"""A cell's text, and the escape `_xHHHH_` by which a workbook spells a character that XML cannot hold."""
 
 import re
 
 from pyro_kacap.data.discovery import names_image
+from pyro_kacap.data.tables import guarded
 
 LONGEST_CELL = 32_767  # characters
 
@@ -10,6 +11,11 @@ _UNSPELLABLE = "\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff"  # with CR, which X
 # One underscore may end an escape and begin the next, so the ending is only looked at.
 _NEEDS_ESCAPE = re.compile(f"_(?=x[0-9A-Fa-f]{{4}}[_{_UNSPELLABLE}])|[{_UNSPELLABLE}]")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_(?=([yY]\d)?)")
+
+
+def workbook_text(cell: str) -> str:
+    """A workbook's cell has a type, and needs no guard. An apostrophe that would be read as one gets a second."""
+    return re.sub(f"(?!\r)[{_UNSPELLABLE}]", " ", guarded(cell) if cell.startswith("'") else cell)
 
 
 def escaped(text: str) -> str:
