@@ -16,6 +16,7 @@ from pyro_kacap.data.columns import (
     KEYWORD_NAMES,
     REJECTED_NAMES,
     SAMPLE_ROWS,
+    Items,
     choose_columns,
     plain_name,
 )
@@ -46,7 +47,8 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
     keys = list(spellings.values())
 
     def texts(item: dict[str, Any], column: int) -> list[str]:
-        return [text for key in keys[column] for text in _texts(item.get(key))]
+        found = [text for key in keys[column] for text in _texts(item.get(key))]
+        return Items(found) if any(isinstance(item.get(key), list) for key in keys[column]) else found
 
     sample = [[" ".join(texts(item, i)) for i in range(len(keys))] for item in objects[:SAMPLE_ROWS]]
     columns = choose_columns(path, [key[0] for key in keys], sample, caption_column)

@@ -206,7 +206,7 @@ def oversized(folder, kind):
         return insert(photo(folder / "a.jpg", exif=camera), main, *pieces)
     xmp = {
         "elements": lambda: packet("<a/>" * 4_000_000),
-        "nested": lambda: packet("<a>" * 90_000 + "</a>" * 90_000),
+        "nested": lambda: packet("<a>" * 20_000 + "</a>" * 20_000),
         "entities": lambda: b'<!DOCTYPE x [<!ENTITY a "aa">]>' + packet("&a;"),
     }[kind]()
     return insert(photo(folder / "a.png", exif=camera), chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp))

@@ -48,6 +48,11 @@ def shown(path, name="Description"):
     return tags(path, "-use", "MWG", f"-MWG:{name}").get(f"MWG:{name}")
 
 
+def iptc_of(png):
+    resources = bytes.fromhex(Image.open(png).text["Raw profile type iptc"].split("\n", 3)[3])
+    return resources[12 : 12 + int.from_bytes(resources[8:12])]
+
+
 def field(record, number, value):
     return bytes([0x1C, record, number]) + len(value).to_bytes(2) + value
 
@@ -86,7 +91,10 @@ def test_all_blocks_agree_and_nothing_else_changes(tmp_path, name, filled):
         assert [found[key] for key in ("IFD0:ImageDescription", "IPTC:Caption-Abstract")] == [NEW, NEW]
         assert (found["IPTC:ObjectName"], found["IPTC:Keywords"]) == ("Café", ["quay", "tasse"])
         assert found["IPTC:CodedCharacterSet"] == "UTF8"
-        assert found["Photoshop:IPTCDigest"] == found["File:CurrentIPTCDigest"]
+        if name == "a.png":  # of which ExifTool computes no digest
+            assert found["Photoshop:IPTCDigest"] == hashlib.md5(iptc_of(path)).hexdigest()
+        else:
+            assert found["Photoshop:IPTCDigest"] == found["File:CurrentIPTCDigest"]
     assert others(found) == others(before)
     assert warnings(path) <= warned
     assert after.says(TEXTS, "person") and not after.says(TEXTS, "model")

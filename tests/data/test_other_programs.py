@@ -97,6 +97,11 @@ def test_other_programs_json(read, items):
     assert read({"export.json": items}, "images/a.jpg") == [(CAT, None)]
 
 
+@pytest.mark.parametrize("name", ["table.json", "a.json"])
+def test_an_item_of_a_json_list_is_one_keyword(read, name):
+    assert read({name: [{"image": "a.jpg", "tags": ["Rivera, Ana"]}]}) == [(None, '"Rivera, Ana"')]
+
+
 def test_a_rejected_row_is_counted(read, tmp_path):
     assert read({"t.csv": f"image,caption,is_rejected\na.jpg,{DOG},True\na.jpg,{CAT},False\n"}) == [(CAT, None)]
     assert "flagged as rejected" in read_captions(tmp_path).problems[0]

@@ -53,6 +53,16 @@ class Blocks:
         digest = next((each.digest for each in self.resources if each.digest), None)
         return bool(digest and self.iptc and not self.iptc[0].has_digest(digest))
 
+    def set_text(self, part: Part, text: str) -> None:
+        """Everywhere but in XMP."""
+        for exif in self.exif:
+            exif.set_text(part, text)
+        for iptc in self.iptc:
+            iptc.set_text(part, text)
+        for note in self.notes:
+            if note.part == part:
+                note.set(text)
+
     def renew_digest(self) -> None:
         for resources in self.resources if self.iptc else ():
             resources.vouch_for(self.iptc[0].to_bytes(self.iptc_multiple))

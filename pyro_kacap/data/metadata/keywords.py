@@ -123,4 +123,5 @@ def _below(listed: Element | Attr | None, above: Branch) -> Iterable[Branch]:
 def _fields(node: Element | Attr) -> dict[str, Element | Attr]:
     """Of a structure, in any of RDF's ways to write one."""
     holders = [node, *elements(node, "rdf:Description")] if isinstance(node, Element) else []
-    return {name_of(field): field for each in holders for field in (*each.attributes.values(), *elements(each))}
+    fields = (field for each in holders for field in (*each.attributes.values(), *each.childNodes))
+    return {name_of(field): field for field in fields if isinstance(field, Element | Attr)}

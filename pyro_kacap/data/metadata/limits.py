@@ -1,7 +1,7 @@
 """How much metadata is read. More is no photo's, and could take minutes or all the memory."""
 
 MAX_BYTES = 20_000_000
-MAX_ITEMS = 200_000  # XML tags and attributes, IPTC fields, or a JPEG's segments
+MAX_ITEMS = 50_000  # XML tags and attributes, IPTC fields, or a JPEG's segments
 MAX_BLOCKS = 100  # XMP packets, EXIF and IPTC blocks and descriptions in one file
 
 

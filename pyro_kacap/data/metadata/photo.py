@@ -185,11 +185,7 @@ class Metadata:
             main, *others = _IN_XMP[part]
             for name in (main, *filter(self._packet.nodes, others)):
                 self._packet.set_text(name, text)
-            for block in (*self._blocks.exif, *self._blocks.iptc):
-                block.set_text(part, text)
-            for note in self._blocks.notes:
-                if note.part == part:
-                    note.set(text)
+            self._blocks.set_text(part, text)
             self._replace_echoes(part, {old.text for old in held[part] if not old.boilerplate}, text)
             self._marks.note(part, text, source)
         for part in PARTS:  # a copy in another part must not lose its mark along with the original

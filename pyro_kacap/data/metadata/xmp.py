@@ -58,7 +58,8 @@ class Packet:
         Allowance(MAX_ITEMS).spend(sum(data.count(b"<") + data.count(b"=") for data in packets))
         (self._document, self._root), *others = [_parsed(data) for data in packets or [_EMPTY]]
         self._about = next((each.getAttributeNS(NAMESPACES["rdf"], "about") for each in elements(self._root)), "")
-        self._is_merged, self._ours = bool(others), None
+        self._is_merged = bool(others)
+        self._ours: Element | None = None
         for _, root in others:
             for holder in elements(root):
                 self._root.appendChild(self._standing_alone(holder, holder))
@@ -71,7 +72,7 @@ class Packet:
 
     def values(self, name: str) -> list[str]:
         """A list's items, or a plain value."""
-        return [text for node in self.nodes(name) for text in map(text_of, _items(node) or [node]) if text]
+        return [text for node in self.nodes(name) for text in _texts(node) if text]
 
     def texts(self, name: str) -> list[str]:
         """In the default language, else in English, else in the first. Each merged packet may have one."""
@@ -220,7 +221,7 @@ def extension_name(extension: bytes) -> bytes:
 
 def name_of(node: Element | Attr) -> str:
     namespace = (node.namespaceURI or "").rstrip("/")
-    return f"{_PREFIXES.get(namespace, namespace)}:{node.localName}"
+    return f"{_PREFIXES.get(namespace, namespace)}:{node.nodeName.rpartition(':')[2]}"
 
 
 def elements(parent: Node, name: str | None = None) -> list[Element]:
@@ -249,10 +250,13 @@ def _parent(element: Element) -> Element:
     return element.parentNode
 
 
+def _texts(node: Element | Attr) -> list[str]:
+    return [text_of(item) for item in _items(node)] or [text_of(node)]
+
+
 def _plain(node: Element | Attr) -> list[str]:
     """Empty for a structure."""
-    texts = [text_of(each) for each in _items(node) or [node]]
-    return texts if all(texts) else []
+    return texts if all(texts := _texts(node)) else []
 
 
 def _default_text(node: Element | Attr) -> str:
