@@ -6,6 +6,7 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
+from pyro_kacap.data.rewriting import repair
 from pyro_kacap.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")  # terminal col
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
+        repair(path)
         if path.stat().st_size > limit:
             raise DataError(f"{path} is past the limit of {limit // 10**6:,} MB; split it into smaller files.")
         return path.read_bytes()

@@ -12,6 +12,7 @@ from PIL import Image
 from pyro_kacap.data import ImageLike, StoredImage, image_digest, load_image, store_image
 from pyro_kacap.data.images import reading_key
 from pyro_kacap.data.metadata.containers import picture_digest
+from pyro_kacap.data.rewriting import repair
 from pyro_kacap.errors import ImageError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.workspace.results import FeedbackItem
@@ -29,6 +30,7 @@ def identify(store: Store, path: Path) -> str:
     Format 1 knew every image by the whole file. Such an image, if it was taught, is recognised by its name and its
     stored copy once the file has changed.
     """
+    repair(path)
     digests = [*filter(None, (image_digest(path), picture_digest(path)))]
     with store.reading() as db:
         if known := next((digest for digest in digests if db.execute(_KNOWN, {"digest": digest}).fetchone()), None):

@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pytest
 from PIL import Image
 from workspace_fakes import DOUBTFUL, FakeCaptioner, draw
@@ -262,3 +263,13 @@ def test_a_save_during_the_export_is_not_undone(kacap, photo, target, monkeypatc
 )
 def test_options_that_do_not_go_together_are_refused(kacap, photo, options, message):
     assert message in kacap(f"export photos {options}", 1).stderr
+
+
+def test_the_models_caption_in_a_merged_cell_is_learned_for_none_of_its_rows(kacap):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["image", "caption"], ["a.png"], ["b.png"]):
+        sheet.append(row)
+    sheet.merge_cells("B2:B3")
+    book.save("t.xlsx")
+    kacap("export --into t.xlsx")
+    assert "Skipped 2 captions" in kacap("update t.xlsx --workspace other").stderr

@@ -12,6 +12,7 @@ import re
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def save(image, packet=None):
 
 
 def contents(file):
+    return parsed(file, file.read_bytes())
+
+
+@lru_cache
+def parsed(file, data):
     if file.suffix == ".xlsx":
         return str(list(openpyxl.load_workbook(file).active.values))
     if file in IMAGES or file.suffix == ".xmp":
@@ -65,7 +71,7 @@ class Walk:
     def __init__(self, seed):
         self.rng, self.numbers, self.story = random.Random(seed), count(), []
         self.ours, self.theirs, self.shared = Workspace("ours"), Workspace("theirs"), False
-        self.deleted, self.only_taught, self.originals = set(), set(), {}
+        self.findable, self.deleted, self.only_taught, self.originals = set(), set(), set(), {}
         Path("photos").mkdir()
         for image in IMAGES:
             save(image)
@@ -73,26 +79,23 @@ class Walk:
 
     def step(self):
         action = self.rng.choice([*[self.export] * 5, *[self.edit] * 3, self.teach, self.teach, *self.rarer()])
-        before = self.findable()
         action(self.rng.choice(list(IMAGES)))
+        items = [*self.ours.feedback(), *(self.theirs.feedback() if self.shared else ())]
+        taught = [text for item in items for text in (item.caption, *item.keywords) if text]
+        assert all(re.fullmatch(BY_A_PERSON, text) for text in taught), "another text was taken for a person's"
+        before, self.findable = self.findable, peoples(" ".join([*taught, *self.outside_feedback()]))
         if action not in (self.edit, self.remove):
-            assert not before - self.findable() - self.deleted, "a person's text is nowhere"
+            assert not before - self.findable - self.deleted, "a person's text is nowhere"
         for file, texts in self.originals.items():
             assert texts <= peoples(contents(file)), f"a person's text has left {file}"
-        for workspace in (self.ours, self.theirs):
-            for item in workspace.feedback():
-                for text in filter(None, (item.caption, *item.keywords)):
-                    assert re.fullmatch(BY_A_PERSON, text), "this was taken for a person's"
 
     def rarer(self):
         return [self.take_in, self.take_in, self.caption, self.delete, self.remove, self.fit]
 
-    def findable(self):
-        texts = [contents(file) for file in self.files()]
-        for workspace in (self.ours, self.theirs):
-            texts += [f"{item.caption} {item.keywords}" for item in workspace.feedback()]
-            texts += [contents(Path(old.text)) if old.part == "file" else old.text for old in workspace.replaced()]
-        return peoples(" ".join(texts))
+    def outside_feedback(self):
+        yield from map(contents, self.files())
+        for old in (*self.ours.replaced(), *self.theirs.replaced()):
+            yield contents(Path(old.text)) if old.part == "file" else old.text
 
     def files(self):
         listed = [CATALOGUE, *TABLES.values(), *Path("photos").iterdir()]
@@ -207,7 +210,6 @@ def plain_speaking(monkeypatch):
 
     written = FakeCaptioner.caption_many
     monkeypatch.setattr(FakeCaptioner, "caption_many", caption_many)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.mark.parametrize("part", range(PARTS_OF_THE_RUN))

@@ -129,7 +129,7 @@ AT_A_LINE = """
 lines = 0
 def trace(frame, event, argument):
     global lines
-    if not any(part in frame.f_code.co_filename for part in ("pyro_kacap/workspace", "writers")):
+    if not any(part in frame.f_code.co_filename for part in ("pyro_kacap/workspace", "writers", "rewriting")):
         return None
     lines += event == "line"
     if lines == {line}:

@@ -1,6 +1,7 @@
 """Filling the caption column of a person's own table."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from pyro_kacap.data import catalogues
@@ -36,7 +37,7 @@ def fill(run: Run, table: Path, id_column: str | None, caption_column: str | Non
                 if not left_out and run.may_replace(found, place, [(cell.text, None)] * bool(cell.text)):
                     changes |= {cell.place: run.text(found)} | _status(cell, found.status)
                     run.count(found)
-                    filled.append(found)
+                    filled += [found, *(replace(found, authors=run.authorship(other)) for other in cell.also)]
                 elif cell.text:
                     changes |= _of_unfilled(run, found, cell, place)
         run.note_exports([(found, place) for found in filled])

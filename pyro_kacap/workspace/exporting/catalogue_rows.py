@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from pyro_kacap.data import find_images
 from pyro_kacap.data.addresses import is_address
@@ -27,9 +27,10 @@ from pyro_kacap.data.tables import cell_texts
 from pyro_kacap.data.text import cleaned, folded
 from pyro_kacap.errors import DataError
 from pyro_kacap.workspace.kept_captions import absolute
+from pyro_kacap.workspace.provenance import Status
 from pyro_kacap.workspace.results import plural
 
-STATUSES = ("person", "reviewed", "unreviewed", "doubtful")
+STATUSES = get_args(Status)
 
 Located = dict[str, Path | str]  # for each name, its image or the reason why it has none
 

@@ -204,7 +204,8 @@ class Run:
     def _identified(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         for file in files:
             try:
+                digest = identify(self.store, file)
                 load_image(file, 1)  # a broken image is no part of a data set, whoever captioned it
-                yield file, identify(self.store, file)
+                yield file, digest
             except KacapError as error:
                 self.fail(str(error))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse, starmap
 from pathlib import Path
@@ -61,12 +60,18 @@ class _Table:
         if self.edited and not (run.choices.overwrite or run.choices.replace):
             raise EditedTableError(path)
         self.place, self.written = Place(path, "table"), 0
-        # A person's caption may have no other home by now. Those that the new table lacks stay listed here.
-        self.orphans = _peoples_rows(path) if path.exists() and not self.edited else {}
+        self.added, self.cells, self.orphans = list[str](), dict[str, list[str]](), dict[Path, Record]()
+        try:
+            if path.exists() and kind in ("csv", "xlsx"):
+                self.added, self.cells = _added_columns(path)
+            if path.exists() and not self.edited:
+                # A person's caption may have no other home by now. Those that the new table lacks stay listed here.
+                self.orphans = _peoples_rows(path)
+        except DataError:
+            self.edited = True  # what cannot be read is kept whole
 
     def write(self, images: Sequence[Path] | None) -> None:
-        run, status = self.run, self.run.choices.status_column
-        added, cells = _added_columns(self.path) if self.kind in ("csv", "xlsx") and self.path.exists() else ([], {})
+        run, status, added, cells = self.run, self.run.choices.status_column, self.added, self.cells
         own = [i for i in range(len(added)) if not _holds_statuses(cells.values(), i)]
         if status in [added[i] for i in own]:
             raise DataError(
@@ -149,14 +154,13 @@ def _holds_statuses(rows: Iterable[list[str]], column: int) -> bool:
 
 def _added_columns(table: Path) -> tuple[list[str], dict[str, list[str]]]:
     """The names of those that a person added to an earlier export, and their cells by image."""
-    with suppress(DataError):
-        for grid in open_catalogue(table).grids[:1]:
-            header, *rows = grid.values() or [[]]
-            if "image" in header:
-                own = [i for i, name in enumerate(header) if name not in COLUMNS]
-                named = ((cell_texts(cells, header.index("image")), cells) for cells in rows)
-                cells = {name[0]: [cells[i] if i < len(cells) else "" for i in own] for name, cells in named if name}
-                return [header[i] for i in own], cells
+    for grid in open_catalogue(table).grids[:1]:
+        header, *rows = grid.values() or [[]]
+        if "image" in header:
+            own = [i for i, name in enumerate(header) if name not in COLUMNS]
+            named = ((cell_texts(cells, header.index("image")), cells) for cells in rows)
+            cells = {name[0]: [cells[i] if i < len(cells) else "" for i in own] for name, cells in named if name}
+            return [header[i] for i in own], cells
     return [], {}
 
 
