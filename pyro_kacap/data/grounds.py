@@ -24,6 +24,8 @@ def ground_for(picture: Image.Image) -> int:
     on_white = WHITE - opacity * (WHITE - tone)
     drawn = opacity > 0.02
     outline = drawn & ~ndimage.binary_erosion(drawn, border_value=1)
+    if not outline.any():  # a veil over the whole frame, whose picture may lie in its opacity alone
+        return BLACK if on_white.min() >= _PALE_LINE and np.ptp(opacity * tone) > 2 * np.ptp(on_white) else WHITE
     light = drawn & (on_white >= _LIGHT)
     parts, count = ndimage.label(light)
 
@@ -38,7 +40,7 @@ def ground_for(picture: Image.Image) -> int:
     pale_area = (part_tone >= _PALE_AREA) & (means(vivid, opacity) < 0.5) & ~shaded
     vanishing = light & np.where(means(depth >= _BROAD, light) > 0, pale_area, part_tone >= _PALE_LINE)
     vanishing &= ~ndimage.binary_dilation(drawn & ~light, iterations=_FRINGE)
-    if not outline.any() or vanishing[outline].mean() < _MUCH:
+    if vanishing[outline].mean() < _MUCH:
         return WHITE
     return GREY if ndimage.binary_dilation(on_white < _DARK, iterations=2)[outline].mean() >= _SOME else BLACK
 

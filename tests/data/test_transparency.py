@@ -100,6 +100,11 @@ def test_white_and_black_together_are_laid_on_grey():
     assert ground(logo("white", "black")) == (128, 128, 128)
 
 
+def test_a_white_picture_on_a_faint_veil_shows():
+    veiled = Image.alpha_composite(Image.new("RGBA", (512, 512), (255, 255, 255, 20)), house())
+    assert load_image(veiled).getextrema() == ((20, 255),) * 3
+
+
 def save_palette(image, path):
     indexed = image.getchannel("A").point(lambda opacity: opacity // 255).convert("P")
     indexed.putpalette([255] * 6)  # the transparent entry is white too
