@@ -12,7 +12,7 @@ _SENTENCE = re.compile(
     r"|[A-Z][^ ,;\n]* [^,;\n]+, [a-z][^,;\n]*"
 )
 _QUOTED = re.compile(r'(?<![^\s,;|])("[^"\n,;，；、]*[,;，；、][^"\n]*")')  # one keyword, as in "Rivera, Ana"
-_LINKS = r"(and|&|with|in|at|on|near|by|from|to|during|outside|behind|before|after)"
+_LINKS = r"(and|en|und|et|&|with|in|at|on|near|by|from|to|during|outside|behind|before|after)"
 _DATE = re.compile(r"(\S+ ){0,3}[\d./-]*\b(1[5-9]|20)\d\d(s|\?|[-–/][\d-]+)?\.?")
 _NAME_AFTER_LINK = re.compile(rf"(?<![Bb]lack) {_LINKS} (the |his |her |their )?(?P<next>\w)")
 
@@ -34,13 +34,17 @@ def _has_short_parts(text: str, fewest: int) -> bool:
 
 def _is_album_caption(text: str) -> bool:
     """Who or what, where and when: "Anna, Piet and Marie, Zwolle" or "Harbour at dusk, fishing boats, c. 1920"."""
-    parts = text.split(", ")
-    if not text[:1].isupper() or len(parts) > 8 or re.search(r"[;|\n_]", text):
+    if not text[:1].isupper() or text.count(",") > 7 or re.search(r"[;|\n_]", text):
         return False
-    is_dated = any(map(_DATE.fullmatch, parts[1:]))
-    links = [found["next"] for found in _NAME_AFTER_LINK.finditer(text)]
-    if all(part[:1].isupper() or _DATE.fullmatch(part) or re.match(rf"{_LINKS} ", part) for part in parts):
-        return is_dated or any(map(str.isupper, links))
+    parts = [" ".join(part.split()) for part in text.split(",") if part.strip()]
+    links = [found["next"] for part in parts for found in _NAME_AFTER_LINK.finditer(part)]
+    plain = [
+        part for part in parts if part[0].islower() and not (_DATE.fullmatch(part) or re.match(f"{_LINKS} ", part))
+    ]
+    if any(map(str.isupper, links)) and 3 * len(plain) <= len(parts):
+        return True
+    if not plain:
+        return any(map(_DATE.fullmatch, parts[1:]))
     return bool(_DATE.fullmatch(parts[-1]) and links and len(parts) <= 5)
 
 

@@ -81,6 +81,8 @@ def test_sidecars(tmp_path):
         ("Golden retriever, beach, ball", True),
         ("Anna, Piet and Marie, Zwolle, 1961", False),
         ("Jan, Els and Kees", False),
+        ("Jan,\xa0Els\xa0en\xa0Kees, wedding, Kampen", False),
+        ("Tom and Jerry, cartoon, cat, mouse", True),
         ("Market square, Delft, c. 1900", False),
         ("Opa, on his bike, Kampen, summer 1958", False),
         ("Harbour at dusk, fishing boats, 1920s", False),
