@@ -21,6 +21,7 @@ from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.fields.identity import identities_of
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import sharing, starters, storage
 from pyro_kacap.learning.fit.training import decoder_for, fit
@@ -46,6 +47,7 @@ class EncodedImage:
 
     _features: Tensor
     _encoder: str
+    _identities: tuple[str, ...] = ()
 
     @property
     def pooled(self) -> Tensor:
@@ -201,7 +203,8 @@ class Captioner:
 
     def encode(self, image: ImageLike) -> EncodedImage:
         """For an image that is captioned again and again: its file is then read once."""
-        return EncodedImage(self._encoders.features([image]).complete()[[0]][0], self._encoders.fingerprint)
+        features = self._encoders.features([image]).complete()[[0]][0]
+        return EncodedImage(features, self._encoders.fingerprint, identities_of(image))
 
     def given(self, values: Mapping[str, Tensor]) -> "Captioner":
         """A copy in which the named latent sites have these values, and no uncertainty."""
@@ -278,8 +281,8 @@ class Captioner:
         posterior = self._posterior
         field = mode(
             sorted(
-                posterior.field_named(item.field) if item.field else posterior.router.field_of(features)
-                for item, features in zip(captioned, features_of(examples), strict=True)
+                posterior.field_named(item.field) if item.field else posterior.router.field_of(features, [e.identity])
+                for item, e, features in zip(captioned, examples, features_of(examples), strict=True)
             )
         )
         batcher = self._decoder.field_batcher(examples, 0.0, posterior.lessons.get(field))
@@ -321,15 +324,21 @@ class Captioner:
                 if not isinstance(image, EncodedImage):
                     waiting[i] = image, keywords
                 elif image._encoder == self._encoders.fingerprint:
-                    results[i] = Request(image._features, keywords, ordered, style, number)
+                    results[i] = Request(image._features, keywords, ordered, style, number, None, image._identities)
                 else:
                     raise KacapError("This image was encoded by another encoder; encode it with this model.")
             except KacapError as error:
                 results[i] = error
         if waiting:
             features = self._encoders.features([image for image, _ in waiting.values()], passing=len(waiting) > 1)
-            for row, (i, (_, keywords)) in enumerate(waiting.items()):
-                results[i] = features.failures.get(row) or Request(features[[row]][0], keywords, ordered, style, number)
+            for row, (i, (image, keywords)) in enumerate(waiting.items()):
+                try:
+                    identities = identities_of(image) if self._posterior.lessons else ()
+                    results[i] = features.failures.get(row) or Request(
+                        features[[row]][0], keywords, ordered, style, number, None, identities
+                    )
+                except KacapError as error:
+                    results[i] = error
         return [results[i] for i in range(len(chunk))]
 
 

@@ -11,6 +11,7 @@ from pyro_kacap.errors import DataError
 if TYPE_CHECKING:
     from pyro_kacap.data import ImageLike
 
+IDENTITY_LENGTH = 16  # a model knows a taught image by so many characters of its digest
 _LONGEST_NAME = 80
 
 

@@ -1,8 +1,10 @@
 """What can be chosen about a fit. A stored model records all of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 from pyro_kacap.errors import KacapError
 
@@ -31,9 +33,20 @@ KEPT_FROM_START = (
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
 
 
+class _DefaultInt(int):
+    """A number that nobody chose, so that it can be told from an equal one that somebody did."""
+
+
+class _DefaultFloat(float):
+    """The same, for a rate."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitSettings:
-    """Training settings, then the network's shape. A fit that starts from a model keeps that model's shape."""
+    """Training settings, then the network's shape. A fit that starts from a model keeps that model's shape.
+
+    A size or rate that is left out is fitted to the decoder and the data. One that is given is used as it is.
+    """
 
     decoder: str | None = None  # one of DECODERS. None: that of the model that the fit starts from, or "mc3"
     distil: bool = False  # also learn the captions that the model which the fit starts from writes
@@ -43,16 +56,16 @@ class FitSettings:
     gaussian_kl: float | None = None  # weight of the Gaussians' KL. None: the default for these priors
     mask_kl: float = 1.0  # weight of the sticks' and masks' KL
     concentration: float | None = None  # the IBP's α. None: that of the model that the fit starts from, or 1
-    batch_size: int = 96
-    learning_rate: float = 1.5e-3
+    batch_size: int = _DefaultInt(96)
+    learning_rate: float = _DefaultFloat(1.5e-3)
 
     expandable_units: bool = True  # False: ordinary feed-forward layers
     expandable_tokens: bool = True  # False: no pseudo-tokens
     multiplicative_residual: bool = False  # Eq. 9 as printed
-    width: int = 256
-    layers: int = 3
-    units: int = 512
-    pseudo_tokens: int = 48
+    width: int = _DefaultInt(256)
+    layers: int = _DefaultInt(3)
+    units: int = _DefaultInt(512)
+    pseudo_tokens: int = _DefaultInt(48)
 
     def __post_init__(self) -> None:
         if self.decoder not in (None, *DECODERS):
@@ -68,6 +81,14 @@ class FitSettings:
             raise KacapError(f"The width is shared by four attention heads, so use a multiple of 4, not {self.width}.")
         if not 0 <= self.seed < 2**63:
             raise KacapError(f"The seed must lie between 0 and 2**63 - 1, not {self.seed}.")
+
+    def left_out(self, name: str) -> bool:
+        return isinstance(getattr(self, name), _DefaultInt | _DefaultFloat)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Other values for what was left out, which still counts as left out."""
+        left = {name: type(getattr(self, name))(value) for name, value in defaults.items() if self.left_out(name)}
+        return replace(self, **left)
 
     @property
     def gaussian_weight(self) -> float:

@@ -1,11 +1,12 @@
 """What kacap asks of a decoder. Only text and image features cross this boundary."""
 
+import logging
 import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
@@ -27,6 +28,8 @@ from pyro_kacap.settings import DECODERS, FitSettings
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.style import Style
 
+logger = logging.getLogger(__name__)
+
 POSTERIOR_SAMPLES = 8  # J of Eq. 19
 NOT_PREFERRED = 6.0  # nats
 _MOST_CACHED = 12  # a few things for each of a few fields
@@ -42,6 +45,7 @@ class Request:
     style: Style = field(default_factory=Style)
     field: int | None = None  # None: the router decides
     preferred: frozenset[str] | None = None  # if given, every other content word is discouraged
+    identities: tuple[str, ...] = ()  # under which the image may have been taught
 
     @property
     def pending(self) -> tuple[str, ...]:
@@ -85,6 +89,7 @@ class Recipe(NamedTuple):
     """How much training suits a decoder."""
 
     defaults: Mapping[str, Any] = {}  # in place of those of ``FitSettings``
+    ignored: tuple[str, ...] = ()  # settings that mean nothing to it
     fit_steps: int = 2_500  # about so many, unless the user gives the epochs
     fewest_epochs: int = 3
     update_batch: int = 32
@@ -101,10 +106,10 @@ class Recipe(NamedTuple):
     confidence: Signals = SMALL  # the weight of each
 
     def settings(self, given: FitSettings) -> FitSettings:
-        left = {
-            name: value for name, value in self.defaults.items() if getattr(given, name) == getattr(FitSettings, name)
-        }
-        return replace(given, **left)
+        for name in self.ignored:
+            if getattr(given, name) and not given.left_out(name):
+                logger.warning("The setting %s is not applied: this decoder has no such thing; leave it out.", name)
+        return given.with_defaults(self.defaults)
 
 
 class Batcher(Protocol):

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_kacap.fields.identity import UNKNOWN
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word, token_key, tokenize
 
@@ -28,6 +29,7 @@ class Example:
     tokens: Sequence[str]  # the caption's; empty if a person gave keywords alone
     keywords: tuple[str, ...] = ()  # a person's; without them some are drawn from the caption
     weights: tuple[float, ...] | None = None  # λ for each token and for the end; None for a person's caption
+    identity: str = UNKNOWN  # of a taught image
 
     @property
     def has_image(self) -> bool:
@@ -52,6 +54,10 @@ def pooled_of(examples: Sequence[Example]) -> Tensor:
     return torch.from_numpy(np.stack([example.features[0] for example in examples])).float()
 
 
+def identities_in(examples: Iterable[Example]) -> list[str]:
+    return [example.identity for example in examples]
+
+
 class KeywordSampler:
     """Chooses the keywords that a caption is shown with. Words that are not ``known`` are never among them."""
 
@@ -65,6 +71,10 @@ class KeywordSampler:
         spans = self._given(keys, example.keywords) or self._drawn(keys, rng)
         spans = rng.sample(spans, min(len(spans), MOST_KEYWORDS))
         topics = [key for start, end in spans for key in keys[start:end] if is_content_word(key)]
+        # A person's keywords are true of the image, also where their caption does not have them.
+        for key in self._keys(example.typed):
+            if key not in keys and is_content_word(key):
+                topics.insert(rng.randint(0, len(topics)), key)
         # A model's own completions always go without: their keywords become ordinary words to predict.
         return [] if rng.random() < self._unaided or example.weights is not None else spans, topics
 

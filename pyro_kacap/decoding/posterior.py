@@ -96,7 +96,7 @@ class Posterior:
             if lesson := self.lessons.get(field):
                 repeats = recited(caption.text, pooled, lesson, self.router.spreads.get(field))
                 agrees = agreement(caption.text, pooled, lesson) * (1 - max(repeats, strangeness))
-                poor = unlearned(caption.text, pooled, lesson, agrees)
+                poor = unlearned(caption.text, pooled, request.identities, lesson, agrees)
             found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats, agrees, poor))
         return found
 
@@ -121,7 +121,7 @@ class Posterior:
         return copy.deepcopy(self)
 
     def field_of(self, request: Request) -> int:
-        return self.router.field_of(request.features) if request.field is None else request.field
+        return self.router.field_of(request.features, request.identities) if request.field is None else request.field
 
     def field_named(self, name: str) -> int:
         numbers = {lesson.name: field for field, lesson in self.lessons.items()}

@@ -1,13 +1,13 @@
 """The chance that a caption is usable as it stands, from what can be seen without a reference."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress
 from typing import NamedTuple
 
 from torch import Tensor
 
-from pyro_kacap.fields.lessons import SAME_IMAGE, Lesson, neighbour_weights
+from pyro_kacap.fields.lessons import Lesson, neighbour_weights
 from pyro_kacap.fields.spread import Spread
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word, token_keys
@@ -54,10 +54,11 @@ def agreement(text: str, pooled: Tensor, lesson: Lesson) -> float:
     return sum(weight * score for weight, score in zip(weights.tolist(), scores, strict=True))
 
 
-def unlearned(text: str, pooled: Tensor, lesson: Lesson, agrees: float) -> float:
+def unlearned(text: str, pooled: Tensor, identities: Sequence[str], lesson: Lesson, agrees: float) -> float:
     """Where every caption is one of a kind, the model recites fluently, and only the update's check shows it."""
-    taught = compress(zip(_contents(lesson), lesson.weak, strict=True), (lesson.cosines(pooled) > SAME_IMAGE).tolist())
-    if lesson.held_out_score is None or (_content(text), False) in taught:  # a person's words for this very image
+    row = lesson.row_of(pooled, identities)
+    by_a_person = row is not None and not lesson.weak[row] and _contents(lesson)[row] == _content(text)
+    if lesson.held_out_score is None or by_a_person:
         return 0.0
     return max(0.0, 1 - lesson.held_out_score / _LEARNED_FROM) * (1 - agrees)
 

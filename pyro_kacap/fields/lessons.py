@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pyro_kacap.feedback import field_name
+from pyro_kacap.fields.identity import UNKNOWN, among, own_row
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import tokenize
 
-SAME_IMAGE = 0.99  # the cosine of two pooled features above which one is a copy of the other
 FEWEST_FOR_STYLE = 5
 _FOCUS = 6.0
 _USUAL_REPEATS, _LONGER = 2, 1.2
@@ -44,18 +44,21 @@ class Lesson:
     # (captions, the first image tokens, feature width). The pooled one is 0 for a sentence without an image.
     features: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))
     held_out_score: float | None = None  # of the last update that was checked
+    identities: tuple[str, ...] = ()  # of each caption's image
 
     @classmethod
     def of(cls, stored: Mapping[str, Any], features: Tensor) -> "Lesson":
         texts, score = (tuple(map(str, stored["captions"])), tuple(stored["weak"])), stored.get("held_out_score")
-        lesson = cls(field_name(stored["name"]), *texts, features.float(), None if score is None else float(score))
-        if not (features.dim() == 3 and len(features) == len(lesson.captions) == len(lesson.weak)):
+        identities = tuple(map(str, stored.get("identities", [UNKNOWN] * len(features))))
+        name, score = field_name(stored["name"]), None if score is None else float(score)
+        lesson = cls(name, *texts, features.float(), score, identities)
+        if not (features.dim() == 3 and len(features) == len(lesson.captions) == len(lesson.weak) == len(identities)):
             raise ValueError("a field's captions do not match its images")
         return lesson
 
     def stored(self) -> dict[str, Any]:
         """All but its features."""
-        return {"name": self.name, "captions": self.captions, "weak": self.weak, "held_out_score": self.held_out_score}
+        return {name: getattr(self, name) for name in ("name", "captions", "weak", "identities", "held_out_score")}
 
     @cached_property
     def images(self) -> Tensor:
@@ -102,20 +105,29 @@ class Lesson:
             return pooled.new_zeros(*pooled.shape[:-1], 0)
         return F.normalize(pooled, dim=-1) @ self.images.T
 
-    def without(self, pooled: Tensor) -> "Lesson":
-        """Less what it says of these images."""
-        return self._only((self.cosines(pooled) <= SAME_IMAGE).all(0).tolist())
+    def row_of(self, pooled: Tensor, identities: Sequence[str]) -> int | None:
+        """That of the caption which was taught for this very image."""
+        return own_row(self.identities, self.cosines(pooled), identities)
 
-    def with_captions(self, captions: Sequence[str], weak: Sequence[bool], features: Tensor) -> "Lesson":
+    def without(self, pooled: Tensor, identities: Sequence[str]) -> "Lesson":
+        """Less what it says of these images."""
+        return self.only([not found for found in among(self.identities, self.images, identities, pooled)])
+
+    def with_captions(
+        self, captions: Sequence[str], weak: Sequence[bool], features: Tensor, identities: Sequence[str] = ()
+    ) -> "Lesson":
         """They replace what it said of the same images, and the same sentences without images."""
-        old, again = self.without(features[:, 0]), set(captions)
-        old = old._only(
+        identities = identities or [UNKNOWN] * len(captions)
+        old, again = self.without(features[:, 0], identities), set(captions)
+        old = old.only(
             [bool(image.any()) or text not in again for text, image in zip(old.captions, old.images, strict=True)]
         )
         joined = torch.cat([old.features, features]) if old.captions else features
-        return replace(self, captions=(*old.captions, *captions), weak=(*old.weak, *weak), features=joined)
+        captions, weak, identities = (*old.captions, *captions), (*old.weak, *weak), (*old.identities, *identities)
+        return replace(self, captions=captions, weak=weak, features=joined, identities=identities)
 
-    def _only(self, kept: Sequence[bool]) -> "Lesson":
+    def only(self, kept: Sequence[bool]) -> "Lesson":
         rows = [i for i, keep in enumerate(kept) if keep]
         captions, weak = tuple(self.captions[i] for i in rows), tuple(self.weak[i] for i in rows)
-        return replace(self, captions=captions, weak=weak, features=self.features[rows])
+        identities = tuple(self.identities[i] for i in rows)
+        return replace(self, captions=captions, weak=weak, features=self.features[rows], identities=identities)

@@ -1,19 +1,23 @@
 """A nearest-neighbour summary of the images that a model has learned from. It is no part of the Pyro model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property
+from itertools import compress
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyro_kacap.fields.identity import UNKNOWN, among
 from pyro_kacap.fields.spread import Spread
 
 FITTED_LANDMARKS = 256
 # Cosines in SigLIP's space, set on validation images: between two images, and between an image and a sentence.
 _SAME_KIND, _MATCHING = 0.65, 0.04
 _SHARPNESS = 60.0
+_TAUGHT_FIRST = 0.0005  # a taught image wins over a fitted centre that is as near, but for rounding
 _NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
 
 
@@ -30,6 +34,12 @@ class Router:
     typical_above: float  # the cosine less the weighted oddness that all but a few of them exceed
     narrow_fields: frozenset[int] = frozenset()  # these take only near copies of their taught images
     sentences: Tensor = attribute(default_factory=lambda: torch.zeros(0, 1))  # SigLIP's unit vectors of fitted text
+    identities: tuple[str, ...] = ()  # of each landmark; unknown if left out
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "identities", self.identities or (UNKNOWN,) * len(self.landmarks))
+        if len(self.identities) != len(self.landmarks):
+            raise ValueError("its landmarks do not match their identities")
 
     @classmethod
     def of(cls, features: Tensor, unseen: Tensor, earlier: "Router | None" = None) -> "Router":
@@ -59,11 +69,15 @@ class Router:
         router = cls(torch.zeros(tokens, width), torch.ones(tokens, width), nowhere, field, _SAME_KIND, 0.0, _NEAR_COPY)
         return router if sentences is None else replace(router, sentences=sentences)
 
-    def field_of(self, features: Tensor) -> int:
-        """The nearest landmark's, or 0 if none is near."""
+    def field_of(self, features: Tensor, identities: Sequence[str] = ()) -> int:
+        """The one that the image was taught in, or else the nearest landmark's, or 0 if none is near."""
         if not self.fields.any():
             return 0
+        for identity in identities:
+            if identity in self._taught_in:
+                return self._taught_in[identity]
         cosines = self.landmarks @ F.normalize(features[0], dim=-1)
+        cosines += _TAUGHT_FIRST * (self.fields > 0)
         for field in self.narrow_fields:
             cosines = cosines.masked_fill((self.fields == field) & (cosines < _NEAR_COPY), -torch.inf)
         closeness, field = cosines.max(), int(self.fields[cosines.argmax()])
@@ -71,12 +85,16 @@ class Router:
         alone = field and not self.landmarks[self.fields == 0].any()
         return field if closeness >= (self.spreads[field].reach if alone else self.familiar_above) else 0
 
-    def fields_to_teach(self, pooled: Tensor) -> Tensor:
-        """For each image the nearest taught field. It is 0 if none is near, or if another such image is nearer."""
+    def fields_to_teach(self, pooled: Tensor, identities: Sequence[str]) -> list[int]:
+        """For each image the field that it was taught in, or else the nearest taught one.
+
+        That is 0 if none is near, or if another such image is nearer.
+        """
         points = F.normalize(pooled, dim=-1)
         closeness, nearest = (points @ self.landmarks.T).masked_fill(self.fields == 0, -torch.inf).max(1)
         founders = F.pad(points @ points[closeness < self.familiar_above].T, (0, 1), value=self.familiar_above)
-        return self.fields[nearest] * (closeness >= founders.amax(1))
+        fields = (self.fields[nearest] * (closeness >= founders.amax(1))).tolist()
+        return [self._taught_in.get(identity) or field for identity, field in zip(identities, fields, strict=True)]
 
     def is_familiar(self, features: Tensor, field: int | None = None) -> bool:
         return self.strangeness(features, self.field_of(features) if field is None else field) <= 0.5
@@ -94,19 +112,30 @@ class Router:
         matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
         return 0.0 if typical else float((_SHARPNESS * (_MATCHING - F.pad(matches, (0, 1), value=-1).max())).sigmoid())
 
-    def with_images(self, pooled: Tensor, field: int) -> "Router":
-        """Add taught images. Each replaces a landmark that lies on top of it, so that it ends up in ``field``."""
+    def with_images(self, pooled: Tensor, field: int, identities: Sequence[str] = ()) -> "Router":
+        """Add taught images. Each replaces the landmark that it had, so that it ends up in ``field``."""
         points = F.normalize(pooled[pooled.any(1)], dim=-1)
-        kept = (self.landmarks @ points.T < 0.9995).all(1)
+        added = [*compress(identities, pooled.any(1).tolist())] or [UNKNOWN] * len(points)
+        kept = ~torch.tensor(among(self.identities, self.landmarks, added, points))
         fields = torch.cat([self.fields[kept], torch.full((len(points),), field)])
-        return replace(self, landmarks=torch.cat([self.landmarks[kept], points]), fields=fields)
+        identities = (*compress(self.identities, kept.tolist()), *added)
+        return replace(self, landmarks=torch.cat([self.landmarks[kept], points]), fields=fields, identities=identities)
 
     def without(self, field: int) -> "Router":
         """One blank landmark is left if there would be none."""
         kept, narrow = self.fields != field, self.narrow_fields - {field}
         blank = int(not kept.any())
         landmarks, fields = F.pad(self.landmarks[kept], (0, 0, 0, blank)), F.pad(self.fields[kept], (0, blank))
-        return replace(self, landmarks=landmarks, fields=fields, narrow_fields=narrow)
+        identities = tuple(compress(self.identities, kept.tolist()))
+        return replace(self, landmarks=landmarks, fields=fields, narrow_fields=narrow, identities=identities)
+
+    def identities_in(self, field: int) -> list[str]:
+        return [*compress(self.identities, (self.fields == field).tolist())]
+
+    @cached_property
+    def _taught_in(self) -> dict[str, int]:
+        pairs = zip(self.identities, self.fields.tolist(), strict=True)
+        return {identity: field for identity, field in pairs if identity != UNKNOWN}
 
     @cached_property
     def spreads(self) -> dict[int, Spread]:

@@ -17,12 +17,13 @@ from pyro_kacap.errors import KacapError, ModelError
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.guides.inheritance import without_field
+from pyro_kacap.learning import descriptions
 from pyro_kacap.learning.storage import compact
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.models.distributions import CERTAIN
 from pyro_kacap.text.tokens import token_key, token_keys
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LARGEST_FILE = 2**30
 _OF_MEMBERS = ("loc", "log_scale", "log_stick_a", "log_stick_b", "mask_logit")  # stored names, and the guide's
 _OF_WORDS = ("loc", "log_scale")
@@ -58,11 +59,15 @@ def write(file: Path, posterior: Posterior, field: int, training: dict[str, Any]
         **lesson.stored(),
         "words": [word for word in decoder.words if token_key(word) in used],
         "with_offsets": with_offsets,
+        "landmark_identities": router.identities_in(field),
         "longest_caption": posterior.longest_caption,
         "narrow": field in router.narrow_fields,
         "diffuse": field in posterior.diffuse_fields,
     }
-    tensors, text = {name: compact(tensor) for name, tensor in tensors.items()}, json.dumps(description)
+    tensors, text = (
+        {name: compact(tensor) for name, tensor in tensors.items()},
+        descriptions.encoded(description, file).decode(),
+    )
     header = {"kacap_field": str(FORMAT_VERSION), "description": text, "sha256": _checksum(text, tensors)}
     contents = safetensors.torch.save(tensors, header)
     try:
@@ -78,6 +83,7 @@ def read(file: Path, posterior: Posterior, name: str | None, training: dict[str,
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 1 GB")
+        descriptions.check_header(file)
         with safetensors.safe_open(file, "pt") as opened:
             header, tensors = opened.metadata() or {}, {key: opened.get_tensor(key) for key in opened.offset_keys()}
         if int(header["kacap_field"]) > FORMAT_VERSION:
@@ -105,19 +111,24 @@ def _with_field(old: Posterior, description: dict[str, Any], tensors: dict[str, 
     field, wake = max(old.lessons, default=0) + 1, Counter[str]()
     for name in old.decoder.guide.banks:
         wake |= {name.rpartition("_")[2]: len(tensors[f"{name}.loc"])}
+    # A weak label also has words that the field has no offsets for.
+    places, known = {key: i for i, key in enumerate(description["with_offsets"])}, set(old.decoder.words)
     with seeded(0):
-        words = Example(np.zeros(0), (), tuple(description["words"]))
+        needed = (word for word in description["words"] if token_key(word) in places or word not in known)
+        words = Example(np.zeros(0), (), tuple(needed))
         decoder = old.decoder.grown([words], field, old.decoder.model.tempering, dict(wake), False)
     for name, bank in decoder.guide.banks.items():
         members, count = _members(decoder, name, field), len(tensors[f"{name}.loc"])
         bank.mask_logit[members[count:]] = -CERTAIN
         for part in _OF_MEMBERS:
             getattr(bank, part)[members[:count]] = tensors[f"{name}.{part}"].to(bank.loc)
-    (rows, keys), places = _word_rows(decoder, field), {key: i for i, key in enumerate(description["with_offsets"])}
+    rows, keys = _word_rows(decoder, field)
+    rows, keys = rows[[i for i, key in enumerate(keys) if key in places]], [key for key in keys if key in places]
     for part in _OF_WORDS:
         values = tensors[f"words.{part}"][[places[key] for key in keys]]
         getattr(decoder.guide.words, part)[rows] = values.to(decoder.guide.words.loc)
-    router = old.router.with_images(tensors["landmarks"].float(), field)
+    identities = [*map(str, description.get("landmark_identities", ()))]  # format 1 has none
+    router = old.router.with_images(tensors["landmarks"].float(), field, identities)
     return replace(
         old,
         decoder=decoder,

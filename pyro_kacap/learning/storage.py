@@ -1,7 +1,6 @@
 """A model as a folder: ``model.json`` and ``weights.safetensors``. Loading one runs none of its contents."""
 
 import hashlib
-import json
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -18,12 +17,13 @@ from pyro_kacap.errors import ModelError
 from pyro_kacap.fields.lessons import Lesson, unnamed
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import BankGuide, CaptionGuide, WordGuide
-from pyro_kacap.learning import starters
+from pyro_kacap.learning import descriptions, starters
+from pyro_kacap.learning.descriptions import DESCRIPTION, ERASED, WEIGHTS
 from pyro_kacap.models import BankPrior, CaptionModel, Tempering, WordPrior
 from pyro_kacap.settings import DECODERS
+from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
-FORMAT_VERSION = 2
-_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+FORMAT_VERSION = 3
 _THRESHOLDS = ("familiar_above", "oddness_weight", "typical_above")
 
 # Each tensor's stored name, which never changes, and its attribute, which may. A * is a bank or a layer.
@@ -58,21 +58,23 @@ def save_model(folder: Path, posterior: Posterior, about: dict[str, Any]) -> Non
     description, tensors = _flatten(posterior)
     weights = safetensors.torch.save(tensors)
     header = {"format": FORMAT_VERSION, "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    text = descriptions.encoded({**header, "about": about, **description}, folder / DESCRIPTION)
     if folder.exists() and any(folder.iterdir()):
         raise ModelError(f"{folder} is not empty; save the model to a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _WEIGHTS).write_bytes(weights)
-    (folder / _DESCRIPTION).write_text(json.dumps({**header, "about": about, **description}, indent=1), "utf-8")
+    (folder / WEIGHTS).write_bytes(weights)
+    (folder / DESCRIPTION).write_bytes(text)
 
 
 def load_model(folder: Path, device: torch.device) -> tuple[Posterior, dict[str, Any]]:
-    if not (folder / _DESCRIPTION).is_file():
-        raise ModelError(f"{folder} holds no {_DESCRIPTION}; name a folder that kacap saved a model in.")
+    if not (folder / DESCRIPTION).is_file():
+        raise ModelError(f"{folder} holds no {DESCRIPTION}; name a folder that kacap saved a model in.")
     try:
-        description = json.loads((folder / _DESCRIPTION).read_text("utf-8"))
+        description = descriptions.read(folder)
         if description["format"] > FORMAT_VERSION or description["decoder"] not in DECODERS:
             raise ModelError(f"The model in {folder} is in a newer format than this kacap reads; upgrade kacap.")
-        weights = (folder / _WEIGHTS).read_bytes()
+        descriptions.check_header(folder / WEIGHTS)
+        weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError("its weights do not match their checksum")
         tensors, about = safetensors.torch.load(weights), dict(description["about"])
@@ -80,11 +82,11 @@ def load_model(folder: Path, device: torch.device) -> tuple[Posterior, dict[str,
         if description["format"] == 1:
             description, tensors = _in_format_2(description, tensors)
         encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), device)
-        return _assemble(description, tensors, encoders), about
+        return _assemble(*_without_erased_words(description, tensors), encoders), about
     except (
         FileNotFoundError,
         ValueError,
-        KeyError,
+        LookupError,
         TypeError,
         AttributeError,
         RuntimeError,
@@ -115,6 +117,22 @@ def _in_format_2(description: dict[str, Any], tensors: dict[str, Tensor]) -> tup
     return description | {"fields": fields}, tensors | sticks | atlas | lessons
 
 
+def _without_erased_words(
+    description: dict[str, Any], tensors: dict[str, Tensor]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Only words that updates added are ever erased. A small decoder has a meaning and offsets for each."""
+    if ERASED not in (words := description.get("words", ())):
+        return description, tensors
+    description = description | {"words": [word for word in words if word != ERASED]}
+    if (meanings := tensors.get("network.lexicon.meanings")) is None:
+        return description, tensors
+    kept = torch.tensor([word != ERASED for word in (*SPECIAL_NAMES, *words)])
+    rows, numbers = kept[tensors["taught_words"]], kept.cumsum(0) - 1
+    changed = {name: tensors[name][rows] for name in ("owner.words", "guide.words.loc", "guide.words.log_scale")}
+    changed |= {"taught_words": numbers[tensors["taught_words"][rows]], "network.lexicon.meanings": meanings[kept]}
+    return description | {"architecture": description["architecture"] | {"words": int(kept.sum())}}, tensors | changed
+
+
 def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
     decoder, router = posterior.decoder, posterior.router
     description = {
@@ -124,6 +142,7 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "longest_caption": posterior.longest_caption,
         "capitalized": posterior.capitalized,
         "narrow_fields": sorted(router.narrow_fields),
+        "landmark_identities": router.identities,
         "diffuse_fields": sorted(posterior.diffuse_fields),
         "fields": [
             {"number": number, **asdict(posterior.summary(number)), **lesson.stored()}
@@ -183,11 +202,13 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor], encoders:
     summary: dict[str, Any] = {name: float(description[name]) for name in _THRESHOLDS}
     for stored, attribute in _ROUTER.items():
         summary[attribute] = tensors[stored].float() if tensors[stored].is_floating_point() else tensors[stored]
+    summary["identities"] = tuple(map(str, description.get("landmark_identities", ())))  # formats 1 and 2 have none
+    lessons = {int(t["number"]): Lesson.of(t, tensors[f"lesson.{t['number']}"]) for t in description["fields"]}
     return Posterior(
         decoder,
         Router(narrow_fields=frozenset(map(int, description["narrow_fields"])), **summary),
         int(description["longest_caption"]),
         bool(description["capitalized"]),
         frozenset(map(int, description["diffuse_fields"])),
-        {int(told["number"]): Lesson.of(told, tensors[f"lesson.{told['number']}"]) for told in description["fields"]},
+        {number: lesson.only([text != ERASED for text in lesson.captions]) for number, lesson in lessons.items()},
     )

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from pyro_kacap.errors import DataError
+from pyro_kacap.learning import descriptions
 
 # What kacap packs is PNGs and weights, which hardly shrink, and a little JSON.
 _MOST_GROWTH, _SPARE_BYTES = 10, 100_000_000
-_MODEL_FILES = {"model.json": 100_000_000, "weights.safetensors": 4_000_000_000}
+_MODEL_FILES = {descriptions.DESCRIPTION: descriptions.MOST_BYTES, descriptions.WEIGHTS: 4_000_000_000}
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import ImageError, WorkspaceError
 from pyro_kacap.feedback import Feedback, field_name
+from pyro_kacap.learning import descriptions
 from pyro_kacap.workspace import feedback
 from pyro_kacap.workspace.results import FeedbackItem, Version, plural
 from pyro_kacap.workspace.store import Store
@@ -76,10 +77,18 @@ def drop(store: Store, name: str) -> Version:
 
 def export(store: Store, name: str, file: Path) -> None:
     require(store, name)
+    store.forget(or_fail=True)
     store.load(store.usable(), "cpu").export_field(name, file)
+    if outdated := feedback.counts(store)[2]:
+        log.warning(
+            "This version learned %s since deleted or replaced, whose text is not in %s but may still be in its "
+            "weights; before you share it, run `kacap update --rebuild` and export again.",
+            *(plural(outdated, "feedback item"), file),
+        )
 
 
 def import_file(store: Store, file: Path, name: str | None) -> Version:
+    descriptions.check_header(file)  # before a model takes its seconds to load
     tried = store.usable()
     model = store.load(tried, "cpu").import_field(file, name)  # first, so that a wrong file creates no workspace
     data = file.read_bytes()

@@ -8,6 +8,7 @@ import sqlite3
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,9 +18,9 @@ from safetensors import SafetensorError
 
 from pyro_kacap import settings
 from pyro_kacap.errors import ModelError, WorkspaceError
-from pyro_kacap.learning import starters
+from pyro_kacap.learning import descriptions, starters
 from pyro_kacap.results import Field
-from pyro_kacap.workspace import database
+from pyro_kacap.workspace import database, forgetting
 from pyro_kacap.workspace.results import FeedbackItem, Version, VersionKind
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DEFAULT_NAME, _UNFINISHED = ".kacap", ".unfinished-"
+_forgetting_later = ContextVar("forgetting_later", default=False)
 
 Alongside = Callable[[sqlite3.Connection], object]  # what else is written in the transaction that changes the version
 
@@ -44,9 +46,10 @@ class Metadata(NamedTuple):
 
 def read_metadata(folder: Path) -> Metadata:
     try:
-        found = json.loads((folder / "model.json").read_bytes())
+        found = descriptions.read(folder)
         encoder, sources = found["about"]["image_encoder"]["name"], tuple(starters.sources_of(found))
-        return Metadata(found["decoder"], encoder, len(found.get("words", ())), sources, found["weights_sha256"])
+        words = sum(word != descriptions.ERASED for word in found.get("words", ()))
+        return Metadata(found["decoder"], encoder, words, sources, found["weights_sha256"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"The model in {folder} is damaged; restore it from a copy, or roll back.") from error
 
@@ -58,6 +61,7 @@ class Store:
         if any(self._numbers()) and not (self._file.exists() and self._file.stat().st_size):
             raise database.damaged(self._file, "it is missing or empty")
         self.versions()  # an unreadable file fails now, and not after slow work
+        self.forget()  # what a kill, or an older kacap, left undone
 
     @cached_property
     def first_starter(self) -> str:
@@ -70,6 +74,7 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction. The first creates the workspace, with the starter as version 0."""
+        changes: list[None] = []
         with database.explaining_full_disk(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             with database.writing(self._file) as db:
@@ -78,7 +83,37 @@ class Store:
                         self._write_folder(0, partial(_copy_model, starters.folder(self.first_starter)))
                     details = {"starter": read_metadata(self._models / "0").decoder}
                     _insert_current(db, Version(0, "starter", details=details))
-                yield db
+                with forgetting.watching(db, partial(changes.append, None)):
+                    yield db
+        if changes and not _forgetting_later.get():
+            self.forget()
+
+    def forget(self, *, or_fail: bool = False) -> None:
+        """Take the text of deleted and replaced feedback out of the versions. It needs no model lock."""
+        try:
+            with self.reading() as db:
+                due = forgetting.is_due(db, self._models)
+            if due:
+                with database.writing(self._file) as db:
+                    forgetting.sweep(db, self._models)
+        except (WorkspaceError, OSError) as error:
+            message = (
+                f"The text of deleted feedback is still in {self._models}, which could not be changed; "
+                "check its permissions and the disk's free space."
+            )
+            if or_fail:
+                raise WorkspaceError(message) from error
+            log.warning(message)
+
+    @contextmanager
+    def forgetting_once(self) -> Iterator[None]:
+        """For many changes to feedback in a row, each in a transaction of its own."""
+        token = _forgetting_later.set(True)
+        try:
+            yield
+        finally:
+            _forgetting_later.reset(token)
+            self.forget()
 
     @contextmanager
     def model_lock(self) -> Iterator[None]:
@@ -151,6 +186,7 @@ class Store:
         return Captioner
 
     def load(self, version: Version, device: str) -> "Captioner":
+        self.forget()
         return self.captioner_class().load(self.model_folder(version), device=device)
 
     def fields(self, version: Version) -> tuple[Field, ...]:
@@ -158,7 +194,7 @@ class Store:
         if version.kind in ("starter", "fit"):
             return ()
         try:
-            listed = json.loads((self.model_folder(version) / "model.json").read_bytes())["fields"]
+            listed = descriptions.read(self.model_folder(version))["fields"]
             return tuple(Field(each["name"], each["images"], each["sentences"], each["units"]) for each in listed)
         except (OSError, ValueError, KeyError, TypeError):
             return self.load(version, "cpu").fields
@@ -192,6 +228,7 @@ class Store:
                 )
             db.executemany("INSERT INTO learned VALUES (?, ?, ?)", [(number, i.id, i.revision) for i in learned])
             alongside(db)
+        self.forget()  # what was deleted while this version was being made
         return self.usable(number)
 
     def add_starter(self, name: str) -> Version:

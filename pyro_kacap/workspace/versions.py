@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.errors import ModelError, WorkspaceError
-from pyro_kacap.learning import starters
+from pyro_kacap.learning import descriptions, starters
 from pyro_kacap.learning.distributed import ProcessGroup
 from pyro_kacap.settings import KEPT_FROM_START, FitSettings
 from pyro_kacap.workspace import archives, fields
@@ -42,8 +42,9 @@ def fit(store: Store, source: Path, records: "list[Record]", from_current: bool,
         start = store.captioner_class().load(folder, device=options["device"]) if from_current else None
         captioner = store.captioner_class().fit(records, start=start, checkpoint=checkpoint, **options)
         if group.leads:
-            applied = {name: value for name, value in captioner.training["settings"].items() if name in KEPT_FROM_START}
-            details["settings"] = asdict(options["settings"]) | applied
+            given, used = options["settings"], captioner.training["settings"]
+            applied = {name: value for name, value in used.items() if name in KEPT_FROM_START or given.left_out(name)}
+            details["settings"] = asdict(given) | applied
             version = store.add_version(captioner, "fit", parent, details)
             shutil.rmtree(checkpoint, ignore_errors=True)
     return group.from_leader(version)
@@ -68,16 +69,21 @@ def use(store: Store, name: str) -> Version:
 
 def import_model(store: Store, source: Path) -> Version:
     # First, so that a wrong folder creates no workspace.
-    captioner = _load_zipped(store, source) if source.is_file() else store.captioner_class().load(source)
+    captioner = _load_zipped(store, source) if source.is_file() else _load(store, source)
     with store.model_lock():
         return store.add_version(captioner, "import", None, {"from": str(source.absolute())})
+
+
+def _load(store: Store, folder: Path) -> "Captioner":
+    descriptions.check_model(folder)  # before torch takes its seconds to load
+    return store.captioner_class().load(folder)
 
 
 def _load_zipped(store: Store, file: Path) -> "Captioner":
     with TemporaryDirectory() as folder:
         archives.unpack_model(file, Path(folder))
         try:
-            return store.captioner_class().load(Path(folder))
+            return _load(store, Path(folder))
         except ModelError as error:
             raise ModelError(str(error).replace(folder, str(file))) from error
 

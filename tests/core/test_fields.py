@@ -85,7 +85,7 @@ def test_a_field_of_another_model_or_a_damaged_one_is_refused(records, fitted, b
         file.write_bytes(contents)
         with pytest.raises(KacapError, match="cannot be read as a field"):
             fitted.import_field(file)
-    file.write_bytes(whole.replace(b'"kacap_field":"1"', b'"kacap_field":"2"'))
+    file.write_bytes(whole.replace(b'"kacap_field":"2"', b'"kacap_field":"3"'))
     with pytest.raises(KacapError, match="newer format"):
         fitted.import_field(file)
 
@@ -118,7 +118,8 @@ def test_the_small_decoder_refuses_sentences_without_images(fitted):
 
 def test_a_lesson_keeps_one_caption_for_each_image_and_each_sentence_once():
     first = Lesson("a").with_captions(
-        ["x", "y", "z"], [False, True, False], torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]])
+        ["x", "y", "z"], [False, True, False], torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]]), ["one", "two", ""]
     )
-    second = first.with_captions(["w", "z", "x"], [False] * 3, torch.tensor([[[0.01, 2.0]], [[0, 0]], [[0, 0]]]))
+    features = torch.tensor([[[0.01, 2.0]], [[0, 0]], [[0, 0]]])
+    second = first.with_captions(["w", "z", "x"], [False] * 3, features, ["two", "", ""])
     assert (second.captions, second.weak, second.sentences) == (("x", "w", "z", "x"), (False,) * 4, 2)

@@ -97,7 +97,7 @@ def test_fit_and_caption_run_in_bfloat16(records, monkeypatch):
 
 def test_fit_can_start_from_a_model(fitted, tmp_path):
     new = toy_world.write_records(tmp_path, scans(24, seed=0))
-    continued = Captioner.fit(new, settings=replace(SETTINGS, epochs=25, learning_rate=0.02), start=fitted)
+    continued = Captioner.fit(new, settings=replace(SETTINGS, epochs=25, learning_rate=0.02 / 3), start=fitted)
     assert continued.vocabulary[: len(fitted.vocabulary)] == fitted.vocabulary
     assert [continued.caption(image).text for image, _ in scans(2, seed=1)] == [c for _, c in scans(2, seed=1)]
 

@@ -5,8 +5,9 @@ import torch
 from PIL import Image
 from toy_world import balls, router, scans
 
-from pyro_kacap import Captioner, Feedback, KacapError
-from pyro_kacap.learning.update import held_out, training
+from pyro_kacap import Captioner, Feedback, KacapError, Word
+from pyro_kacap.decoding import Candidate
+from pyro_kacap.learning.update import held_out, training, weak_labels
 
 
 def corrected(pairs):
@@ -47,14 +48,8 @@ def test_an_image_is_unfamiliar_until_its_kind_is_taught(fitted, taught):
     assert sum(fitted.caption(image).unfamiliar for image, _ in balls(12, seed=1)) <= 3
 
 
-# The weak label can be "on the MRI on the snow", which the toy learns as "on the snow". CPUs differ in this.
-REPEATED_PAIR = pytest.mark.xfail(
-    raises=AssertionError, reason="a label that repeats a pair of words can lose a keyword"
-)
-
-
 @pytest.mark.parametrize("count", [1, 12])
-@pytest.mark.parametrize("word", ["coal", pytest.param("lesion", marks=REPEATED_PAIR)])
+@pytest.mark.parametrize("word", ["coal", "lesion"])
 def test_keywords_alone_appear_unaided_afterwards(fitted, count, word):
     pairs = scans(count, seed=0)
     assert not any(word in text for text in texts(fitted, pairs))
@@ -62,6 +57,30 @@ def test_keywords_alone_appear_unaided_afterwards(fitted, count, word):
     for text, (_, caption) in zip(texts(updated, pairs), pairs, strict=True):
         assert word in text.lower()
         assert caption.split()[1] in text
+
+
+@pytest.mark.parametrize(
+    ("beam", "labels"),
+    [
+        (["a LESION on the MRI on the snow", "a LESION MRI on snow"], ["a LESION MRI on snow"]),
+        (["a LESION on the MRI on the snow"], ["a LESION on the MRI snow"]),
+        (["a LESION MRI on lesion"], ["a LESION MRI on"]),
+        (["a LESION MRI", "a MRI LESION", "the LESION of MRI"], ["a LESION MRI", "the LESION of MRI"]),
+    ],
+)
+def test_weak_labels_show_no_way_past_a_keyword(beam, labels):
+    def candidate(text):
+        return Candidate(tuple(Word(word.lower(), word.isupper(), 0.0) for word in text.split()), ())
+
+    assert weak_labels._without_shortcuts([*map(candidate, beam)]) == [*map(candidate, labels)]
+
+
+def test_keywords_are_learned_beside_a_caption_that_lacks_them(fitted):
+    pairs, keywords = scans(3, seed=0), ["sagittal", "tracer", "sagittal"]
+    updated = fitted.update([Feedback(image, word, text) for (image, text), word in zip(pairs, keywords, strict=True)])
+    assert texts(updated, pairs) == [caption for _, caption in pairs]
+    for (image, _), word in zip(pairs, keywords, strict=True):
+        assert word in updated.suggest_keywords(image, 2)
 
 
 @pytest.mark.parametrize("method", ["grow", "paper"])

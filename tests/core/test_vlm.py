@@ -250,7 +250,9 @@ def test_an_update_teaches_new_words_forgets_nothing_and_is_saved(vlm, tmp_path,
 def test_a_fit_goes_on_from_a_model_in_bfloat16(vlm, records, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True, raising=False)
     renamed = [replace(record, caption=record.caption.replace("ball", "dog")) for record in records[:24]]
-    continued = Captioner.fit(renamed, settings=replace(SETTINGS, decoder=None, epochs=12), start=vlm)
+    continued = Captioner.fit(
+        renamed, settings=replace(SETTINGS, decoder=None, epochs=12, learning_rate=0.01), start=vlm
+    )
     assert continued.caption(records[0].image).text == renamed[0].caption
 
 

@@ -36,7 +36,7 @@ def test_recall_favours_what_follows_in_the_nearest_caption_and_leaves_out_the_o
     [red], [blue], [dog], [sand] = (model.encode(f" {word}") for word in ("red", "blue", "dog", "sand"))
 
     def gains(pooled, leave_out=False):
-        cast = votes([(taught.near(pooled, leave_out), model.encode(" A"))])
+        cast = votes([(taught.near(pooled, leave_out=leave_out), model.encode(" A"))])
         return recall.with_recall(torch.zeros(1, len(model.spellings)), cast, torch.zeros(1, recall.WIDTH))[0]
 
     near_red = gains(images[0] + 0.4 * images[1])

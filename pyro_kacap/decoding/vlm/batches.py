@@ -106,5 +106,5 @@ class VlmBatcher:
         actions, action_weights = zip(*steps, (self._model.end, weights[-1]), strict=True)
         keywords = [encode(f" {join_tokens(words[start:end])}") for start, end in spans]
         first_tokens = [encode(f" {topic}")[0] for topic in topics[:1]]
-        neighbours = self._taught.near(pooled_of([example])[0], leave_out=True)
+        neighbours = self._taught.near(pooled_of([example])[0], (example.identity,), leave_out=True)
         return Written(image, keywords, ordered, actions, action_weights, (), first_tokens, neighbours)

@@ -57,6 +57,7 @@ class VlmDecoder(Decoder):
     }
     recipe = Recipe(
         defaults={"units": 16, "pseudo_tokens": 2, "batch_size": 16, "learning_rate": 1e-3},
+        ignored=("width", "layers", "multiplicative_residual"),
         fit_steps=400,
         fewest_epochs=1,
         update_batch=8,
@@ -188,7 +189,7 @@ class VlmDecoder(Decoder):
                 (),
                 (),
                 model.encode(f" {r.style.opening}".rstrip()),
-                neighbours=taught.near(r.features[0]),
+                neighbours=taught.near(r.features[0], r.identities),
             )
             for r in requests
         ]

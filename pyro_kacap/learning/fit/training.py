@@ -72,7 +72,7 @@ def _kept_settings(start: Decoder, given: FitSettings) -> dict[str, Any]:
         kept.setdefault("expandable_tokens", bool(shape["pseudo_tokens"]))
         kept |= {} if shape["standard_normal_prior"] else {"priors": "fan-in"}
     for name, value in kept.items():
-        if getattr(given, name) not in (value, getattr(FitSettings, name)):
+        if getattr(given, name) != value and not given.left_out(name):
             logger.warning(
                 "The setting %s=%s is not applied: the model that the fit starts from has %s.",
                 name,
@@ -139,7 +139,7 @@ def train(
 ) -> dict[str, Any]:
     """Train ``posterior`` in place. A ``warm`` one has been trained at this task."""
     decoder, training, validation = posterior.decoder, [*corpus.training, *distilled], corpus.validation
-    size = min(settings.batch_size, max(8, len(training) // 32))
+    size = min(settings.batch_size, max(8, len(training) // 32) if settings.left_out("batch_size") else len(training))
 
     def validation_loss() -> float | None:
         fixed = random.Random(0)
@@ -148,7 +148,7 @@ def train(
 
     steps_per_epoch = -(-len(training) // size)
     epochs = settings.epochs or _default_epochs(decoder.recipe, steps_per_epoch, warm)
-    rate = settings.learning_rate / (3 if warm else 1)
+    rate = settings.learning_rate / (3 if warm and settings.left_out("learning_rate") else 1)
     group.agree((settings, len(training), decoder.vocabulary), "settings, captions and starting model")
     schedule = Schedule(steps=epochs * steps_per_epoch, learning_rate=rate)
     trainer = Trainer(decoder, schedule, point_estimates=True, group=group)
@@ -179,7 +179,8 @@ def train(
     kept = _best_epoch(state.epochs) + 1
     logger.info("Kept epoch %d.", kept)
     chosen = {"decoder": decoder.name, "epochs": epochs, "gaussian_kl": settings.gaussian_weight}
-    chosen["concentration"] = decoder.model.concentration
+    chosen |= {"concentration": decoder.model.concentration, "learning_rate": rate}
+    chosen |= {"batch_size": size} if settings.left_out("batch_size") else {}
     return {
         "settings": asdict(settings) | chosen,
         "captions": len(corpus.training),

@@ -9,9 +9,10 @@ import numpy as np
 
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.decoding.decoder import Recipe
-from pyro_kacap.decoding.examples import features_of, pooled_of, shuffled_batches
+from pyro_kacap.decoding.examples import features_of, identities_in, pooled_of, shuffled_batches
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.fields.identity import UNKNOWN, identities_of
 from pyro_kacap.learning.svi import Schedule, Trainer
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.progress import Bar
@@ -56,7 +57,8 @@ def examples_of(feedback: Sequence[Feedback], posterior: Posterior, progress: bo
     images = {i: item.image for i, item in enumerate(feedback) if item.image is not None}
     encoded = posterior.decoder.encoders.features([*images.values()], progress).complete()
     features |= {i: encoded.on_disk(row) for row, i in enumerate(images)}
-    return [Example(features[i], captions[i], keywords[i]) for i in range(len(feedback))]
+    identities = [UNKNOWN if item.image is None else identities_of(item.image)[0] for item in feedback]
+    return [Example(features[i], captions[i], keywords[i], identity=identities[i]) for i in range(len(feedback))]
 
 
 def woken(old: Posterior, new: list[Example], earlier: list[Example], field: int, progress: bool) -> Posterior:
@@ -71,13 +73,13 @@ def before_update(
 ) -> Posterior:
     """A new posterior that starts at ``old``, has room for the examples, and routes their images to ``field``."""
     decoder = old.decoder.grown(examples, field, tempering, wake, progress)
-    router = old.router.with_images(pooled_of(examples), field)
+    router = old.router.with_images(pooled_of(examples), field, identities_in(examples))
     return with_room_for(replace(old, decoder=decoder, router=router), {e: [e] for e in examples}, field)
 
 
 def labelled(examples: Sequence[Example], weak_labels: Callable[[list[Example]], list[list[Example]]]) -> Labels:
     """The person's caption for each example, or weak labels for one that has none."""
-    labels = {example: [replace(example, keywords=())] for example in examples}
+    labels = {example: [example] for example in examples}
     if uncaptioned := [example for example in labels if not example.tokens]:
         labels.update(zip(uncaptioned, weak_labels(uncaptioned), strict=True))
     return labels
@@ -95,9 +97,10 @@ def with_lesson(posterior: Posterior, labels: Labels, field: int) -> Posterior:
     """The field keeps each example's first label, and any other field forgets that it was taught that image."""
     kept = posterior.decoder.recipe.kept_image_tokens
     features = features_of([replace(example, features=example.features[:kept]) for example in labels])
-    lessons = {number: lesson.without(features[:, 0]) for number, lesson in posterior.lessons.items()}
-    captions, weak = [join_tokens(first.tokens) for first, *_ in labels.values()], [not e.tokens for e in labels]
-    lessons[field] = lessons[field].with_captions(captions, weak, features)
+    identities, captions = identities_in(labels), [join_tokens(first.tokens) for first, *_ in labels.values()]
+    lessons = {number: lesson.without(features[:, 0], identities) for number, lesson in posterior.lessons.items()}
+    weak = [not example.tokens or example.weights is not None for example in labels]
+    lessons[field] = lessons[field].with_captions(captions, weak, features, identities)
     return with_room_for(replace(posterior, lessons=lessons), labels, field)
 
 

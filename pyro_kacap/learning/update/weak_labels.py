@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch.nn import functional as F
@@ -23,8 +25,9 @@ Neighbours = list[tuple[Example, float]]  # nearest first, each with its cosine
 
 def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list[Example]]:
     """The paper's: every beam of the completion of each example's own keywords."""
-    requests = {example: Request(features_of([example])[0], example.keywords, field=0) for example in examples}
-    return list(_completions(posterior, requests, _BEAM).values())
+    requests = [Request(features_of([example])[0], example.keywords, field=0) for example in examples]
+    completions = posterior.complete(requests, _BEAM, measured=_BEAM, quick=True)
+    return [[_label(example, each) for each in found] for example, found in zip(examples, completions, strict=True)]
 
 
 def completed_labels(posterior: Posterior, examples: Sequence[Example], field: int) -> list[list[Example]]:
@@ -32,7 +35,7 @@ def completed_labels(posterior: Posterior, examples: Sequence[Example], field: i
 
     Its own words count for little, or it would only grow surer of its favourite phrases.
     """
-    requests = [Request(features_of([example])[0], example.keywords, field=field) for example in examples]
+    requests = [Request(features_of([e])[0], e.keywords, field=field, identities=(e.identity,)) for e in examples]
     completions = posterior.complete(requests, _BEAM, measured=1, quick=True)
     return [[_label(example, best, _OWN_WORDS)] for example, (best, *_) in zip(examples, completions, strict=True)]
 
@@ -51,17 +54,19 @@ def informed_labels(
     requests: dict[Example, Request] = {}
     for example, ranked in zip(examples, _ranked_peers(posterior, examples, peers), strict=True):
         if fitting := _fitting_peers(example.content, ranked):
-            labels[example] = [Example(example.features, peer.tokens) for peer in fitting]
+            labels[example] = [replace(example, tokens=peer.tokens, keywords=()) for peer in fitting]
             continue
         neighbours = ranked[:_NEIGHBOURS]
         keywords = (
             _with_borrowed(example, neighbours) if posterior.decoder.recipe.borrows_keywords else example.keywords
         )
-        # A phrase is written whole. Left free, its words would be the cheapest filler: "a cm lesion of 3 cm".
-        in_phrases = {key for keys in map(token_keys, keywords) if len(keys) > 1 for key in keys}
-        used = example.content.union(*(peer.content for peer, _ in neighbours)) - in_phrases
+        # Left free, the keywords' own words would be the cheapest filler: "a lesion on the lesion".
+        in_keywords = {key for keyword in keywords for key in token_keys(keyword)}
+        used = {key for peer, _ in neighbours for key in peer.content} - in_keywords
         requests[example] = Request(features_of([example])[0], keywords, field=field, preferred=frozenset(used))
-    labels |= _completions(posterior, requests, _BEAMS_KEPT)
+    completions = posterior.complete(list(requests.values()), _BEAM, measured=_BEAM, quick=True)
+    for example, found in zip(requests, completions, strict=True):
+        labels[example] = [_label(example, candidate) for candidate in _without_shortcuts(found)[:_BEAMS_KEPT]]
     return [labels[example] for example in examples]
 
 
@@ -115,11 +120,24 @@ def _with_borrowed(example: Example, neighbours: Neighbours) -> tuple[str, ...]:
     return tuple(keywords)
 
 
-def _completions(posterior: Posterior, requests: dict[Example, Request], kept: int) -> dict[Example, list[Example]]:
-    completions = zip(
-        requests, posterior.complete(list(requests.values()), _BEAM, measured=kept, quick=True), strict=True
-    )
-    return {example: [_label(example, candidate) for candidate in found[:kept]] for example, found in completions}
+def _without_shortcuts(found: list[Candidate]) -> list[Candidate]:
+    """Those from which a decoder cannot learn a way past a keyword.
+
+    Taught "on the MRI on the snow", it may write "on the snow". Taught both "a lesion MRI on" and "a MRI lesion on",
+    it may write "a lesion on". So nothing is said twice, and the keywords have one order.
+    """
+    sound = [each for each in found if _said_once(each) == each] or [_said_once(found[0])]
+    order = [[word.text for word in each.words if word.keyword] for each in sound]
+    return [each for each, keywords in zip(sound, order, strict=True) if keywords == order[0]]
+
+
+def _said_once(candidate: Candidate) -> Candidate:
+    """Less the model's own words that repeat a keyword or an earlier pair of words."""
+    words, keys = candidate.words, [token_key(word.text) for word in candidate.words]
+    keywords, pairs = {key for key, word in zip(keys, words, strict=True) if word.keyword}, list(pairwise(keys))
+    again = {place for i, pair in enumerate(pairs) if pair in pairs[:i] for place in (i, i + 1)}
+    kept = (word for i, word in enumerate(words) if word.keyword or not (i in again or keys[i] in keywords))
+    return replace(candidate, words=tuple(kept))
 
 
 def _label(example: Example, candidate: Candidate, own: float = 1.0) -> Example:
@@ -129,4 +147,5 @@ def _label(example: Example, candidate: Candidate, own: float = 1.0) -> Example:
         (token, weight) for word, weight in zip(candidate.words, weights, strict=True) for token in tokenize(word.text)
     ]
     keywords = tuple(word.text for word in candidate.words if word.keyword)
-    return Example(example.features, [token for token, _ in tokens], keywords, (*(weight for _, weight in tokens), own))
+    weights = [*(weight for _, weight in tokens), own]
+    return replace(example, tokens=[token for token, _ in tokens], keywords=keywords, weights=tuple(weights))
