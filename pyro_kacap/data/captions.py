@@ -48,7 +48,9 @@ def _read_file(path: Path, reading: Reading) -> Dataset:
     records: list[Record] = []
     problems: list[str] = []
     may_be_tags = reading.caption_column is None
-    for row in _rows(path, reading.caption_column):
+    rows = list(_rows(path, reading.caption_column))
+    locator.expect(cleaned(row.image) for row in rows if isinstance(row, Row))
+    for row in rows:
         may_be_tags &= isinstance(row, BadRow) or row.keywords is None
         outcome = row.reason if isinstance(row, BadRow) else _records(row, locator, path)
         if isinstance(outcome, str):

@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple
 
 from pyro_kacap.data.metadata.photo import PARTS, Metadata
 from pyro_kacap.data.records import Part, Record
-from pyro_kacap.data.sidecars import find_sidecar
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.workspace import feedback, ledger
@@ -172,7 +171,8 @@ class Authorship:
     def _marked(self) -> set[str]:
         """Other programs copy a description into files of their own, and leave its mark behind."""
         found = set()
-        for file in filter(None, (self.image, find_sidecar(self.image, ".xmp"))):
+        sidecars = (self.image.with_name(f"{stem}.xmp") for stem in (self.image.name, self.image.stem))
+        for file in (self.image, *filter(Path.is_file, sidecars)):
             with suppress(DataError):
                 metadata = Metadata(file)
                 found |= {fingerprint(t.text) for part in PARTS for t in metadata.held(part) if t.source == "model"}

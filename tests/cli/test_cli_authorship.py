@@ -1,9 +1,11 @@
 """Who wrote a text, in this workspace and in another; and that what an export replaces can be had back."""
 
 import csv
+import io
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 
 import openpyxl
@@ -232,6 +234,33 @@ def test_an_image_keeps_its_date_and_its_other_name(kacap, photo):
     os.utime(photo, (1_300_000_000, 1_300_000_000))
     kacap("export photos --embed")
     assert (photo.stat().st_mtime, described("link.jpg")) == (1_300_000_000, "a picture")
+
+
+def signed(data, suffix):
+    if suffix == ".jpg":
+        return data[:2] + b"\xff\xeb\0\x16JP\0\1\0\0\0\1jumbjumdc2pa" + data[2:]
+    return data[:33] + b"\0\0\0\0caBX" + zlib.crc32(b"caBX").to_bytes(4) + data[33:]
+
+
+def with_preview(data, suffix):
+    def saved(offset):
+        (exif := Image.Exif())[0x927C] = b"MAKER" + offset.to_bytes(4)
+        Image.open(io.BytesIO(data)).save(file := io.BytesIO(), "JPEG", exif=exif)
+        return file.getvalue()
+
+    return saved(len(saved(0)) - saved(0).index(b"Exif") - 6) + data
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "loss"),
+    [("p.jpg", signed, "Content Credentials"), ("p.png", signed, "signature"), ("p.jpg", with_preview, "preview")],
+)
+def test_what_embedding_cannot_keep_is_said_before_the_file_is_changed(kacap, name, change, loss):
+    (image := draw(name, "red")).write_bytes(before := change(Path(name).read_bytes(), Path(name).suffix))
+    assert loss in kacap(f"export {name} --embed", 1).stderr
+    assert image.read_bytes() == before
+    kacap(f"export {name} --embed --overwrite")
+    assert described(name) == "a picture"
 
 
 def test_a_sidecar_is_written_for_an_image_whose_own_xmp_is_invalid(kacap, photo):

@@ -10,6 +10,8 @@ from pyro_kacap.data.metadata.limits import MAX_BLOCKS, MAX_ITEMS, Allowance
 from pyro_kacap.data.metadata.xmp import Packet
 from pyro_kacap.data.records import Part
 
+SIGNATURE = "the signature of its Content Credentials"
+
 
 class CannotHold(ValueError):
     """The message says why, and follows the file's name."""
@@ -46,6 +48,10 @@ class Blocks:
 
     def write(self, file: BinaryIO, out: BinaryIO, packet: Packet) -> None:
         raise CannotHold("is no JPEG, PNG or TIFF, so nothing is embedded in it")
+
+    def loss(self, file: BinaryIO) -> str | None:
+        """What any change would cost the file."""
+        return None
 
     @property
     def iptc_is_newer(self) -> bool:

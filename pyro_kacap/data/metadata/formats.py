@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from pyro_kacap.data.discovery import RAW_SUFFIXES, TIFF
 from pyro_kacap.data.images import opened
-from pyro_kacap.data.metadata.blocks import Blocks, CannotHold
+from pyro_kacap.data.metadata.blocks import SIGNATURE, Blocks, CannotHold
 from pyro_kacap.data.metadata.containers import JPEG, PNG, WEBP, read_span, splice, webp_chunks
 from pyro_kacap.data.metadata.exif import Exif
 from pyro_kacap.data.metadata.jpeg import Jpeg
@@ -16,7 +16,7 @@ from pyro_kacap.data.metadata.tiff import BYTE, LONG, UNDEFINED
 from pyro_kacap.data.metadata.xmp import Packet
 from pyro_kacap.errors import ImageError
 
-_XMP, _IPTC, _PHOTOSHOP, _HAMAMATSU = 700, 33723, 34377, 65420
+_XMP, _IPTC, _PHOTOSHOP, _C2PA, _HAMAMATSU = 700, 33723, 34377, 52545, 65420
 
 
 class Sidecar(Blocks):
@@ -55,6 +55,9 @@ class Tiff(Blocks):
             self._tags.put(_PHOTOSHOP, self.resources[0].to_bytes(), BYTE)
         splice(file, out, [])
         self.exif[0].apply(out)
+
+    def loss(self, file: BinaryIO) -> str | None:
+        return SIGNATURE if self._tags.find(_C2PA) else None
 
 
 class WebP(Blocks):

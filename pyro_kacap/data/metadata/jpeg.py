@@ -4,19 +4,20 @@ import io
 import struct
 from typing import BinaryIO
 
-from pyro_kacap.data.metadata.blocks import Blocks, CannotHold, Note
+from pyro_kacap.data.metadata.blocks import SIGNATURE, Blocks, CannotHold, Note
 from pyro_kacap.data.metadata.containers import APP0, APP1, COMMENT, Edit, Piece, jpeg_segments, read_span, splice
 from pyro_kacap.data.metadata.iptc import decoded
 from pyro_kacap.data.metadata.limits import MAX_BYTES
 from pyro_kacap.data.metadata.tiff import Directory
 from pyro_kacap.data.metadata.xmp import EXTENSION, NAMESPACES, Packet, extension_name
 
-_APP2, _APP13, _ROOM = 0xE2, 0xED, 65_533  # bytes in a segment
+_APP2, _APP11, _APP13, _ROOM = 0xE2, 0xEB, 0xED, 65_533  # bytes in a segment
 _XMP, _EXTENDED = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _EXIF, _PHOTOSHOP, _PICTURES = b"Exif\0", b"Photoshop 3.0\0", b"MPF\0"
 _KINDS = ((APP1, _XMP), (APP1, _EXTENDED), (APP1, _EXIF), (_APP13, _PHOTOSHOP), (_APP2, _PICTURES), (COMMENT, b""))
 _NAME, _EXTENSION_HEAD = 32, 40  # bytes: an extension's name, then its whole length and this piece's offset
 _PICTURE_LIST = 0xB002
+_LARGEST_OLD_PHOTO = 50_000_000  # bytes
 
 
 class Jpeg(Blocks):
@@ -59,6 +60,25 @@ class Jpeg(Blocks):
                 edits.append(Edit(piece.start, piece.end, _segment(COMMENT, note.text.encode()) * bool(note.text)))
         edits += [edit for piece in self._found[_PICTURES] for edit in _corrected_pictures(file, piece, edits)]
         splice(file, out, edits)
+
+    def loss(self, file: BinaryIO) -> str | None:
+        *heads, scan = jpeg_segments(file)
+        boxes = (piece.body for piece in heads if piece.kind == _APP11)
+        if any(b"c2pa" in read_span(file, body.start, min(body.stop, body.start + 64)) for body in boxes):
+            return SIGNATURE
+        return "the preview that its camera added" if self._points_at_preview(file, scan.end) else None
+
+    def _points_at_preview(self, file: BinaryIO, scan: int) -> bool:
+        """Older cameras put one after the picture, and its offset in their maker note. A longer head displaces it."""
+        if self._found[_PICTURES] or not self._exifs:
+            return False
+        file.seek(scan)
+        rest, body = file.read(_LARGEST_OLD_PHOTO), self._exifs[0][0].body
+        if (end := rest.find(b"\xff\xd9")) < 0 or (preview := rest.find(b"\xd8\xff", end) - 1) < 0:
+            return False
+        exif, origins = read_span(file, body.start, body.stop), (0, body.start + len(_EXIF) + 1)
+        offsets = (scan + place - origin for place in (preview, end + 2) for origin in origins)
+        return any(struct.pack(f"{order}I", offset) in exif for offset in offsets for order in "<>")
 
     def _read_extension(self, file: BinaryIO) -> None:
         """XMP past 64 kB. Most is a phone's depth map, which is left as it is; any other joins the packet."""

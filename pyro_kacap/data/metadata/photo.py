@@ -82,6 +82,11 @@ class Metadata:
         """Writing these would change nothing."""
         return all(self._says(part, _clean(text), source) for part, text in texts.items())
 
+    def loss(self) -> str | None:
+        """What writing would cost the file, apart from the texts that it replaces."""
+        with self._open() as file:
+            return None if self.problem else self._blocks.loss(file)
+
     def write(
         self,
         out: BinaryIO,

@@ -3,7 +3,7 @@
 import zlib
 from typing import BinaryIO
 
-from pyro_kacap.data.metadata.blocks import Blocks, Note
+from pyro_kacap.data.metadata.blocks import SIGNATURE, Blocks, Note
 from pyro_kacap.data.metadata.containers import Edit, Piece, png_chunks, read_span, splice
 from pyro_kacap.data.metadata.exif import ExifBlock
 from pyro_kacap.data.metadata.iptc import Iptc, Resources, decoded
@@ -51,6 +51,9 @@ class Png(Blocks):
             Edit(piece.start, piece.end, _written(name, each)) for piece, name, each in self._others if each.changed
         ]
         splice(file, out, edits)
+
+    def loss(self, file: BinaryIO) -> str | None:
+        return SIGNATURE if any(piece.kind == b"caBX" for piece in png_chunks(file)) else None
 
     def _read_text(self, file: BinaryIO, piece: Piece) -> None:
         start, stop = piece.body.start, piece.body.stop

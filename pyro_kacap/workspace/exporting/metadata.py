@@ -35,6 +35,8 @@ def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[P
     added, dropped = _keyword_changes(found, metadata, places[0], () if left_out else found.job.keywords)
     run.note_exports([(found, place) for place in places if place.part in texts and not left_out])
     if added or dropped or (texts and not metadata.says(texts, found.source)):
+        if not run.choices.overwrite and (loss := metadata.loss()):
+            raise DataError(f"{image} would lose {loss}; export a sidecar for it, or give --overwrite.")
         for part in texts:
             for held in (held for held in metadata.held(part) if held.boilerplate):
                 replaced.keep_text(run.store, image, original.path, part, held.text)
