@@ -93,6 +93,9 @@ def test_an_export_asks_before_it_replaces_or_removes_a_file(page, workspace, fo
     assert [(file.name, file.read_text()) for file in folder.glob("*.txt")] == [("0.txt", "My new sentence.\n")]
 
     workspace.correct_feedback(workspace.feedback()[0].id, caption="", keywords="new")
+    export("Removed 1 .txt file")  # unasked, since it held nothing but the deleted caption
+    assert not list(folder.glob("*.txt"))
+    workspace.export(folder / "0.png")
     export("none holds a caption of yours: 0.txt")
     expect(outcome).to_contain_text("1 of those had only keywords")
     choose("Remove 1 file", "Removed 1 .txt file")

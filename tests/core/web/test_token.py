@@ -97,10 +97,10 @@ def test_that_file_leads_to_the_page_which_hides_the_token(browser, server, open
     with browser_at(server.address), browser.new_context() as context:
         page = context.new_page()
         page.goto(opened.get(timeout=60))
-        page.wait_for_function("() => document.querySelector('#picture')?.naturalWidth === 24")
+        expect(page.locator("#picture")).to_have_js_property("naturalWidth", 24)
         assert "token" not in page.url
         page.locator("#to-gallery").click()
-        page.wait_for_function("() => document.querySelector('.card img')?.naturalWidth === 24")
+        expect(page.locator(".card img").first).to_have_js_property("naturalWidth", 24)
 
 
 def test_a_server_on_another_port_learns_nothing_from_the_browser(page):
@@ -146,4 +146,4 @@ def test_a_restart_with_a_new_token_loses_neither_typing_nor_an_unsent_answer(pa
     expect(page.locator("#keywords")).to_have_value("half typed")
     expect(page.locator("#caption")).to_have_value(re.compile("half typed", re.IGNORECASE))
     expect(page.locator("#new-token")).to_be_hidden()
-    page.wait_for_function("() => document.querySelector('#picture').naturalWidth === 24")
+    expect(page.locator("#picture")).to_have_js_property("naturalWidth", 24)
