@@ -84,9 +84,9 @@ class Authorship:
         """Wherever it stands."""
         return self._noted(text, "by_model") or fingerprint(text) in self._marked
 
-    def is_framed(self, text: str) -> bool:
+    def is_framed(self, text: str, place: Place) -> bool:
         """A person's caption with an export's trigger or suffix, which is never to be learned."""
-        return self._noted(ledger.framed(text))
+        return self._noted(ledger.framed(text)) or self._in_receipt(text, place) == "framed"
 
     def is_exported(self, text: str, file: Path) -> bool:
         """Into a text file. It is then one caption, however it looks."""
@@ -144,15 +144,18 @@ class Authorship:
             return [entry, *[Entry.of_table(place.file)] * (place.kind == "table")]
         how = "copied from a file" if origin is Origin.FILE_COPY else "copied from feedback"
         self._note(db, self._phrase(how, text, place), ledger.of_a_person(text))
-        return [entry._replace(state="reviewed")] if self._receipts.beside(place.file).state(entry) else []
+        if framed or self._in_receipt(text, place):
+            return [entry._replace(state="framed" if framed else "reviewed")]
+        return []
+
+    def _in_receipt(self, text: str, place: Place) -> str | None:
+        return self._receipts.beside(place.file).state(Entry.of(text, self.image, self.digest, place.kind))
 
     def _is_placed(self, text: str, place: Place, mark: str | None) -> bool:
         if mark == "model" and place.kind == "metadata":
             return True
-        if place.kind != "metadata":
-            entry = Entry.of(text, self.image, self.digest, place.kind)
-            if state := self._receipts.beside(place.file).state(entry):
-                return state == "model"
+        if state := self._in_receipt(text, place):
+            return state == "model"
         if not self._noted(text, "by_model"):
             return False
         if place.is_the_images_own:

@@ -22,6 +22,7 @@ from pyro_kacap.data import find_images, load_image, store_image
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
+from pyro_kacap.learning.descriptions import DESCRIPTION
 from pyro_kacap.text.english import content_words
 from pyro_kacap.workspace import feedback, ledger, provenance
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place
@@ -64,7 +65,7 @@ class Gallery:
         self._on_view: list[GalleryFile] = []  # the last search's page, which is captioned before the rest
         self._store, self._device, self._nearby = Store(workspace.folder), device, Neighbourhood()
         self._read_count, self._loading, self._sidecars = 0, threading.Lock(), SidecarWatch(self._files)
-        self._receipts = Receipts()
+        self._receipts, self._edition = Receipts(), (-1, 0)
         self._loaded: tuple[Version, Captioner, Callable[[Path, object], EncodedImage]] | None = None
         self._model()
 
@@ -306,8 +307,10 @@ class Gallery:
     def _model(self) -> tuple[Version, Captioner, Callable[[Path, object], EncodedImage]]:
         with self._loading:
             version = self._store.usable()
-            if self._loaded is None or self._loaded[0].number != version.number:
-                captioner = self._store.load(version, self._device)
+            # Deleting feedback edits a version's description.
+            edition = version.number, (self._store.model_folder(version) / DESCRIPTION).stat().st_mtime_ns
+            if self._loaded is None or self._edition != edition:
+                captioner, self._edition = self._store.load(version, self._device), edition
                 self._loaded = version, captioner, lru_cache(_ENCODED_KEPT)(lambda path, _: captioner.encode(path))
             return self._loaded
 

@@ -56,12 +56,13 @@ def import_table(
         except (DataError, KeywordError) as error:
             problems.append(f"{row.image}: {error}")
 
-    for authors, label in merged.values():  # a transaction each, so that other writers get their turn
-        try:
-            feedback.teach(store, authors.image, label)
-            tally["imported"] += 1
-        except ImageError as error:
-            problems.append(str(error))
+    with store.forgetting_once():
+        for authors, label in merged.values():  # a transaction each, so that other writers get their turn
+            try:
+                feedback.teach(store, authors.image, label)
+                tally["imported"] += 1
+            except ImageError as error:
+                problems.append(str(error))
     if found:
         with store.writing() as db:
             for authors, caption, place in found:
@@ -86,7 +87,7 @@ def _verdict(row: Record, authors: Authorship, place: Place, origin: Origin) -> 
     caption, taught = row.caption or "", authors.feedback and authors.feedback.caption
     if not caption or caption == taught:
         return "new"
-    if origin in (Origin.MODEL, Origin.ECHO) or authors.is_framed(caption):
+    if origin in (Origin.MODEL, Origin.ECHO) or authors.is_framed(caption, place):
         return "automatic"
     if origin is Origin.FILE_COPY and mark_of(row) == "file":  # going round through a table is no review
         return "automatic"

@@ -41,6 +41,12 @@ class Provenance:
         return self.found is not None and self.caption == self.found.whole
 
     @property
+    def is_framed(self) -> bool:
+        """Its caption comes from an earlier export, with the trigger or suffix of that."""
+        said = self.found if self.is_from_file else None
+        return said is not None and self.authors.is_framed(said.whole, Place.beside(said.file, said.part))
+
+    @property
     def origin(self) -> Origin:
         """What its caption is in a file that an export writes."""
         if self.source == "model":

@@ -1,6 +1,6 @@
 """The hidden file beside exported texts and tables, by which any workspace knows the model's captions in them.
 
-It holds hashes alone, and none of a person's text. Lines are only ever added, so exports can run side by side.
+It holds hashes alone. Lines are only ever added, so exports can run side by side.
 """
 
 import os
@@ -16,7 +16,9 @@ from pyro_kacap.workspace.ledger import fingerprint
 
 NAME, FORMAT_VERSION = ".kacap-receipt", 1
 _HEADER = f"kacap receipt {FORMAT_VERSION}: tells the model's captions in this folder from people's. Keep it with them."
-_LINE = re.compile(rb"^(\w{16}) (\w{12}) (\w{12}) (text|catalogue|table) (model|reviewed)\r?$", re.MULTILINE)
+_LINE = re.compile(
+    rb"^(\w{16}) (\w{12}) (\w{12}) (text|metadata|catalogue|table) (model|reviewed|framed)\r?$", re.MULTILINE
+)
 _MOST_BYTES = 50_000_000
 
 
@@ -27,7 +29,7 @@ class Entry(NamedTuple):
     pixels: str
     name: str
     kind: str  # of the file that the text went into
-    state: str = "model"  # or "reviewed", once a person has accepted it
+    state: str = "model"  # "reviewed" once a person has accepted it; "framed" for a person's with a trigger
 
     @classmethod
     def of(cls, text: str, image: Path, digest: str, kind: str, state: str = "model") -> "Entry":

@@ -102,7 +102,7 @@ def _without_the_models(reader: Reader, records: list[Record], beside: bool) -> 
     echoes = sum(origin is Origin.ECHO for origin in origins.values())
     printed = beside or (2 * echoes > len(records) and _looks_printed(reader.source))
     left_out = {row for row, origin in origins.items() if origin is Origin.MODEL or (printed and origin is Origin.ECHO)}
-    left_out |= {row for row, authors in rows if authors.is_framed(row.caption or "")}
+    left_out |= {row for row, authors in rows if authors.is_framed(row.caption or "", Place.of(row, beside))}
     left_out |= {row for row in unreadable if mark_of(row) == "model"}
     return [row for row in records if row not in left_out]
 

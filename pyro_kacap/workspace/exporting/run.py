@@ -151,8 +151,10 @@ class Run:
                 entry
                 for found, place in targets
                 for text in [self.text(found)]
-                for entry in found.authors.note_export(db, text, place, found.origin, framed=text != found.caption)
-                if place.kind != "metadata"  # which carries its own mark
+                for entry in found.authors.note_export(
+                    db, text, place, found.origin, framed=text != found.caption or found.is_framed
+                )
+                if place.kind != "metadata" or entry.state != "model"  # metadata marks the model's text by itself
             ]
         self.receipts.add(targets[0][1].file, entries)
 
