@@ -54,8 +54,9 @@ class Trial:
         alter: Callable[[Posterior], Posterior] = lambda posterior: posterior,
         **changes: Any,
     ) -> Posterior:
-        steps_per_epoch = max(32, len(self.corpus.training) // SETTINGS.batch_size)
-        settings = replace(SETTINGS, epochs=max(1, round(STEPS / steps_per_epoch)), **changes)
+        size = min(SETTINGS.batch_size, max(8, len(self.corpus.training) // 32))
+        steps_per_epoch = max(32, len(self.corpus.training) // size)
+        settings = replace(SETTINGS, batch_size=size, epochs=max(1, round(STEPS / steps_per_epoch)), **changes)
         with seeded(0):
             posterior = alter(before_fit(self.corpus, self.encoders, settings, None, False))
         train(posterior, self.corpus, settings, batcher(posterior.decoder, self.corpus.training))

@@ -164,7 +164,8 @@ class Authorship:
 
     def _origin_in_format_2(self, text: str, place: Place, mark: str | None) -> Origin | None:
         """Earlier releases noted that they had copied a person's text, but not from where."""
-        own = place.is_the_images_own and self._noted(text, "as_txt") and (mark or self.was_written(place.file))
+        written_here = mark or place.kind == "text" or self.was_written(place.file)
+        own = place.is_the_images_own and self._noted(text, "as_txt") and written_here
         copied = own or (place.kind == "catalogue" and self._noted(f"in a catalogue: {text}"))
         if not copied or self._noted(ledger.of_a_person(text)):
             return None

@@ -194,7 +194,7 @@ class Workspace:
         field: str | None = None,
         device: str = "cpu",
     ) -> None:
-        """Serve the annotation page until interrupted. Any address but loopback needs a token, by default random."""
+        """Serve the annotation page until interrupted. It prints its address, whose token is by default random."""
         # The one call upwards. It is bound late, since the page is built on this class and may not be imported by it.
         serve = pkgutil.resolve_name("pyro_kacap.web.server:serve")
         serve(self, Path(folder), host, port, token, open_browser, field, device)

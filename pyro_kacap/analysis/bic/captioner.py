@@ -36,7 +36,8 @@ def runs(records: Sequence[Record], encoders: Encoders, seed: int, progress: boo
     rng = random.Random(seed)
     first, later = _divide([replace(record, split=None) for record in records if record.caption], rng)
     epochs = max(2, round(1.5 * _STEPS * _SMALL.batch_size / len(first)))
-    backbone = fit(first, encoders, replace(_SMALL, epochs=epochs, seed=seed), progress=progress)[0].decoder
+    settings = replace(_SMALL, batch_size=min(_SMALL.batch_size, max(8, len(first) // 32)), epochs=epochs, seed=seed)
+    backbone = fit(first, encoders, settings, progress=progress)[0].decoder
     shape = replace(backbone.network.architecture, dropout=0.0, feature_dropout=0.0)
     network = type(backbone.network)(shape, backbone.network.vocabulary).requires_grad_(False)
     network.load_state_dict(backbone.network.state_dict())
