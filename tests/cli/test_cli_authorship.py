@@ -82,6 +82,19 @@ def test_a_copy_of_feedback_goes_when_that_is_deleted_and_does_not_bring_it_back
     assert (TARGETS[target](), Metadata(photo).keywords, Workspace().replaced()) == ("a picture", (), [])
 
 
+@pytest.mark.parametrize("sidecar_first", [False, True])
+def test_a_sidecar_takes_no_deleted_keyword_over_from_its_image(kacap, photo, sidecar_first):
+    kacap(f"teach {photo} --keywords secret")
+    kacap("export photos --embed")
+    if sidecar_first:
+        kacap(f"caption {photo} --keywords hedge")
+        kacap("export photos --format xmp")
+    kacap("feedback delete 1")
+    kacap(f"teach {photo} --keywords lawn")
+    kacap("export photos --format xmp")
+    assert {*Metadata(photo.with_suffix(".xmp")).keywords} - {"hedge"} == {"lawn"}
+
+
 def test_a_persons_own_file_stays_when_the_feedback_that_came_from_it_is_deleted(kacap, photo):
     Path("photos/p.txt").write_text(THEIRS)
     Path("photos/twin").mkdir()
