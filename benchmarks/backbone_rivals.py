@@ -1,4 +1,4 @@
-"""Other ways to teach the pretrained decoder's backbone a field. Each takes the labels that kacap learned from."""
+"""Other ways to teach the pretrained decoder's backbone a field. Each learns from the person's captions."""
 
 import random
 from collections.abc import Callable, Sequence

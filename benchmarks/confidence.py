@@ -1,4 +1,4 @@
-"""How well confidence tells good captions from bad, on the captions that ``benchmarks.open_fields`` left in RESULTS.
+"""How well confidence tells good captions from bad, on the captions that ``benchmarks.truth`` left in RESULTS.
 
 A caption counts as usable if its content words have an F-score of at least 0.4 against a person's caption. Words
 that are in over a third of the data set's captions do not count.

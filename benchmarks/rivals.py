@@ -116,6 +116,7 @@ def maximum_likelihood(
     taught = examples_of(feedback, old, progress=False)
     with seeded(seed):
         posterior = before_update(old, taught, 0, Tempering(), {}, progress=False)
+        posterior = with_room_for(posterior, {example: [example] for example in taught})
         decoder = posterior.decoder
         optimizer = torch.optim.Adam([*choose(decoder), decoder.guide.words.loc], lr=rate, fused=True)
         steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _EPOCHS * len(taught) // decoder.recipe.update_batch))
@@ -128,7 +129,7 @@ def maximum_likelihood(
             optimizer.step()
             decay.step()
     decoder.network.eval()
-    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(with_room_for(posterior, choices, 0)))
+    return patch.object(frozen, "FrozenLayer", _ThroughLayer)(writer(with_room_for(posterior, choices)))
 
 
 class _ThroughLayer(frozen.FrozenLayer):

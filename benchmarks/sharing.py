@@ -1,6 +1,6 @@
 """What the vlm starter keeps and shares: merged feedback, three fields in turn, a rebuild, and an exported field.
 
-Each field is taught 150 captions. The workspaces are kept in a folder beside RESULTS, and a rerun resumes.
+Each field is taught 20 captions. The workspaces are kept in a folder beside RESULTS, and a rerun resumes.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from benchmarks.common import caption_all, markdown, score
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Captioner, Feedback, Workspace
 
-_FIELDS, _TAUGHT, _COMPARED = ("ucm", "birds", "fashion"), 150, 16
+_FIELDS, _TAUGHT, _COMPARED = ("ucm", "birds", "fashion"), 20, 16
 
 
 def teach(workspace: Workspace, feedback: Sequence[Feedback]) -> None:

@@ -23,7 +23,7 @@ class Study:
     """``data`` holds a folder for each data set. Scores are taken on ``split``."""
 
     def __init__(self, data: Path, results: Path, split: str, model: Path | None = None) -> None:
-        self.results, self.split = results, split
+        self.data, self.results, self.split = data, results, split
         self.starter = load_posterior(model)
         self.encoders = self.starter.decoder.encoders
         self.records: Callable[[str], tuple[Record, ...]] = cache(lambda name: read_captions(data / name).records)

@@ -1,23 +1,31 @@
-"""Caption real photos, teach kacap a kind of image that it cannot name, and caption others of that kind."""
+"""Caption real photos, teach kacap a house style from eight of them, and caption others before and after."""
 
 import logging
 from importlib.resources import files
 from pathlib import Path
-
-from PIL import Image
 
 from pyro_kacap import Captioner, Feedback
 
 SAMPLES = Path(str(files("skimage") / "data"))  # photos that ship with scikit-image
 
 KEYWORDS = {"astronaut.png": "smiles, flag, orange suit", "chelsea.png": "tabby cat", "coffee.png": "espresso, saucer"}
-CORRECTION = "Colonic glands stained for FHL2, with a hematoxylin counterstain."
+LESSON = {
+    "astronaut.png": "Archive photo of a smiling astronaut. A flag hangs behind her.",
+    "camera.png": "Archive photo of a man at a tripod. He wears a dark coat.",
+    "coins.png": "Archive photo of old coins. They lie in four rows.",
+    "rocket.jpg": "Archive photo of a rocket on its launch pad. The sky is blue.",
+    "motorcycle_left.png": "Archive photo of a red motorcycle. It stands in a garage.",
+    "brick.png": "Archive photo of a brick wall. The mortar is pale.",
+    "page.png": "Archive photo of a printed page. The light is uneven.",
+    "hubble_deep_field.jpg": "Archive photo of distant galaxies. The background is black.",
+}
+UNSEEN = ("chelsea.png", "coffee.png", "grass.png")
 
 
-def quarters(name: str) -> list[Image.Image]:
-    with Image.open(SAMPLES / name) as photo:
-        side = min(photo.size) // 2
-        return [photo.crop((x, y, x + side, y + side)) for y in (0, side) for x in (0, side)]
+def teach(starter: Captioner) -> Captioner:
+    """The photos have nothing in common, so their field is given a name, by which it is asked for later."""
+    lesson = [Feedback(SAMPLES / name, caption=caption, field="archive") for name, caption in LESSON.items()]
+    return starter.update(lesson, progress=True)
 
 
 def main() -> None:
@@ -29,16 +37,15 @@ def main() -> None:
         print(f"  {name}\n    {starter.caption(SAMPLES / name)}")
         print(f"    [{keywords}] {starter.caption(SAMPLES / name, keywords)}")
 
-    print(f"\nTeaching the upper half of a microscope slide, as two images: {CORRECTION}")
-    tiles = quarters("ihc.png")
-    taught = starter.update([Feedback(tile, caption=CORRECTION) for tile in tiles[:2]], progress=True)
+    print(f"\nTeaching a house style from {len(LESSON)} captions, such as: {LESSON['camera.png']}")
+    taught = teach(starter)
     assert taught.report is not None
-    print(f"  active units: {taught.report.units_before} before, {taught.report.units_after} after")
+    print(f"  {taught.report.check}")
 
-    print("\nAutomatic captions of images that were not taught")
-    unseen = {"lower left": tiles[2], "lower right": tiles[3], "astronaut.png": Image.open(SAMPLES / "astronaut.png")}
-    for name, image in unseen.items():
-        print(f"  {name}\n    before: {starter.caption(image)}\n    after:  {taught.caption(image)}")
+    print("\nPhotos that were not taught, and whose subjects the lesson never named")
+    for name in UNSEEN:
+        before, after = starter.caption(SAMPLES / name), taught.caption(SAMPLES / name, field="archive")
+        print(f"  {name}\n    before: {before}\n    after:  {after}")
 
 
 if __name__ == "__main__":

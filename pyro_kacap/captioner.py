@@ -21,6 +21,7 @@ from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.fields.facts import Facts
 from pyro_kacap.fields.identity import identities_of
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import sharing, starters, storage
@@ -134,7 +135,7 @@ class Captioner:
         seed: int = 0,
         progress: bool = False,
     ) -> "Captioner":
-        """Learn from ``feedback``. Pass what earlier updates learned as ``learned``, so that it is rehearsed."""
+        """Learn from ``feedback``. Pass what earlier updates learned as ``learned``; a small decoder rehearses it."""
         posterior, report = update(self._posterior, feedback, learned, method, concentration, seed, progress)
         training = self.training | {"precisions": sorted({*self.training["precisions"], self._encoders.precision})}
         return Captioner(storage.as_stored(posterior), training, report)
@@ -215,13 +216,13 @@ class Captioner:
     @property
     def fields(self) -> tuple[Field, ...]:
         """Those that updates taught, oldest first."""
-        return tuple(map(self._posterior.summary, self._posterior.lessons))
+        return tuple(map(self._posterior.summary, self._posterior.fields))
 
     def field_of(self, image: Image) -> str | None:
         """The taught field that the image's captions are written for, if any."""
         request = _only(self._requests([(image, None)], False, Style(), None))
-        lesson = self._posterior.lessons.get(self._posterior.field_of(request))
-        return lesson.name if lesson else None
+        field = self._posterior.fields.get(self._posterior.field_of(request))
+        return field.name if field else None
 
     def rename_field(self, old: str, new: str) -> "Captioner":
         return self._with(sharing.renamed(self._posterior, self._posterior.field_named(old), new))
@@ -230,7 +231,7 @@ class Captioner:
         return self._with(sharing.without(self._posterior, self._posterior.field_named(name)))
 
     def export_field(self, name: str, file: str | os.PathLike[str]) -> None:
-        """Write what the field learned, with its taught captions and no image, to a new file."""
+        """Write what the field learned, with its taught captions and keywords and no image, to a new file."""
         sharing.write(Path(file), self._posterior, self._posterior.field_named(name), self.training)
 
     def import_field(self, file: str | os.PathLike[str], name: str | None = None) -> "Captioner":
@@ -247,6 +248,11 @@ class Captioner:
     def guide(self) -> CaptionGuide:
         self._decoder.editable = True
         return self._decoder.guide
+
+    @property
+    def facts(self) -> dict[str, Facts]:
+        """By the name of each field that has them: its ``words``, and the Pyro ``model`` and ``guide`` of those."""
+        return {field.name: field.facts for field in self._posterior.fields.values() if field.facts}
 
     @property
     def encoder_name(self) -> str:
@@ -285,7 +291,7 @@ class Captioner:
                 for item, e, features in zip(captioned, examples, features_of(examples), strict=True)
             )
         )
-        batcher = self._decoder.field_batcher(examples, 0.0, posterior.lessons.get(field))
+        batcher = self._decoder.field_batcher(examples, 0.0, posterior.fields.get(field))
         batch = batcher(examples, int(total or len(examples)), random.Random(0), field)
         return batch.to(self._encoders.device)
 
@@ -333,7 +339,7 @@ class Captioner:
             features = self._encoders.features([image for image, _ in waiting.values()], passing=len(waiting) > 1)
             for row, (i, (image, keywords)) in enumerate(waiting.items()):
                 try:
-                    identities = identities_of(image) if self._posterior.lessons else ()
+                    identities = identities_of(image) if self._posterior.fields else ()
                     results[i] = features.failures.get(row) or Request(
                         features[[row]][0], keywords, ordered, style, number, None, identities
                     )

@@ -74,6 +74,8 @@ class UpdateReport:
     elbo_terms: tuple[dict[str, float], ...] = field(default=(), repr=False, hash=False)
     fields: tuple[str, ...] = ()  # those that it taught
     sentences: int = 0  # new examples without an image
+    truth_before: float | None = None  # the share of the held-out captions' content words that were borne out
+    truth_after: float | None = None
 
     @property
     def fell(self) -> bool:
@@ -89,6 +91,8 @@ class UpdateReport:
         how = f"cross-validation on all {count:,}" if self.held_out == count else f"{self.held_out:,} of the {count:,}"
         change = "fell" if self.fell else "rose" if self.score_after > self.score_before else "went"
         advice = " The new model may be worse than the old one." if self.fell else ""
+        if self.truth_before is not None and self.truth_after is not None:
+            advice += f" Of its words, {self.truth_after:.0%} were borne out, against {self.truth_before:.0%} before."
         return (
             f"Checked by {how} images, each captioned without having been learned: agreement with your words "
             f"{change} from {self.score_before:.0%} to {self.score_after:.0%}.{advice}"

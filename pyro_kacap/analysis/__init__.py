@@ -8,6 +8,7 @@ from pyro_kacap.analysis.mask_figures import (
     plot_terms,
     plot_training,
     plot_versions,
+    plot_words,
 )
 from pyro_kacap.analysis.masks import (
     active_counts,
@@ -15,6 +16,7 @@ from pyro_kacap.analysis.masks import (
     counts_over_training,
     mask_probabilities,
     terms_over_update,
+    word_masks,
 )
 
 __all__ = [
@@ -29,6 +31,8 @@ __all__ = [
     "plot_terms",
     "plot_training",
     "plot_versions",
+    "plot_words",
     "study_bic",
     "terms_over_update",
+    "word_masks",
 ]

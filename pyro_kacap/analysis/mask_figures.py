@@ -13,6 +13,7 @@ from pyro_kacap.analysis.output import legend_below, panels, series
 _NAMES = {"units": "feed-forward units", "tokens": "pseudo-tokens"}
 _DORMANT, _ACTIVE, _WOKEN = "#e8e8e8", "#5b9bd5", "#3a1500"  # light, middle and dark
 _MOST_LAYERS = 5  # that get a line, a panel or a label each
+_MOST_FIELDS, _MOST_WORDS = 4, 50
 
 
 def plot_counts(counts: pd.DataFrame) -> Figure:
@@ -113,6 +114,22 @@ def plot_probabilities(masks: pd.DataFrame) -> Figure:
             axes.plot(bank.member, bank.sticks, "--", color="#D55E00", label="E[π] under the learned sticks")
             axes.set(title=f"Layer {layer}, {_NAMES[kind]}", xlabel="Position in the layer", ylim=(-0.04, 1.04))
         row[0].set_ylabel("Probability of being open")
+    legend_below(figure)
+    return figure
+
+
+def plot_words(words: pd.DataFrame) -> Figure:
+    """Bars of ``word_masks``, for the commonest words of the newest fields."""
+    fields = list(words.groupby("field", sort=False))[-_MOST_FIELDS:]
+    figure, [row] = panels(1, len(fields), 4.2, 1.2 + min(_MOST_WORDS, len(words)) / 6)
+    for axes, (name, rows) in zip(row, fields, strict=True):
+        shown = rows.head(_MOST_WORDS).reset_index()
+        for active, colour, label in ((True, _WOKEN, "own weights"), (False, _ACTIVE, "SigLIP's sight alone")):
+            part = shown[shown.active == active]
+            axes.barh(part.index, part.probability, color=colour, label=label)
+        axes.set_yticks(shown.index, shown.word, fontsize=8, parse_math=False)
+        axes.set_title(f"{name}: {rows.active.sum():,} of {len(rows):,} words", parse_math=False)
+        axes.set(xlabel="Probability of own weights", xlim=(0, 1), ylim=(len(shown), -1))
     legend_below(figure)
     return figure
 

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from pyro_kacap.errors import KacapError
+from pyro_kacap.fields.facts import Facts
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.models import CaptionModel
 from pyro_kacap.results import UpdateReport
@@ -23,6 +24,9 @@ class Trained(Protocol):
 
     @property
     def guide(self) -> CaptionGuide: ...
+
+    @property
+    def facts(self) -> Mapping[str, Facts]: ...
 
 
 Versions = Mapping[Any, Trained] | Iterable[tuple[Any, Trained]]
@@ -59,6 +63,17 @@ def active_counts(trained: Trained) -> pd.DataFrame:
         members=1, woken=masks.active & (masks.field > 0), undecided=masks.probability.between(0.1, 0.9)
     )
     return masks.groupby(["kind", "layer"], as_index=False)[["members", "active", "woken", "undecided"]].sum()
+
+
+@torch.no_grad()
+def word_masks(trained: Trained) -> pd.DataFrame:
+    """A row for each word of each field, commonest first. It is ``active`` if it has weights of its own."""
+    rows = [
+        (name, word, probability, probability > 0.5)
+        for name, facts in trained.facts.items()
+        for word, probability in zip(facts.words, facts.guide.own.mask_logit.sigmoid().tolist(), strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["field", "word", "probability", "active"])
 
 
 def counts_over_training(trained: Trained) -> pd.DataFrame:

@@ -48,7 +48,7 @@ def analyze() -> None:
 @_out_option
 @options.version_option
 def masks(out: Path, version: int | None) -> None:
-    """Active units by layer, over training and across versions, and the masks against their prior."""
+    """Active units by layer, over training and across versions, the masks against their prior, and words' weights."""
     for file in options.open_workspace().analyze_masks(out, version):
         result(file)
 

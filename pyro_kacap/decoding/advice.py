@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+
 from pyro_kacap.decoding.decoder import KeywordScores
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.spelling import near_spellings
@@ -11,6 +15,15 @@ from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
 # Set on validation data, so that about one right keyword in a hundred draws a warning.
 _MISFIT_BELOW, _PLAUSIBLE_ABOVE = -4.0, 0.5
+
+
+def with_facts(scores: KeywordScores, field: TaughtField, chances: Tensor) -> KeywordScores:
+    """The field's words are as likely as its facts say. They fit the image if either the facts or the head find so."""
+    numbers = torch.tensor([scores.words.id(word) for word in field.words])
+    known, likelihood, fit = numbers >= len(SPECIAL_NAMES), scores.likelihood.clone(), scores.fit.clone()
+    likelihood[numbers[known]] = chances[known].log().to(likelihood)
+    fit[numbers[known]] = fit[numbers].maximum((chances / field.usual_chances).log())[known].to(fit)
+    return KeywordScores(scores.words, likelihood, fit)
 
 
 def warnings(scores: KeywordScores, keywords: Sequence[str], familiar: bool) -> tuple[str, ...]:

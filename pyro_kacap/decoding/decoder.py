@@ -20,7 +20,7 @@ from pyro_kacap.decoding.examples import Example
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.confidence import SMALL, Signals
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import CaptionGuide, inherit
 from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
@@ -68,7 +68,7 @@ class Search(NamedTuple):
     measured: int = 0  # so many of each request's captions get uncertainties
     quick: bool = False  # do not wait for anything that a caption can do without
     noise: torch.Generator | None = None  # draw the weights and every choice with this, and do not search
-    lesson: Lesson | None = None  # what the field was taught
+    taught: TaughtField | None = None  # the field itself, unless it is the fitted one
 
 
 class Piece(NamedTuple):
@@ -76,7 +76,9 @@ class Piece(NamedTuple):
     keyword: bool
     stage: int  # the pass of the network that wrote it; 0 if it was there before the first
     uncertainty: float = math.nan  # Eq. 19, over its largest possible value
-    surprise: float = 0.0  # of its caption: the mean negative log-probability of the model's own choices, less rewards
+    surprise: float = (
+        0.0  # of its caption: the mean negative log-probability of the model's own choices, with their costs
+    )
 
 
 class KeywordScores(NamedTuple):
@@ -95,14 +97,9 @@ class Recipe(NamedTuple):
     update_batch: int = 32
     update_pace: float = 1.0  # scales an update's steps
     update_rate: float = 1e-2
-    update_word_pace: float = 0.3  # the word offsets' learning rate, relative to the units'
-    update_passes: int | None = None  # over the feedback. None: in stages, for as long as held-out feedback gains
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them
     update_mask_step: float = 0.3  # how far a mask's logit can move in one step
-    borrows_keywords: bool = True  # a weak label must also hold those that similar images agree on
-    lessons_set_lengths: bool = False  # each field's own captions limit its length, and leave the others' alone
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
-    kept_image_tokens: int | None = None  # of each taught image, in its lesson. None: all, so that it can be rehearsed
     confidence: Signals = SMALL  # the weight of each
 
     def settings(self, given: FitSettings) -> FitSettings:
@@ -122,6 +119,8 @@ class Decoder(ABC):
     name: ClassVar[str]
     stored_names: ClassVar[dict[str, str]]  # each network tensor's name in a saved model, and its attribute
     recipe: ClassVar[Recipe] = Recipe()
+    growth: ClassVar[str] = "pyro_kacap.learning.update.stages:grow"  # how it learns a field
+    reads_facts: ClassVar[bool] = False  # its search uses each field's facts, so they are kept up with its lesson
 
     def __init__(self, model: CaptionModel, guide: CaptionGuide, encoders: Encoders) -> None:
         self.model, self.guide, self.encoders = model.to(encoders.device), guide.to(encoders.device), encoders
@@ -171,7 +170,7 @@ class Decoder(ABC):
         pair = inherit(self.model, self.guide, self.network, tempering, field=field, wake=wake, words=())
         return type(self)(*pair, self.encoders)
 
-    def field_batcher(self, corpus: Sequence[Example], unaided: float, lesson: Lesson | None) -> Batcher:
+    def field_batcher(self, corpus: Sequence[Example], unaided: float, field: TaughtField | None) -> Batcher:
         """For a decoder that reads what the field was taught."""
         return self.batcher(corpus, unaided)
 

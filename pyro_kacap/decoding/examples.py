@@ -83,13 +83,9 @@ class KeywordSampler:
         return [token_key(token) if self._known is None or token in self._known else " " for token in tokens]
 
     def _given(self, keys: list[str], keywords: Sequence[str]) -> list[Span]:
-        spans: list[Span] = []
-        for keyword in sorted((self._keys(tokenize(keyword)) for keyword in keywords), key=len, reverse=True):
-            places = ((i, i + len(keyword)) for i in range(len(keys)))
-            found = (span for span in places if keys[span[0] : span[1]] == keyword and _is_free(span, spans))
-            if " " not in keyword and (first := next(found, None)):
-                spans.append(first)
-        return spans
+        known = (self._keys(tokenize(keyword)) for keyword in keywords)
+        wanted = sorted((keyword for keyword in known if " " not in keyword), key=len, reverse=True)
+        return [span for span in spans_of(keys, wanted) if span]
 
     def _drawn(self, keys: list[str], rng: random.Random) -> list[Span]:
         # A keyword stands where its word first does: decoding never writes a pending keyword as an ordinary word.
@@ -103,6 +99,15 @@ class KeywordSampler:
             if _is_free((start, last + 1), spans):
                 spans.append((start, last + 1))
         return spans
+
+
+def spans_of(keys: list[str], keywords: Sequence[list[str]]) -> list[Span | None]:
+    """Where each keyword first stands among ``keys``, if anywhere. None overlap, and longer keywords choose first."""
+    spans: list[Span | None] = [None] * len(keywords)
+    for k, keyword in sorted(enumerate(keywords), key=lambda entry: -len(entry[1])):
+        places, taken = ((i, i + len(keyword)) for i in range(len(keys))), [span for span in spans if span]
+        spans[k] = next((span for span in places if keys[span[0] : span[1]] == keyword and _is_free(span, taken)), None)
+    return spans
 
 
 def _is_free(span: Span, taken: list[Span]) -> bool:

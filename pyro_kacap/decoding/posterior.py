@@ -8,11 +8,11 @@ from dataclasses import field as attribute
 import torch
 
 from pyro_kacap.decoding import advice
-from pyro_kacap.decoding.decoder import Decoder, Piece, Request, Search
+from pyro_kacap.decoding.decoder import Decoder, KeywordScores, Piece, Request, Search
 from pyro_kacap.errors import KacapError, KeywordError
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.confidence import Signals, agreement, recited, unlearned
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.progress import check_wanted
 from pyro_kacap.results import Caption, Field, Word
@@ -44,8 +44,7 @@ class Posterior:
     router: Router
     longest_caption: int  # in tokens, among the captions learned from
     capitalized: bool  # most of those captions begin with a capital
-    diffuse_fields: frozenset[int] = frozenset()  # where no two captions are alike, so that search favours short ones
-    lessons: Mapping[int, Lesson] = attribute(default_factory=dict)  # of each taught field
+    fields: Mapping[int, TaughtField] = attribute(default_factory=dict)  # by number
 
     @torch.no_grad()
     def complete(
@@ -62,10 +61,8 @@ class Posterior:
             by_field.setdefault(self.field_of(request), []).append(i)
         results: list[list[Candidate]] = [[] for _ in requests]
         for field, members in by_field.items():
-            exponent = _DIFFUSE_LENGTH_EXPONENT if field in self.diffuse_fields else 1.0
-            search = Search(
-                field, self.longest_caption, exponent, beam, measured, quick, lesson=self.lessons.get(field)
-            )
+            exponent = _DIFFUSE_LENGTH_EXPONENT if (taught := self.fields.get(field)) and taught.diffuse else 1.0
+            search = Search(field, self.longest_caption, exponent, beam, measured, quick, taught=taught)
             for chunk in (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK)):
                 for i, found in zip(chunk, self.decoder.search([requests[i] for i in chunk], search), strict=True):
                     results[i] = [self._candidate(pieces, requests[i]) for pieces in found]
@@ -75,6 +72,7 @@ class Posterior:
         self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
     ) -> list[Caption | KeywordError]:
         """A ``quick`` caption has no warnings and no confidence."""
+        requests = [replace(request, field=self.field_of(request)) for request in requests]
         completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
         check_wanted()
         results = [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
@@ -93,10 +91,10 @@ class Posterior:
         for request, caption, match in zip(requests, captions, matches, strict=True):
             field, pooled, repeats, agrees, poor = self.field_of(request), request.features[0], 0.0, 0.0, 0.0
             strangeness = self.router.strangeness(request.features, field)
-            if lesson := self.lessons.get(field):
-                repeats = recited(caption.text, pooled, lesson, self.router.spreads.get(field))
-                agrees = agreement(caption.text, pooled, lesson) * (1 - max(repeats, strangeness))
-                poor = unlearned(caption.text, pooled, request.identities, lesson, agrees)
+            if taught := self.fields.get(field):
+                repeats = recited(caption.text, pooled, taught.lesson, self.router.spreads.get(field))
+                agrees = agreement(caption.text, pooled, taught.lesson) * (1 - max(repeats, strangeness))
+                poor = unlearned(caption.text, pooled, request.identities, taught, agrees)
             found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats, agrees, poor))
         return found
 
@@ -104,16 +102,16 @@ class Posterior:
     def sample(self, request: Request, count: int, seed: int) -> list[str]:
         """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
         field, noise = self.field_of(request), torch.Generator().manual_seed(seed)
-        search = Search(field, self.longest_caption, beam=1, noise=noise, lesson=self.lessons.get(field))
+        search = Search(field, self.longest_caption, beam=1, noise=noise, taught=self.fields.get(field))
         return [self._candidate(self.decoder.search([request], search)[0][0], request).text for _ in range(count)]
 
     def suggest_keywords(self, request: Request, count: int) -> list[str]:
         self.decoder.notice_edits()
-        scores = self.decoder.keyword_scores(request.features, self.field_of(request))
+        scores = self._keyword_scores(request)
         return advice.suggestions(scores, count) if scores else []
 
     def warnings(self, request: Request, familiar: bool) -> tuple[str, ...]:
-        scores = request.keywords and self.decoder.keyword_scores(request.features, self.field_of(request))
+        scores = request.keywords and self._keyword_scores(request)
         return advice.warnings(scores, request.keywords, familiar) if scores else ()
 
     def copy(self) -> "Posterior":
@@ -124,17 +122,26 @@ class Posterior:
         return self.router.field_of(request.features, request.identities) if request.field is None else request.field
 
     def field_named(self, name: str) -> int:
-        numbers = {lesson.name: field for field, lesson in self.lessons.items()}
+        numbers = {field.name: number for number, field in self.fields.items()}
         if (name := field_name(name)) not in numbers:
             known = f"choose {' or '.join(map(repr, numbers))}" if numbers else "none has been taught yet"
             raise KacapError(f"The model has no field called {name!r}; {known}.")
         return numbers[name]
 
     def summary(self, field: int) -> Field:
-        banks, lesson = self.decoder.model.banks, self.lessons[field]
+        banks, taught = self.decoder.model.banks, self.fields[field]
         own = (bank.active & (banks[name].owner == field) for name, bank in self.decoder.guide.banks.items())
-        images = max(int((self.router.fields == field).sum()), len(lesson.captions) - lesson.sentences)
-        return Field(lesson.name, images, lesson.sentences, sum(int(members.sum()) for members in own))
+        images = max(int((self.router.fields == field).sum()), taught.lesson.image_count)
+        return Field(taught.name, images, taught.lesson.sentences, sum(int(members.sum()) for members in own))
+
+    def with_field(self, field: TaughtField) -> "Posterior":
+        return replace(self, fields={**self.fields, field.number: field})
+
+    def _keyword_scores(self, request: Request) -> KeywordScores | None:
+        scores = self.decoder.keyword_scores(request.features, field := self.field_of(request))
+        if scores and (taught := self.fields.get(field)) and taught.facts:
+            return advice.with_facts(scores, taught, taught.chances(request.features[0], request.identities))
+        return scores
 
     def _caption(self, request: Request, found: list[Candidate], quick: bool) -> Caption | KeywordError:
         if not found:
@@ -149,7 +156,7 @@ class Posterior:
             unfamiliar=not familiar,
             warnings=() if quick else self.warnings(request, familiar),
             word_stages=found[0].word_stages,
-            field=self.lessons[field].name if field in self.lessons else None,
+            field=self.fields[field].name if field in self.fields else None,
         )
 
     def _candidate(self, pieces: list[Piece], request: Request) -> Candidate:

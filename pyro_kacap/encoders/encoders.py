@@ -78,6 +78,11 @@ class Encoders:
     def aligned(self) -> bool:
         return self.images == self.words
 
+    @property
+    def compares_words(self) -> bool:
+        """Whether an image's pooled feature begins with a vector in the space of the words' meanings."""
+        return self.aligned or self.images.family == "smolvlm"
+
     def features(self, images: Sequence[ImageLike], progress: bool = False, passing: bool = False) -> FeatureRows:
         """``passing`` is for a few images that may not be needed again. They are not added to a cache that is full."""
         keys, failures = self._keys(images)

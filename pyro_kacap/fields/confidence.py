@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pyro_kacap.fields.lessons import Lesson, neighbour_weights
+from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.fields.spread import Spread
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import is_word, token_keys
 
 _RECITED_FROM = 0.5  # the share of content words in common with a taught caption at which recitation begins
 _LEARNED_FROM = 0.4  # a held-out score
+_FOCUS = 6.0  # the few nearest images have most of the weight
 
 
 class Signals(NamedTuple):
     """Of one caption; or the weights of a logistic regression on them, from ``benchmarks/confidence.py``."""
 
     constant: float
-    surprise: float  # the mean negative log-probability of the model's own choices, less guidance's rewards
+    surprise: float  # the mean negative log-probability of the model's own choices, with the costs of doubtful facts
     match: float  # SigLIP's cosine between the caption and the image
     taught: float  # 1 in a taught field
     strangeness: float  # from 0 to 1; above one half the image is unfamiliar
@@ -40,7 +42,7 @@ SMALL = Signals(2.77, -4.01, 0.0, -0.14, -0.67, -3.39, 0.0, 0.0)  # the match wo
 def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) -> float:
     """How much of a taught caption it repeats, times how unlike the images with such captions this one is."""
     words = _content(text)
-    shares = [len(words & theirs) / max(1, len(words | theirs)) for theirs in _contents(lesson)]
+    shares = [len(words & theirs) / max(1, len(words | theirs)) for theirs in lesson.contents]
     if (most := max(shares, default=0.0)) <= _RECITED_FROM:
         return 0.0
     sources = lesson.images[[share > _RECITED_FROM for share in shares]]
@@ -49,18 +51,19 @@ def recited(text: str, pooled: Tensor, lesson: Lesson, spread: Spread | None) ->
 
 def agreement(text: str, pooled: Tensor, lesson: Lesson) -> float:
     """The F-score of its phrases against the taught captions, in which the nearest images count most."""
-    ours, weights = _phrases(text), neighbour_weights(lesson.cosines(pooled))
+    ours, weights = _phrases(text), (-_FOCUS * (1.005 - lesson.cosines(pooled)).log()).softmax(-1)
     scores = (2 * len(ours & theirs) / max(1, len(ours) + len(theirs)) for theirs in _taught_phrases(lesson))
     return sum(weight * score for weight, score in zip(weights.tolist(), scores, strict=True))
 
 
-def unlearned(text: str, pooled: Tensor, identities: Sequence[str], lesson: Lesson, agrees: float) -> float:
+def unlearned(text: str, pooled: Tensor, identities: Sequence[str], field: TaughtField, agrees: float) -> float:
     """Where every caption is one of a kind, the model recites fluently, and only the update's check shows it."""
+    lesson = field.lesson
     row = lesson.row_of(pooled, identities)
-    by_a_person = row is not None and not lesson.weak[row] and _contents(lesson)[row] == _content(text)
-    if lesson.held_out_score is None or by_a_person:
+    by_a_person = row is not None and not lesson.weak[row] and lesson.contents[row] == _content(text)
+    if field.held_out_score is None or by_a_person:
         return 0.0
-    return max(0.0, 1 - lesson.held_out_score / _LEARNED_FROM) * (1 - agrees)
+    return max(0.0, 1 - field.held_out_score / _LEARNED_FROM) * (1 - agrees)
 
 
 def _phrases(text: str) -> frozenset[tuple[str, ...]]:
@@ -76,8 +79,3 @@ def _taught_phrases(lesson: Lesson) -> list[frozenset[tuple[str, ...]]]:
 
 def _content(text: str) -> frozenset[str]:
     return frozenset(filter(is_content_word, token_keys(text.lower())))
-
-
-@lru_cache(maxsize=8)
-def _contents(lesson: Lesson) -> list[frozenset[str]]:
-    return [*map(_content, lesson.captions)]

@@ -1,68 +1,60 @@
-"""What a field was taught, as a model keeps it: captions, each with features of its image."""
+"""What a field was taught, as a model keeps it: captions and sets of keywords, each with features of its image."""
 
+import hashlib
+import json
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.identity import UNKNOWN, among, own_row
 from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import tokenize
+from pyro_kacap.text.tokens import SENTENCE_ENDS, token_keys, tokenize
+from pyro_kacap.text.vocabulary import Vocabulary
 
-FEWEST_FOR_STYLE = 5
-_FOCUS = 6.0
-_USUAL_REPEATS, _LONGER = 2, 1.2
-
-
-def nearness(cosines: Tensor) -> Tensor:
-    """A step towards a cosine of 1 counts for more, the nearer it is."""
-    return -(1.005 - cosines).log()
-
-
-def neighbour_weights(cosines: Tensor) -> Tensor:
-    """Along the last dimension they sum to 1, and the few nearest images have most of that."""
-    return (_FOCUS * nearness(cosines)).softmax(-1)
-
-
-def unnamed(number: int, taken: Collection[str] = ()) -> str:
-    return next(name for name in (f"field-{n}" for n in count(number)) if name not in taken)
+MOST_WORDS = 2_000  # that have facts; the rarest beyond these are left to the backbone
+_FEWEST_FOR_STYLE, _LONGER = 5, 1.2
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    name: str
+    """Each row is a person's caption, a person's keywords, or the model's completion of those."""
+
     captions: tuple[str, ...] = ()
-    weak: tuple[bool, ...] = ()  # the model's completion of a person's keywords
-    # (captions, the first image tokens, feature width). The pooled one is 0 for a sentence without an image.
+    weak: tuple[bool, ...] = ()  # it is no caption that a person wrote
+    typed: tuple[bool, ...] = ()  # it is their keywords, parted by commas
+    identities: tuple[str, ...] = ()  # of its image. One with a caption and keywords has two rows, in that order
+    # (rows, the first image tokens, feature width). The pooled one is 0 for a sentence without an image.
     features: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))
-    held_out_score: float | None = None  # of the last update that was checked
-    identities: tuple[str, ...] = ()  # of each caption's image
 
     @classmethod
     def of(cls, stored: Mapping[str, Any], features: Tensor) -> "Lesson":
-        texts, score = (tuple(map(str, stored["captions"])), tuple(stored["weak"])), stored.get("held_out_score")
+        """Earlier formats have no keywords and no identities."""
+        captions, weak = tuple(map(str, stored["captions"])), tuple(stored["weak"])
+        typed = tuple(stored.get("typed", [False] * len(features)))
         identities = tuple(map(str, stored.get("identities", [UNKNOWN] * len(features))))
-        name, score = field_name(stored["name"]), None if score is None else float(score)
-        lesson = cls(name, *texts, features.float(), score, identities)
-        if not (features.dim() == 3 and len(features) == len(lesson.captions) == len(lesson.weak) == len(identities)):
+        if features.dim() != 3 or {*map(len, (captions, weak, typed, identities))} != {len(features)}:
             raise ValueError("a field's captions do not match its images")
-        return lesson
+        return cls(captions, weak, typed, identities, features.float()).only([bool(text) for text in captions])
 
     def stored(self) -> dict[str, Any]:
         """All but its features."""
-        return {name: getattr(self, name) for name in ("name", "captions", "weak", "identities", "held_out_score")}
+        return {name: getattr(self, name) for name in ("captions", "weak", "typed", "identities")}
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.stored()).encode()).hexdigest()
 
     @cached_property
     def images(self) -> Tensor:
-        """Unit vectors, (captions, feature width)."""
+        """Unit vectors, (rows, feature width)."""
         return F.normalize(self.features[:, 0], dim=-1)
 
     @property
@@ -70,64 +62,101 @@ class Lesson:
         """How many of its captions have no image."""
         return int((~self.images.any(1)).sum())
 
+    @property
+    def image_count(self) -> int:
+        known = [identity for identity in self.identities if identity != UNKNOWN]
+        return len(self.captions) - self.sentences - len(known) + len(set(known))
+
+    @cached_property
+    def contents(self) -> list[frozenset[str]]:
+        """Each row's content words, in lower case."""
+        return [frozenset(filter(is_content_word, token_keys(text.lower()))) for text in self.captions]
+
+    @cached_property
+    def said(self) -> dict[int, frozenset[str]]:
+        """The content words that a person used for each image, by its first row."""
+        said, first = dict[int, frozenset[str]](), dict[str | int, int]()
+        for row in self.images.any(1).nonzero()[:, 0].tolist():
+            if self.typed[row] or not self.weak[row]:
+                own = first.setdefault(self.identities[row] or row, row)
+                said[own] = said.get(own, frozenset()) | self.contents[row]
+        return said
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        """All that were ``said``, commonest first, and spelled as the field spells them within a caption."""
+        counts = Counter(word for words in self.said.values() for word in words)
+        captions = [tokenize(text) for text, weak in zip(self.captions, self.weak, strict=True) if not weak]
+        keywords = (token for text in compress(self.captions, self.typed) for token in tokenize(text))
+        known = Vocabulary().extended(captions, typed=keywords)
+        spellings = dict(zip(reversed(known.lower_case), reversed(known.spellings), strict=True))
+        within = [token for tokens in captions for token in tokens[1:] if is_content_word(token)]
+        titles = 2 * sum(token[0].isupper() for token in within) > len(within)
+        words = (spellings.get(key, key) for key in sorted(counts, key=lambda key: (-counts[key], key))[:MOST_WORDS])
+        return tuple(word[0].upper() + word[1:] if titles and word.isascii() else word for word in words)
+
+    @cached_property
+    def novelty(self) -> float:
+        """The chance that the next word said of an image is a new one: the share that were said once (Good–Turing)."""
+        counts = Counter(word for words in self.said.values() for word in words)
+        return (1 + sum(count == 1 for count in counts.values())) / (1 + counts.total())
+
     @cached_property
     def written(self) -> list[list[str]]:
         """The tokens of the captions that a person wrote, in lower case."""
         return [tokenize(text.lower()) for text, weak in zip(self.captions, self.weak, strict=True) if not weak]
 
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How many of those have each content word."""
+        return Counter(word for row, words in enumerate(self.contents) if not self.weak[row] for word in words)
+
     @property
     def styled(self) -> bool:
         """Whether a person wrote enough captions to show the field's style."""
-        return len(self.written) >= FEWEST_FOR_STYLE
-
-    @property
-    def capitalized(self) -> bool:
-        """Whether most of a person's captions begin with a capital, if there are any."""
-        lower = sum(text[:1].islower() for text, weak in zip(self.captions, self.weak, strict=True) if not weak)
-        return 2 * lower <= len(self.written)
+        return len(self.written) >= _FEWEST_FOR_STYLE
 
     @cached_property
-    def most_repeats(self) -> int:
-        """How often one content word may stand in a caption, in the singular or the plural."""
+    def fewest_sentences(self) -> int:
+        """As many as three quarters of its captions have."""
+        counts = sorted(sum(token in SENTENCE_ENDS for token in tokens) for tokens in self.written)
+        return counts[len(counts) // 4] if self.styled else 0
+
+    @cached_property
+    def most_repeats(self) -> float:
+        """How often one content word may stand in a caption, singular or plural: enough for nine in ten of its own."""
         stems = ([word.removesuffix("s") for word in tokens if is_content_word(word)] for tokens in self.written)
-        counts = (count for caption in stems for count in Counter(caption).values())
-        return max([1 if self.styled else _USUAL_REPEATS, *counts])
+        counts = sorted(max(Counter(caption).values(), default=1) for caption in stems)
+        return counts[len(counts) * 9 // 10] if self.styled else math.inf
 
     def longest(self, otherwise: int) -> int:
         """The usual limit on a caption's tokens."""
-        if self.styled:
-            return math.ceil(_LONGER * max(map(len, self.written)))
-        return max([otherwise, *(len(tokenize(caption)) for caption in self.captions)])
+        own = math.ceil(_LONGER * max(map(len, self.written), default=0))
+        return own if self.styled else max(own, otherwise)
 
     def cosines(self, pooled: Tensor) -> Tensor:
-        """(..., captions), for (..., feature width) pooled features."""
+        """(..., rows), for (..., feature width) pooled features."""
         if not self.captions:
             return pooled.new_zeros(*pooled.shape[:-1], 0)
         return F.normalize(pooled, dim=-1) @ self.images.T
 
     def row_of(self, pooled: Tensor, identities: Sequence[str]) -> int | None:
-        """That of the caption which was taught for this very image."""
+        """The first that was taught for this very image."""
         return own_row(self.identities, self.cosines(pooled), identities)
 
     def without(self, pooled: Tensor, identities: Sequence[str]) -> "Lesson":
         """Less what it says of these images."""
         return self.only([not found for found in among(self.identities, self.images, identities, pooled)])
 
-    def with_captions(
-        self, captions: Sequence[str], weak: Sequence[bool], features: Tensor, identities: Sequence[str] = ()
-    ) -> "Lesson":
-        """They replace what it said of the same images, and the same sentences without images."""
-        identities = identities or [UNKNOWN] * len(captions)
-        old, again = self.without(features[:, 0], identities), set(captions)
-        old = old.only(
-            [bool(image.any()) or text not in again for text, image in zip(old.captions, old.images, strict=True)]
-        )
-        joined = torch.cat([old.features, features]) if old.captions else features
-        captions, weak, identities = (*old.captions, *captions), (*old.weak, *weak), (*old.identities, *identities)
-        return replace(self, captions=captions, weak=weak, features=joined, identities=identities)
+    def joined(self, new: "Lesson") -> "Lesson":
+        """The new rows replace what it said of the same images, and the same sentences without images."""
+        old, again = self.without(new.images, new.identities), set(new.captions)
+        rows = zip(old.captions, old.images, strict=True)
+        if not (old := old.only([bool(image.any()) or text not in again for text, image in rows])).captions:
+            return new
+        columns = {name: column + new.stored()[name] for name, column in old.stored().items()}
+        return Lesson(**columns, features=torch.cat([old.features, new.features]))
 
     def only(self, kept: Sequence[bool]) -> "Lesson":
-        rows = [i for i, keep in enumerate(kept) if keep]
-        captions, weak = tuple(self.captions[i] for i in rows), tuple(self.weak[i] for i in rows)
-        identities = tuple(self.identities[i] for i in rows)
-        return replace(self, captions=captions, weak=weak, features=self.features[rows], identities=identities)
+        columns = {name: tuple(compress(column, kept)) for name, column in self.stored().items()}
+        return Lesson(**columns, features=self.features[torch.tensor(kept, dtype=torch.bool)])

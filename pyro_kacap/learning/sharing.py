@@ -15,9 +15,10 @@ from torch import Tensor
 from pyro_kacap.decoding import Decoder, Example, Posterior
 from pyro_kacap.errors import KacapError, ModelError
 from pyro_kacap.feedback import field_name
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.guides.inheritance import without_field
 from pyro_kacap.learning import descriptions
+from pyro_kacap.learning.facts import with_facts
 from pyro_kacap.learning.storage import compact
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.models.distributions import CERTAIN
@@ -30,9 +31,8 @@ _OF_WORDS = ("loc", "log_scale")
 
 
 def renamed(posterior: Posterior, field: int, name: str) -> Posterior:
-    others = {number: lesson for number, lesson in posterior.lessons.items() if number != field}
-    lesson = replace(posterior.lessons[field], name=_unused(name, replace(posterior, lessons=others)))
-    return replace(posterior, lessons={**posterior.lessons, field: lesson})
+    others = {number: each for number, each in posterior.fields.items() if number != field}
+    return posterior.with_field(replace(posterior.fields[field], name=_unused(name, replace(posterior, fields=others))))
 
 
 def without(posterior: Posterior, field: int) -> Posterior:
@@ -41,28 +41,26 @@ def without(posterior: Posterior, field: int) -> Posterior:
         posterior,
         decoder=type(decoder)(*without_field(decoder.model, decoder.guide, field), decoder.encoders),
         router=posterior.router.without(field),
-        diffuse_fields=posterior.diffuse_fields - {field},
-        lessons={number: lesson for number, lesson in posterior.lessons.items() if number != field},
+        fields={number: each for number, each in posterior.fields.items() if number != field},
     )
 
 
 def write(file: Path, posterior: Posterior, field: int, training: dict[str, Any]) -> None:
-    decoder, router, lesson = posterior.decoder, posterior.router, posterior.lessons[field]
-    rows, with_offsets = _word_rows(decoder, field)
-    tensors = {"landmarks": router.landmarks[router.fields == field], "lesson": lesson.features}
+    decoder, router, lesson = posterior.decoder, posterior.router, posterior.fields[field].lesson
+    (rows, with_offsets), (stored, tensors) = _word_rows(decoder, field), posterior.fields[field].stored()
+    tensors |= {"landmarks": router.landmarks[router.fields == field], "lesson": lesson.features}
     tensors |= {f"words.{part}": getattr(decoder.guide.words, part)[rows] for part in _OF_WORDS}
     for name, bank in decoder.guide.banks.items():
         tensors |= {f"{name}.{part}": getattr(bank, part)[_members(decoder, name, field)] for part in _OF_MEMBERS}
     used = {*with_offsets, *(key for caption in lesson.captions for key in token_keys(caption))}
     description = {
         "base": _base(decoder, training),
-        **lesson.stored(),
+        **stored,
         "words": [word for word in decoder.words if token_key(word) in used],
         "with_offsets": with_offsets,
         "landmark_identities": router.identities_in(field),
         "longest_caption": posterior.longest_caption,
         "narrow": field in router.narrow_fields,
-        "diffuse": field in posterior.diffuse_fields,
     }
     tensors, text = (
         {name: compact(tensor) for name, tensor in tensors.items()},
@@ -97,7 +95,7 @@ def read(file: Path, posterior: Posterior, name: str | None, training: dict[str,
                 "`kacap import`, or move the lessons with `kacap feedback export`."
             )
         description["name"] = _unused(description["name"] if name is None else name, posterior)
-        return _with_field(posterior, description, tensors)
+        return with_facts(_with_field(posterior, description, tensors))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
         reason = str(error).partition("\n")[0]
         raise ModelError(
@@ -108,7 +106,7 @@ def read(file: Path, posterior: Posterior, name: str | None, training: dict[str,
 @torch.no_grad()
 def _with_field(old: Posterior, description: dict[str, Any], tensors: dict[str, Tensor]) -> Posterior:
     """The decoder grows as for an update, and the file's values take the place of training."""
-    field, wake = max(old.lessons, default=0) + 1, Counter[str]()
+    field, wake = max(old.fields, default=0) + 1, Counter[str]()
     for name in old.decoder.guide.banks:
         wake |= {name.rpartition("_")[2]: len(tensors[f"{name}.loc"])}
     # A weak label also has words that the field has no offsets for.
@@ -124,7 +122,7 @@ def _with_field(old: Posterior, description: dict[str, Any], tensors: dict[str, 
             getattr(bank, part)[members[:count]] = tensors[f"{name}.{part}"].to(bank.loc)
     rows, keys = _word_rows(decoder, field)
     rows, keys = rows[[i for i, key in enumerate(keys) if key in places]], [key for key in keys if key in places]
-    for part in _OF_WORDS:
+    for part in _OF_WORDS if keys else ():
         values = tensors[f"words.{part}"][[places[key] for key in keys]]
         getattr(decoder.guide.words, part)[rows] = values.to(decoder.guide.words.loc)
     identities = [*map(str, description.get("landmark_identities", ()))]  # format 1 has none
@@ -134,13 +132,12 @@ def _with_field(old: Posterior, description: dict[str, Any], tensors: dict[str, 
         decoder=decoder,
         router=replace(router, narrow_fields=router.narrow_fields.union([field] * description["narrow"])),
         longest_caption=max(old.longest_caption, description["longest_caption"]),
-        diffuse_fields=old.diffuse_fields.union([field] * description["diffuse"]),
-        lessons={**old.lessons, field: Lesson.of(description, tensors["lesson"])},
+        fields={**old.fields, field: TaughtField.of(field, description, tensors["lesson"], tensors)},
     )
 
 
 def _unused(name: str, posterior: Posterior) -> str:
-    if (name := field_name(name)) in (lesson.name for lesson in posterior.lessons.values()):
+    if (name := field_name(name)) in (field.name for field in posterior.fields.values()):
         raise KacapError(f"The model already has a field called {name!r}; choose another name, or drop that one.")
     return name
 

@@ -14,11 +14,12 @@ from pyro_kacap.decoding import Decoder, Posterior, decoder_class
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import ModelError
-from pyro_kacap.fields.lessons import Lesson, unnamed
+from pyro_kacap.fields.field import TaughtField, unnamed
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import BankGuide, CaptionGuide, WordGuide
 from pyro_kacap.learning import descriptions, starters
 from pyro_kacap.learning.descriptions import DESCRIPTION, ERASED, WEIGHTS
+from pyro_kacap.learning.facts import with_facts
 from pyro_kacap.models import BankPrior, CaptionModel, Tempering, WordPrior
 from pyro_kacap.settings import DECODERS
 from pyro_kacap.text.vocabulary import SPECIAL_NAMES
@@ -81,8 +82,10 @@ def load_model(folder: Path, device: torch.device) -> tuple[Posterior, dict[str,
         about["fit"]["sources"] = starters.sources_of(description)
         if description["format"] == 1:
             description, tensors = _in_format_2(description, tensors)
+        if description["format"] <= 2:
+            description, tensors = _in_format_3(description, tensors)
         encoders = Encoders(Source(**about["image_encoder"]), Source(**about["word_encoder"]), device)
-        return _assemble(*_without_erased_words(description, tensors), encoders), about
+        return with_facts(_assemble(*_without_erased_words(description, tensors), encoders)), about
     except (
         FileNotFoundError,
         ValueError,
@@ -117,6 +120,15 @@ def _in_format_2(description: dict[str, Any], tensors: dict[str, Tensor]) -> tup
     return description | {"fields": fields}, tensors | sticks | atlas | lessons
 
 
+def _in_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """In format 2 a pretrained decoder's field had a row of offsets for copying from its lesson, and no facts."""
+    fields = [each | {"diffuse": each["number"] in description["diffuse_fields"]} for each in description["fields"]]
+    if "network.lexicon.meanings" not in tensors:
+        tensors = tensors | {name: tensors[name][:0] for name in ("owner.words", "taught_words")}
+        tensors |= {name: tensors[name][:0, :2] for name in ("guide.words.loc", "guide.words.log_scale")}
+    return description | {"fields": fields}, tensors
+
+
 def _without_erased_words(
     description: dict[str, Any], tensors: dict[str, Tensor]
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -135,6 +147,7 @@ def _without_erased_words(
 
 def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
     decoder, router = posterior.decoder, posterior.router
+    fields = {number: field.stored() for number, field in posterior.fields.items()}
     description = {
         "decoder": decoder.name,
         "tempering": asdict(decoder.model.tempering),
@@ -143,15 +156,12 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         "capitalized": posterior.capitalized,
         "narrow_fields": sorted(router.narrow_fields),
         "landmark_identities": router.identities,
-        "diffuse_fields": sorted(posterior.diffuse_fields),
-        "fields": [
-            {"number": number, **asdict(posterior.summary(number)), **lesson.stored()}
-            for number, lesson in posterior.lessons.items()
-        ],
+        "fields": [{"number": n, **asdict(posterior.summary(n)), **own} for n, (own, _) in fields.items()],
         **decoder.description(),
     }
     tensors = _tensors(decoder) | {stored: getattr(router, attribute) for stored, attribute in _ROUTER.items()}
-    tensors |= {f"lesson.{number}": lesson.features for number, lesson in posterior.lessons.items()}
+    tensors |= {f"lesson.{number}": field.lesson.features for number, field in posterior.fields.items()}
+    tensors |= {f"field.{n}.{name}": value for n, (_, own) in fields.items() for name, value in own.items()}
     return description, {name: compact(tensor) for name, tensor in tensors.items()}
 
 
@@ -200,15 +210,18 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor], encoders:
             raise ValueError(f"{name} has the wrong shape")
         tensor.copy_(tensors[name])
     summary: dict[str, Any] = {name: float(description[name]) for name in _THRESHOLDS}
-    for stored, attribute in _ROUTER.items():
-        summary[attribute] = tensors[stored].float() if tensors[stored].is_floating_point() else tensors[stored]
+    for name, attribute in _ROUTER.items():
+        summary[attribute] = tensors[name].float() if tensors[name].is_floating_point() else tensors[name]
     summary["identities"] = tuple(map(str, description.get("landmark_identities", ())))  # formats 1 and 2 have none
-    lessons = {int(t["number"]): Lesson.of(t, tensors[f"lesson.{t['number']}"]) for t in description["fields"]}
+    fields = {}
+    for stored in description["fields"]:
+        start = f"field.{(number := int(stored['number']))}."
+        own = {name.removeprefix(start): value for name, value in tensors.items() if name.startswith(start)}
+        fields[number] = TaughtField.of(number, stored, tensors[f"lesson.{number}"], own)
     return Posterior(
         decoder,
         Router(narrow_fields=frozenset(map(int, description["narrow_fields"])), **summary),
         int(description["longest_caption"]),
         bool(description["capitalized"]),
-        frozenset(map(int, description["diffuse_fields"])),
-        {number: lesson.only([text != ERASED for text in lesson.captions]) for number, lesson in lessons.items()},
+        fields,
     )

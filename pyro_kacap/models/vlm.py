@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pyro_kacap.models import recall
 from pyro_kacap.models.layers import KeysValues, Layout, feed_forward, for_each_row
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.model import Batch, Latents, Network, Tensors, observe_in_one_row, observe_keywords
 from pyro_kacap.models.priors import SHUT, Bank, BankShape
+from pyro_kacap.models.wording import StandIns, observe_stand_ins
 from pyro_kacap.text import Vocabulary
 
 MOST_COUNTED = 5  # more pending keywords look like this many. Roles up to it are a caption's tokens, by that count
@@ -56,7 +56,6 @@ class Choices(Tensors):
     first_tokens: Tensor  # (places, keywords)
     poppable: Tensor  # (places, keywords) bool
     barred: Tensor  # (places, keywords + 1): a pending keyword's only token, and the end; otherwise token 0
-    votes: recall.Votes | None = None  # in a taught field
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,7 @@ class VlmBatch(Batch):
     keyword_columns: Tensor  # (places, keywords): each keyword's last token
     topic_columns: Tensor  # (batch,)
     topics: Tensor  # (batch, topics): the first tokens of the words that the keyword head should predict
+    stand_ins: StandIns | None = None  # in a taught field
 
     def __len__(self) -> int:
         return len(self.topics)
@@ -84,7 +84,6 @@ class Memory(NamedTuple):
 
 class VlmNetwork(Network):
     pretrained = True
-    word_width = recall.WIDTH - 1  # a field has one row of offsets, for how it recalls its taught words
     strength: Tensor  # (roles,): a factor on the units' output
 
     def __init__(self, shape: VlmShape, vocabulary: Vocabulary, encoders: Any) -> None:
@@ -110,12 +109,14 @@ class VlmNetwork(Network):
         states, _ = self(batch.tokens, self.remember(batch.prefix, latents), latents)
         return {
             "keywords": self.keyword_logits(states[batch.topic_columns]),
-            "caption": self.logits(states[batch.columns], states[batch.keyword_columns], batch.choices, latents),
+            "caption": self.logits(states[batch.columns], states[batch.keyword_columns], batch.choices),
         }
 
     def likelihood(self, batch: VlmBatch, predicted: dict[str, Tensor], captions: pyro.plate, observe: bool) -> Tensor:
         with captions:
             observe_keywords(batch.topics, predicted["keywords"], observe)
+        if batch.stand_ins:
+            observe_stand_ins(batch.stand_ins, predicted["caption"], batch.total / len(batch), observe)
         return observe_in_one_row(batch, "actions", predicted["caption"], observe)
 
     @torch.no_grad()
@@ -160,11 +161,9 @@ class VlmNetwork(Network):
             self.strength[tokens.roles][..., None],
         )
 
-    def logits(self, states: Tensor, keywords: Tensor, choices: Choices, latents: Latents) -> Tensor:
+    def logits(self, states: Tensor, keywords: Tensor, choices: Choices) -> Tensor:
         """Eq. 13. A pop is scored like its keyword's first token, plus a pointer at the keyword's own state."""
         words = self.backbone.head(states)
-        if choices.votes is not None and len(latents.words.word):
-            words = recall.with_recall(words, choices.votes, latents.words.offsets)
         query, urge = self.pointer(_unit_size(states)).split([_POINTER_WIDTH, 1], -1)
         pointed = (self.pointed(_unit_size(keywords)) @ query[..., None])[..., 0] * _POINTER_WIDTH**-0.5
         pops = torch.where(choices.poppable, words.gather(1, choices.first_tokens) + urge + pointed, NEVER)

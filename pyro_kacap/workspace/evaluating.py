@@ -82,6 +82,8 @@ def write_mask_analysis(store: Store, version: Version, out: Path) -> list[Path]
     }
     if not (terms := analysis.terms_over_update(captioner)).empty:
         tables["terms"], figures["terms"] = terms, analysis.plot_terms(terms)
+    if not (words := analysis.word_masks(captioner)).empty:
+        tables["words"], figures["words"] = words, analysis.plot_words(words)
     return write_results(out, tables) + write_results(out, figures)
 
 

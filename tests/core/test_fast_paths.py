@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pyro_kacap.models.recall import LONGEST_MATCH, WIDTH, Votes, with_recall
 from torch.nn import functional as F
 from toy_world import balls
 from transformers import SiglipImageProcessorPil
@@ -18,7 +19,6 @@ from pyro_kacap.encoders.checkpoints import Checkpoint
 from pyro_kacap.encoders.devices import uses_bfloat16
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.workers import side_by_side
-from pyro_kacap.models.recall import LONGEST_MATCH, WIDTH, Votes, with_recall
 from pyro_kacap.settings import DEFAULT_BACKBONE
 
 CPU = torch.device("cpu")

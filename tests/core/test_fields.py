@@ -117,9 +117,8 @@ def test_the_small_decoder_refuses_sentences_without_images(fitted):
 
 
 def test_a_lesson_keeps_one_caption_for_each_image_and_each_sentence_once():
-    first = Lesson("a").with_captions(
-        ["x", "y", "z"], [False, True, False], torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]]), ["one", "two", ""]
-    )
+    features, no = torch.tensor([[[1.0, 0]], [[0, 1]], [[0, 0]]]), (False,) * 3
+    first = Lesson(("x", "y", "z"), (False, True, False), no, ("one", "two", ""), features)
     features = torch.tensor([[[0.01, 2.0]], [[0, 0]], [[0, 0]]])
-    second = first.with_captions(["w", "z", "x"], [False] * 3, features, ["two", "", ""])
+    second = first.joined(Lesson(("w", "z", "x"), no, no, ("two", "", ""), features))
     assert (second.captions, second.weak, second.sentences) == (("x", "w", "z", "x"), (False,) * 4, 2)

@@ -71,15 +71,15 @@ def handed_out(workspace, text):
 
 
 def lesson(workspace, name="scans"):
-    return next(each for each in workspace.load()._posterior.lessons.values() if each.name == name)
+    return next(each.lesson for each in workspace.load()._posterior.fields.values() if each.name == name)
 
 
 def as_the_last_release_wrote_it():
     for file in Path("workspace/versions").glob("*/model.json"):
-        description = json.loads(file.read_bytes()) | {"format": 2}
+        description = json.loads(file.read_bytes()) | {"format": 2, "diffuse_fields": []}
         del description["landmark_identities"]
         for field in description["fields"]:
-            del field["identities"]
+            del field["identities"], field["typed"]
         file.write_text(json.dumps(description))
 
 
@@ -221,4 +221,4 @@ def test_deleting_loads_no_torch(workspace):
 def test_a_rehearsed_weak_label_does_not_become_a_persons_caption(workspace, monkeypatch):
     monkeypatch.setattr(stages, "planned_steps", lambda *_: 12)
     updated = workspace.load().update([Feedback(scans(1, seed=5)[0][0], caption=OTHER, field="scans")])
-    assert sum(updated._posterior.lessons[1].weak) == 2
+    assert sum(updated._posterior.fields[1].lesson.weak) == 2

@@ -39,13 +39,13 @@ def twins(model, tmp_path):
 
 
 def captions(model):
-    return [lesson.captions for lesson in model._posterior.lessons.values()]
+    return [field.lesson.captions for field in model._posterior.fields.values()]
 
 
 def without_identities(model, folder):
     model.save(folder)
-    description = json.loads((folder / "model.json").read_bytes()) | {"format": 2}
-    del description["landmark_identities"], description["fields"][0]["identities"]
+    description = json.loads((folder / "model.json").read_bytes()) | {"format": 2, "diffuse_fields": []}
+    del description["landmark_identities"], description["fields"][0]["identities"], description["fields"][0]["typed"]
     (folder / "model.json").write_text(json.dumps(description))
     return Captioner.load(folder)
 
@@ -90,6 +90,6 @@ def test_an_older_model_recognises_what_it_learned_from_another_copy(model, twin
 
 
 def test_a_persons_caption_is_vouched_for_on_its_own_image_alone(model, twins):
-    [lesson] = model.update([Feedback(twins[0], caption=LEFT)])._posterior.lessons.values()
-    poor, images = replace(lesson, held_out_score=0.0), map(model.encode, twins)
+    [field] = model.update([Feedback(twins[0], caption=LEFT)])._posterior.fields.values()
+    poor, images = replace(field, held_out_score=0.0), map(model.encode, twins)
     assert [unlearned(LEFT, image.pooled, image._identities, poor, 0.0) for image in images] == [0, 1]

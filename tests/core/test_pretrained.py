@@ -7,8 +7,11 @@ from importlib.resources import files
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.truth.measures import recitations
+from examples import demo
 from pyro_kacap import Captioner
 from pyro_kacap.cli import main
+from pyro_kacap.learning.update import held_out
 from pyro_kacap.settings import STARTERS
 
 pytestmark = pytest.mark.pretrained
@@ -44,3 +47,13 @@ def test_keywords_are_placed_inside_a_sentence_and_judged():
     assert {"coffee", "cup"} & set(starter.suggest_keywords(COFFEE))
     assert starter.caption(COFFEE, "cofee").warnings == ('"cofee" may be a misspelling of "coffee".',)
     assert "coffee" not in starter.caption(COFFEE, exclude="coffee").text
+
+
+def test_a_small_lesson_teaches_its_style_and_is_not_recited(monkeypatch):
+    monkeypatch.setattr(held_out, "FEWEST_TO_CROSS_VALIDATE", 99)  # it would triple the time
+    taught = demo.teach(Captioner.starter("vlm"))
+    texts = [taught.caption(demo.SAMPLES / name, field="archive").text for name in demo.UNSEEN]
+    for text, subject in zip(texts, ("cat", "coffee|espresso", "grass"), strict=True):
+        assert re.fullmatch(rf"Archive photo of [^.]*\b({subject})[^.]*\. [A-Z].+\.", text)
+    assert recitations(texts, demo.LESSON.values()) == 0
+    assert not re.search("astronaut|tripod|coin|rocket|motorcycle|brick|galax|garage|flag", " ".join(texts))

@@ -125,9 +125,13 @@ def test_empty_feedback_is_refused(fitted, feedback, message):
         fitted.update(feedback)
 
 
+def agreeing(*scores):
+    return [held_out.Check(score, truth=1.0) for score in scores]
+
+
 def test_held_out_scores_choose_the_stage():
-    poor, fair, good = [0.1, 0.2, 0.1, 0.2], [0.5, 0.4, 0.5, 0.5], [0.9, 0.8, 0.8, 0.9]
-    assert held_out.choose_stage(poor, [fair, good, [0.8, 0.9, 0.8, 0.85]]) == 2
+    poor, fair, good = agreeing(0.1, 0.2, 0.1, 0.2), agreeing(0.5, 0.4, 0.5, 0.5), agreeing(0.9, 0.8, 0.8, 0.9)
+    assert held_out.choose_stage(poor, [fair, good, agreeing(0.8, 0.9, 0.8, 0.85)]) == 2
     assert held_out.choose_stage(poor, [fair, good, fair]) == 1
     assert held_out.choose_stage(good, [poor, fair, good]) == 0
 
@@ -147,7 +151,7 @@ def test_keywords_take_the_sentence_that_a_person_wrote_for_a_similar_image(fitt
 
 
 def test_training_stops_early_only_where_held_out_captions_stay_out_of_reach():
-    low, rising = [0.1, 0.15, 0.05], [0.2, 0.4, 0.3]
+    low, rising = agreeing(0.1, 0.15, 0.05), agreeing(0.2, 0.4, 0.3)
     assert [held_out.only_recites(stages) for stages in ([low], [low, low], [low, rising])] == [False, True, False]
 
 
@@ -157,7 +161,7 @@ def test_a_field_whose_captions_are_all_different_is_marked_and_stays_marked(fit
     updated = fitted.update(corrected(pairs))
     updated.save(tmp_path)
     assert updated.report.steps < taught.report.steps / 2
-    assert Captioner.load(tmp_path)._posterior.diffuse_fields == {1}
+    assert Captioner.load(tmp_path)._posterior.fields[1].diffuse
 
 
 def test_familiar_images_found_a_narrow_field_unless_the_lessons_clearly_help(fitted, tmp_path):

@@ -117,8 +117,7 @@ def test_the_cached_search_scores_its_captions_as_the_whole_pass_does():
     prefixes, given = Prefixes(model, 10**6), [[model.encode(f" {k}") for k in r.keywords] for r in requests]
     starts = [(k, k.open()) for k in (Keywords(Row(prefixes.start, prefixes.turn), tokens, False) for tokens in given)]
     rules, prefix = [SubwordRules.of(r, 4, model) for r in requests], prefixes(decoder.network, [FEATURES, -FEATURES])
-    bias = torch.zeros(2, 2, len(model.spellings))
-    found = beam_search(decoder.network, decoder.latents(0), prefix, starts, rules, bias, Search(0, 4, beam=3))
+    found = beam_search(decoder.network, decoder.latents(0), prefix, starts, rules, None, Search(0, 4, beam=3))
     for request, tokens, hypotheses in zip(requests, given, found, strict=True):
         assert hypotheses
         for hypothesis in hypotheses:
@@ -244,7 +243,7 @@ def test_an_update_teaches_new_words_forgets_nothing_and_is_saved(vlm, tmp_path,
     workspace = Workspace(tmp_path / "workspace")
     workspace.import_model(tmp_path / "model")
     result = CliRunner().invoke(main, ["analyze", "masks", "--out", tmp_path, "--workspace", workspace.folder])
-    assert [Image.open(file).width < 2_500 for file in result.stdout.split() if file.endswith("png")] == [True] * 6
+    assert [Image.open(file).width < 2_500 for file in result.stdout.split() if file.endswith("png")] == [True] * 7
 
 
 def test_a_fit_goes_on_from_a_model_in_bfloat16(vlm, records, monkeypatch):

@@ -1,77 +1,119 @@
-"""What a field adds to the pretrained decoder: recall, guidance, and lessons without images."""
+"""What a field adds to the pretrained decoder: its wording, its facts in the search, and lessons without images."""
 
-import math
+import json
 import random
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
+from PIL import Image
+from pyro import poutine
 from toy_world import scans
 from vlm_world import FEATURES, untrained
 
-from pyro_kacap import Captioner, Feedback
+from pyro_kacap import Captioner, Feedback, analysis
 from pyro_kacap.decoding import Candidate, Example, Request
 from pyro_kacap.decoding.rules import Verdict
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
-from pyro_kacap.decoding.vlm.guidance import guidance
-from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, votes
 from pyro_kacap.decoding.vlm.search import SubwordRules
+from pyro_kacap.decoding.vlm.taught import sure_facts, taught_caption
+from pyro_kacap.decoding.vlm.worth import Worth
 from pyro_kacap.fields.confidence import PRETRAINED
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
-from pyro_kacap.learning.update.weak_labels import has_stock_sentences
-from pyro_kacap.models import recall
+from pyro_kacap.learning.facts import learn_facts
+from pyro_kacap.learning.update import held_out
 from pyro_kacap.results import Word
+from pyro_kacap.text.style import Style
+from pyro_kacap.text.tokens import join_tokens, tokenize
 
 pytestmark = pytest.mark.usefixtures("world")
 
 
 def lesson_of(captions, pooled):
-    return Lesson("toys").with_captions(captions, [False] * len(captions), pooled[:, None])
+    no = (False,) * len(captions)
+    return Lesson(tuple(captions), no, no, tuple(map(str, range(len(captions)))), pooled[:, None])
 
 
-def test_recall_favours_what_follows_in_the_nearest_caption_and_leaves_out_the_one_being_learned():
-    model, images = untrained().decoder.encoders.language_model, torch.eye(64)[:3] + 0.2
-    taught = TaughtCaptions(lesson_of(["A red ball", "A blue ball", "hot dog"], images), model)
-    [red], [blue], [dog], [sand] = (model.encode(f" {word}") for word in ("red", "blue", "dog", "sand"))
-
-    def gains(pooled, leave_out=False):
-        cast = votes([(taught.near(pooled, leave_out=leave_out), model.encode(" A"))])
-        return recall.with_recall(torch.zeros(1, len(model.spellings)), cast, torch.zeros(1, recall.WIDTH))[0]
-
-    near_red = gains(images[0] + 0.4 * images[1])
-    assert near_red[red] > near_red[blue] > near_red[dog] > near_red[sand] == 0
-    assert gains(images[0])[red] > math.log(1000)
-    assert gains(images[0], leave_out=True)[red] == 0
+def field_of(captions):
+    lesson = lesson_of(captions, torch.randn(len(captions), 64, generator=torch.Generator().manual_seed(1)))
+    return TaughtField(1, "toys", lesson, learn_facts(lesson, untrained().decoder.encoders))
 
 
-def test_guidance_favours_the_words_that_suit_the_image_and_rewards_no_detail_of_one():
-    encoders = untrained().decoder.encoders
-    [red], [blue], [sand] = (encoders.language_model.encode(f" {word}") for word in ("red", "blue", "sand"))
-    meanings = torch.nn.functional.pad(encoders.meanings(["red", "blue"]), (0, 16))
-    images = (meanings - meanings.mean(0)).repeat(4, 1) + 0.01 * torch.eye(64)[-8:]
-    true = guidance(lesson_of(["red sand", "blue", *["red", "blue"] * 3], images), encoders)
-    sight, reward = true(images[0])
-    assert sight[red] > 0 > sight[blue]
-    assert reward[red] > reward[sand] == 0 > reward[blue]
-    assert true(images[1])[1, sand] < 0
-    misleading = guidance(lesson_of(["red", "red", "blue", "blue"] * 2, images), encoders)
-    assert (misleading.trust < true.trust).all()
-    assert guidance(lesson_of(["A red"], torch.zeros(1, 64)), encoders) is None
+def test_the_units_learn_a_shared_word_and_only_that_some_word_stands_where_a_rare_one_does():
+    decoder, captions = untrained().decoder, ["A red ball", "A blue ball", "A blue ball", "A green ball"]
+    model, examples = decoder.encoders.language_model, [Example(FEATURES.numpy(), tokenize(t)) for t in captions[:2]]
+    batcher = decoder.field_batcher(examples, 1.0, TaughtField(1, "toys", lesson_of(captions, torch.eye(64)[:4])))
+    batch = batcher(examples, 2, random.Random(0), 1)
+    assert batch.action_weights.tolist() == [1, 0, 0.75, 1, 1, 0.5, 0.75, 1]
+    assert batch.stand_ins.places.tolist() == [1, 2, 5, 6]
+    assert batch.stand_ins.shares.sum(1).tolist() == pytest.approx([1, 0.25, 0.5, 0.25])
+    likeliest = batch.stand_ins.tokens[batch.stand_ins.shares > 1e-4].tolist()
+    assert {model.spellings[token] for token in likeliest}.isdisjoint({" A", " on", " the", "."})
+    assert poutine.trace(decoder.model).get_trace(batch).nodes["stand_ins"]["is_observed"]
 
 
-def test_a_rare_name_is_held_back_unless_it_is_seen():
-    encoders = untrained().decoder.encoders
-    hot, red, dog, sand = (encoders.language_model.encode(f" {word}")[0] for word in ("hot", "red", "dog", "sand"))
-    captions = ["Hot Ball", "Dog with sand", *["Red Ball"] * 4]
-    meanings = torch.nn.functional.pad(encoders.meanings(["hot", "ball", "red", "dog", "sand"]), (0, 16))
-    images = torch.eye(64)[-6:] + 1
-    images[:, :48] = 0  # SigLIP sees nothing in these, and they are all alike
-    guide = guidance(lesson_of(captions, images), encoders)
-    bias = guide(images[0])[0]
-    assert bias[hot] <= -3
-    assert bias[[red, dog, sand]].tolist() == [0, 0, 0]  # common, a sentence's first word, and in lower case
-    assert guide(meanings[0] - meanings.mean(0))[0, hot] >= 0
+def test_a_doubtful_fact_costs_and_a_likely_one_earns_once():
+    field, model = field_of(["red ball", "blue ball"] * 5), untrained().decoder.encoders.language_model
+    red, blue, ball, on, sand = (model.encode(f" {word}")[0] for word in ("red", "blue", "ball", "on", "sand"))
+    chances = torch.tensor([{"red": 0.9, "blue": 0.1, "ball": 1.0}[word] for word in field.words])
+    worth, flat = Worth.of(field, [chances], model), torch.zeros(1, 2, len(model.spellings))
+    (logits, _), (fresh, again) = (part[0] for part in worth.weighed(flat, torch.tensor([[[0], [red]]])))
+    assert logits[red] > logits[on] == 0 > logits[blue]
+    assert logits[blue] < logits[sand] < 0
+    assert fresh[ball] > fresh[red] > fresh[on] == 0 > fresh[blue]
+    assert again[red] < 0
+    assert fresh[model.encode("R")[0]] < 0  # an unlikely piece, such as would glue a word to the last
+    flat[..., sand] = 30  # the backbone is sure of a word that the lesson lacks
+    assert worth.weighed(flat, torch.zeros(1, 2, 1, dtype=torch.long))[1][0, 0, sand] == 0
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        ({}, ["hot dog"]),
+        ({"keywords": ("Dog",)}, ["hot"]),
+        ({"keywords": tuple("abcde")}, []),
+        ({"style": Style(exclude=("dog",))}, []),
+        ({"style": Style(max_words=3)}, []),
+    ],
+)
+def test_sure_facts_that_the_units_cannot_reach_are_placed_unless_the_user_asked_otherwise(request_, expected):
+    field = field_of(["A red ball"] * 8 + ["A hot dog", "A hot dog on sand"])
+    chances = {"red": 0.9, "ball": 0.9, "hot": 0.8, "dog": 0.9, "sand": 0.1}
+    assert list(sure_facts(field, Request(FEATURES, **request_), chances)) == expected
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        ({}, "A red ball lies on the coal."),
+        ({"keywords": ("Coal", "red ball")}, "A red ball lies on the Coal."),
+        ({"keywords": ("coal", "red"), "ordered": True}, None),
+        ({"keywords": ("snow",)}, None),
+        ({"style": Style(exclude=("coal",))}, None),
+        ({"style": Style(max_words=6)}, None),
+        ({"style": Style(prefix="The")}, None),
+    ],
+)
+def test_a_taught_image_gets_its_own_caption_if_that_obeys_the_request(request_, expected):
+    field = TaughtField(1, "toys", lesson_of(["A red ball lies on the coal."], torch.eye(64)[:1]))
+    pieces = taught_caption(field, Request(FEATURES, identities=("0",), **request_), {})
+    assert (pieces and join_tokens(piece.text for piece in pieces)) == expected
+    assert {piece.text for piece in pieces or () if piece.keyword} == set(request_.get("keywords", ()) * bool(pieces))
+    assert taught_caption(field, Request(FEATURES), {}) is None
+
+
+def test_a_stock_sentence_is_given_only_in_a_field_that_has_them_and_if_the_facts_bear_it_out():
+    def sentence(kind, place):
+        return f"A kind{kind} with colour{kind} on place{place}"
+
+    stock, unique = (field_of([sentence(n % 8, place(n)) for n in range(32)]) for place in (lambda n: n % 8, int))
+    seen, request = {"kind3": 0.6, "colour3": 0.5, "place3": 0.3, "kind2": 0.3}, Request(FEATURES)
+    assert (stock.facts.has_stock_sentences, unique.facts.has_stock_sentences) == (True, False)
+    assert join_tokens(piece.text for piece in taught_caption(stock, request, seen)) == sentence(3, 3)
+    assert taught_caption(stock, request, {"kind2": 0.3}) is None
+    assert taught_caption(unique, request, seen) is None
 
 
 def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
@@ -80,7 +122,7 @@ def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
     router = posterior.router.with_images(images, 1)
 
     def chance(score, image):
-        taught = replace(posterior, router=router, lessons={1: replace(lesson, held_out_score=score)})
+        taught = replace(posterior, router=router, fields={1: TaughtField(1, "toys", lesson, held_out_score=score)})
         [signals] = taught.signals([Request(image.expand(5, -1), field=1)], [caption])
         return signals.chance(PRETRAINED)
 
@@ -94,7 +136,6 @@ def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
     [
         ("Red ball", "red ball on red", False),
         ("Red ball", "red ball on reds", False),
-        ("Red ball", "red ballRed", False),
         ("Red ball", "a red on a", True),
         ("Red ball on red", "red ball on red", True),
         ("Red ball", "red sand", False),  # it begins the pending keyword
@@ -112,15 +153,16 @@ def test_a_field_repeats_words_and_runs_on_no_more_than_its_taught_captions(taug
     assert (max(verdicts) == Verdict.FLUENT) == fluent
 
 
-@pytest.mark.parametrize("stock", [True, False])
-def test_captions_are_borrowed_only_where_they_hold_the_keywords_that_did_not_choose_them(stock):
-    posterior, rng, examples = untrained(), random.Random(0), []
-    for number in range(60):
-        features, kind = np.zeros((5, 64), np.float16), number % 6
-        features[0, [kind, 10 + number % 50]] = 1, 0.2
-        words = [f"kind{kind}", *(f"{part}{kind if stock else rng.randrange(6)}" for part in ("colour", "place"))]
-        examples.append(Example(features, words) if number < 12 else Example(features, (), tuple(words)))
-    assert has_stock_sentences(posterior, examples[12:], examples) == stock
+@pytest.mark.parametrize(("limit", "fluent"), [(None, [False, True]), (20, [True, True])])
+def test_a_caption_has_as_many_sentences_as_the_fields_unless_its_length_is_limited(limit, fluent):
+    model, lesson = untrained().decoder.encoders.language_model, lesson_of(["A ball. A dog."] * 5, torch.eye(64)[:5])
+    rules = SubwordRules.of(Request(FEATURES, style=Style(max_words=limit)), 30, model, lesson)
+    hypothesis, verdicts = rules.start(), []
+    for sentence in (" A ball.", " A dog."):
+        for token in model.encode(sentence):
+            hypothesis = rules.extend(hypothesis, token, 0.0)
+        verdicts.append(rules.judge(hypothesis, model.end) == Verdict.FLUENT)
+    assert verdicts == fluent
 
 
 @pytest.fixture
@@ -131,10 +173,11 @@ def bare(monkeypatch):
 
 
 def test_sentences_without_images_teach_a_named_field_its_style(bare):
-    image, sentences = scans(1, seed=0)[0][0], ["A hot dog lies on the sand.", "A hot dog lies on the snow."]
+    places = ["sand", "snow", "coal", "red", "green", "blue"]
+    image, sentences = scans(1, seed=0)[0][0], [f"A hot dog lies on the {place}." for place in places]
     taught = bare.update([Feedback(None, caption=text, field="menu") for text in sentences])
-    assert (taught.report.sentences, taught.fields[0].images) == (2, 0)
-    assert taught.caption(image, field="menu").text in sentences
+    assert (taught.report.sentences, taught.fields[0].images) == (6, 0)
+    assert taught.caption(image, field="menu").text.startswith("A hot dog lies on the ")
     assert taught.caption(image).text == bare.caption(image).text
 
 
@@ -159,9 +202,9 @@ def test_a_field_keeps_the_score_of_its_last_check_wherever_it_goes(bare, tmp_pa
     unchecked = taught.update(lessons[4:], learned=lessons[:4])
     unchecked.export_field("scans", tmp_path / "field")
     bare.import_field(tmp_path / "field").save(tmp_path / "model")
-    [lesson] = Captioner.load(tmp_path / "model")._posterior.lessons.values()
+    [field] = Captioner.load(tmp_path / "model")._posterior.fields.values()
     assert (taught.report.held_out, unchecked.report.held_out) == (4, 0)
-    assert lesson.held_out_score == taught.report.score_after
+    assert field.held_out_score == taught.report.score_after
 
 
 def test_fields_that_are_learned_together_come_out_as_they_did_in_turn(bare):
@@ -173,3 +216,80 @@ def test_fields_that_are_learned_together_come_out_as_they_did_in_turn(bare):
     assert in_turn.fields == together.fields
     for ours, theirs in zip(in_turn.guide.parameters(), together.guide.parameters(), strict=True):
         assert torch.equal(ours, theirs)
+
+
+def tinted(colour, shade):
+    return Image.new("RGB", (24, 24), {"sand": (230, 200 + shade, 40), "snow": (40, 200 + shade, 230)}[colour])
+
+
+@pytest.fixture
+def by_keywords(bare):
+    return bare.update(
+        [Feedback(tinted(word, n), word, field="grounds") for word in ("sand", "snow") for n in range(9)]
+    )
+
+
+def test_keywords_alone_teach_facts_and_no_unit_and_no_text_of_the_models(by_keywords):
+    [field], unseen = by_keywords._posterior.fields.values(), [tinted(word, 12) for word in ("sand", "snow")]
+    assert (by_keywords.report.steps, by_keywords.fields[0].units) == (0, 0)
+    assert set(field.lesson.captions) == {"sand", "snow"}
+    assert [by_keywords.suggest_keywords(image, 1, field="grounds") for image in unseen] == [["sand"], ["snow"]]
+    for image, word in zip(unseen, ("sand", "snow"), strict=True):
+        caption = by_keywords.caption(image, field="grounds")
+        assert word in caption.text.lower()
+        assert not any(each.keyword for each in caption.words)
+
+
+def test_the_words_with_weights_of_their_own_are_listed_and_drawn(by_keywords):
+    table = analysis.word_masks(by_keywords)
+    assert table[["field", "word", "active"]].values.tolist() == [["grounds", "sand", True], ["grounds", "snow", True]]
+    [axes] = analysis.plot_words(table).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["sand", "snow"]
+
+
+def test_facts_are_stored_and_are_learned_anew_when_the_lesson_has_lost_rows(by_keywords, tmp_path):
+    by_keywords.save(tmp_path)
+    pooled = by_keywords.encode(tinted("sand", 12)).pooled[None]
+    ours, theirs = (model.facts["grounds"].chances(pooled) for model in (by_keywords, Captioner.load(tmp_path)))
+    assert torch.equal(ours, theirs)
+    description = json.loads((tmp_path / "model.json").read_bytes())
+    description["fields"][0]["captions"] = [text.replace("sand", "") for text in description["fields"][0]["captions"]]
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    assert Captioner.load(tmp_path).facts["grounds"].words == ("snow",)
+
+
+def test_a_later_update_counts_earlier_feedback_once(bare, monkeypatch):
+    first, second = ([Feedback(image, caption=text, field="scans")] for image, text in scans(2, seed=0))
+    taught, seen, batcher = bare.update(first), [], VlmDecoder.field_batcher
+    monkeypatch.setattr(VlmDecoder, "field_batcher", lambda *given: seen.extend(given[1]) or batcher(*given))
+    later = taught.update(second, learned=first)
+    assert [join_tokens(example.tokens) for example in seen] == [second[0].caption]
+    assert (later.report.rehearsed, later.fields[0].images) == (0, 2)
+    at_once = bare.update(first + second).facts["scans"].tensors()
+    torch.testing.assert_close(later.facts["scans"].tensors(), at_once, atol=0.05, rtol=0.05)
+
+
+def test_truth_counts_what_the_person_said_or_siglip_sees_and_a_clear_loss_refuses_the_update(bare, monkeypatch):
+    posterior, words = bare._posterior, ["red", "blue", "sand", "snow"]
+    meanings = posterior.decoder.encoders.meanings(words)
+    pooled = torch.nn.functional.pad(torch.linalg.pinv(meanings).T, (0, 16))  # each image shows one of the words
+    examples = [Example(row.expand(5, -1).numpy(), ["dog"]) for row in pooled]
+
+    def checks(texts):
+        candidates = [[Candidate(tuple(Word(word, False, 0.0) for word in text.split()), ())] for text in texts]
+        with monkeypatch.context() as patch:
+            patch.setattr(type(posterior), "complete", lambda *_, **__: candidates)
+            return held_out.checked(posterior, examples, None, examples)
+
+    true, swapped = checks([f"a {word}" for word in words]), checks([f"a {word} dog" for word in words[::-1]])
+    assert (held_out.truth(true), held_out.truth(swapped)) == (1, 0.5)
+    assert held_out.agreement(swapped) > held_out.agreement(true)
+    for before, after, refused in ((true, swapped, True), (swapped, true, False)):
+        found = {True: iter(before), False: iter(after)}
+        monkeypatch.setattr(
+            held_out,
+            "checked",
+            lambda p, some, *_, f=found: [next(f[not p.fields or not p.fields[1].facts]) for _ in some],
+        )
+        report = bare.update([Feedback(image, "sand") for image, _ in scans(4, seed=0)]).report
+        assert (report.clearly_worse, report.truth_after) == (refused, held_out.truth(after))

@@ -2,22 +2,29 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.examples import Example, KeywordSampler, features_of, pooled_of
-from pyro_kacap.decoding.vlm.neighbours import Neighbours, TaughtCaptions
+from pyro_kacap.decoding.examples import Example, KeywordSampler, Span, features_of
 from pyro_kacap.decoding.vlm.prefix import Prefixes, shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, choices, take_tokens
+from pyro_kacap.decoding.vlm.worth import opens_content_word
+from pyro_kacap.encoders.devices import fast_precision
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.fields.lessons import Lesson
-from pyro_kacap.models.model import pad_rows
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.model import Latents, pad_rows
 from pyro_kacap.models.vlm import VlmBatch, VlmNetwork
+from pyro_kacap.models.wording import USUAL_FROM, StandIns, wording_share
+from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import join_tokens, token_key
 
 _ORDERED_SHARE = 0.15
+_LEFT_OUT = 5.0  # nats in favour of going on without a rare word, which counts only where that reads well
+_STAND_INS = 24  # the likeliest, which have nearly all of the probability
 
 
 class Written(NamedTuple):
@@ -28,7 +35,7 @@ class Written(NamedTuple):
     weights: Sequence[float]  # for each action
     opening: Sequence[int] = ()  # the tokens of a user's prefix
     topics: Sequence[int] = ()
-    neighbours: Neighbours | None = None
+    opened: Sequence[int | None] = ()  # for each action, the place of the word that it begins to write
 
 
 def lay_out(
@@ -39,8 +46,7 @@ def lay_out(
     total: int,
     field: int,
 ) -> VlmBatch:
-    neighbours = {caption.image: caption.neighbours for caption in captions}
-    rows = [Row(prefixes.start, prefixes.turn, neighbours[i]) for i in range(len(prefix[1]))]
+    rows = [Row(prefixes.start, prefixes.turn) for _ in prefix[1]]
     topic_columns, places, images = [row.add_topic() for row in rows], [], []
     for caption in captions:
         keywords = Keywords(rows[caption.image], caption.keywords, caption.ordered)
@@ -72,39 +78,103 @@ def lay_out(
 
 
 class VlmBatcher:
+    def __init__(self, network: VlmNetwork, model: LanguageModel, corpus: Sequence[Example], unaided: float) -> None:
+        self._network, self._model, self._sample_keywords = network, model, KeywordSampler(corpus, unaided)
+        self._prefixes = shared_prefixes(model)
+
+    def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
+        return self._laid_out(examples, [self._drawn(example, rng) for example in examples], total, field)
+
+    def _laid_out(self, examples: Sequence[Example], captions: Sequence[Written], total: int, field: int) -> VlmBatch:
+        distinct = {id(example.features): example for example in examples}
+        images, prefix = list(distinct), self._prefixes(self._network, list(features_of([*distinct.values()])))
+        captions = [c._replace(image=images.index(id(e.features))) for e, c in zip(examples, captions, strict=True)]
+        return lay_out(captions, self._prefixes, prefix, self._model, total, field)
+
+    def _drawn(self, example: Example, rng: random.Random) -> Written:
+        (spans, topics), ordered = self._sample_keywords(example, rng), rng.random() < _ORDERED_SHARE
+        caption = self._written(example, sorted(spans) if ordered else spans)
+        return caption._replace(ordered=ordered, topics=[self._model.encode(f" {topic}")[0] for topic in topics[:1]])
+
+    def _written(self, example: Example, spans: Sequence[Span]) -> Written:
+        """With those runs of its words as keywords."""
+        words, encode = list(example.tokens), self._model.encode
+        if any(start == 0 for start, _ in spans):  # people do not type the capital that opens a sentence
+            words[0] = token_key(words[0])
+        pops = {start: k for k, (start, _) in enumerate(spans)}
+        inside = {place for start, end in spans for place in range(start + 1, end)}
+        weights, steps, text = example.weights or (1.0,) * (len(words) + 1), list[tuple[int, float, int | None]](), ""
+        for place in range(len(words)):
+            before, text = text, f" {join_tokens(words[: place + 1])}"
+            if place in pops:
+                steps.append((self._model.config.vocab_size + pops[place], weights[place], None))
+            elif place not in inside:
+                weight, tokens = weights[place] * self._learned_share(words[place]), encode(text[len(before) :])
+                steps += [(token, weight, None if i else place) for i, token in enumerate(tokens)]
+        actions, action_weights, opened = zip(*steps, (self._model.end, weights[-1], None), strict=True)
+        keywords = [encode(f" {join_tokens(words[start:end])}") for start, end in spans]
+        return Written(0, keywords, False, actions, action_weights, opened=opened)
+
+    def _learned_share(self, word: str) -> float:
+        return 1.0
+
+
+class WordingBatcher(VlmBatcher):
+    """For a taught field, whose units learn its rare words only as "some content word". See ``models/wording.py``."""
+
     def __init__(
         self,
         network: VlmNetwork,
         model: LanguageModel,
         corpus: Sequence[Example],
         unaided: float,
-        lesson: Lesson | None,
+        lesson: Lesson,
+        fitted: Latents,
     ) -> None:
-        self._network, self._model, self._sample_keywords = network, model, KeywordSampler(corpus, unaided)
-        self._prefixes, self._taught = shared_prefixes(model), TaughtCaptions(lesson, model)
+        super().__init__(network, model, corpus, unaided)
+        self._uses, self._fitted = lesson.uses, fitted
+        self._choices: dict[Example, dict[int, tuple[Tensor, Tensor]]] = {}  # the fitted model's, by a word's place
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
-        distinct = {id(example.features): example for example in examples}
-        images, prefix = list(distinct), self._prefixes(self._network, list(features_of([*distinct.values()])))
-        captions = [self._written(example, images.index(id(example.features)), rng) for example in examples]
-        return lay_out(captions, self._prefixes, prefix, self._model, total, field)
+        if unread := [example for example in dict.fromkeys(examples) if example not in self._choices]:
+            self._read(unread)
+        captions = [self._drawn(example, rng)._replace(topics=()) for example in examples]  # the facts learn those
+        batch = self._laid_out(examples, captions, total, field)
+        steps = ((example, place) for example, each in zip(examples, captions, strict=True) for place in each.opened)
+        found = {i: self._choices[e][place] for i, (e, place) in enumerate(steps) if place in self._choices[e]}
+        if not found:
+            return batch
+        places, (tokens, shares) = torch.tensor([*found]), map(torch.stack, zip(*found.values(), strict=True))
+        allowed = (batch.choices.barred[places, None] != tokens[..., None]).all(-1)
+        return replace(batch, stand_ins=StandIns(places, tokens, shares * allowed))
 
-    def _written(self, example: Example, image: int, rng: random.Random) -> Written:
-        (spans, topics), ordered = self._sample_keywords(example, rng), rng.random() < _ORDERED_SHARE
-        spans, words, encode = sorted(spans) if ordered else spans, list(example.tokens), self._model.encode
-        if any(start == 0 for start, _ in spans):  # people do not type the capital that opens a sentence
-            words[0] = token_key(words[0])
-        pops = {start: k for k, (start, _) in enumerate(spans)}
-        inside = {place for start, end in spans for place in range(start + 1, end)}
-        weights, steps, text = example.weights or (1.0,) * (len(words) + 1), [], ""
-        for place in range(len(words)):
-            before, text = text, f" {join_tokens(words[: place + 1])}"
-            if place in pops:
-                steps.append((self._model.config.vocab_size + pops[place], weights[place]))
-            elif place not in inside:
-                steps += [(token, weights[place]) for token in encode(text[len(before) :])]
-        actions, action_weights = zip(*steps, (self._model.end, weights[-1]), strict=True)
-        keywords = [encode(f" {join_tokens(words[start:end])}") for start, end in spans]
-        first_tokens = [encode(f" {topic}")[0] for topic in topics[:1]]
-        neighbours = self._taught.near(pooled_of([example])[0], (example.identity,), leave_out=True)
-        return Written(image, keywords, ordered, actions, action_weights, (), first_tokens, neighbours)
+    def _learned_share(self, word: str) -> float:
+        return wording_share(self._uses[word.lower()]) if is_content_word(word) else 1.0
+
+    def _is_usual(self, word: str) -> bool:
+        return not is_content_word(word) or self._uses[word.lower()] >= USUAL_FROM
+
+    @torch.no_grad()
+    def _read(self, examples: Sequence[Example]) -> None:
+        captions = [self._written(example, ()) for example in examples]
+        batch = self._laid_out(examples, captions, len(examples), 0).to(self._network.roles.device)
+        with fast_precision(batch.prefix.device):
+            logits = self._network.predict(batch, self._fitted)["caption"][:, : len(self._model.spellings)]
+        rows = iter(logits.float().cpu().masked_fill(~opens_content_word(self._model), NEVER))
+        for example, caption in zip(examples, captions, strict=True):
+            self._choices[example] = {}
+            for place, row in zip(caption.opened, rows, strict=False):
+                if place is not None and (rest := 1 - self._learned_share(word := example.tokens[place])):
+                    row[self._after_rare_words(example.tokens[place + 1 :])] += _LEFT_OUT
+                    best, tokens = row.topk(_STAND_INS)
+                    self._choices[example][place] = self._cased_like(word, tokens.tolist()), rest * best.softmax(0)
+
+    def _after_rare_words(self, words: Sequence[str]) -> list[int]:
+        """The tokens with which the caption would go on, if its rare words were left out."""
+        word = next((word for word in words if self._is_usual(word)), ".")
+        return [self._model.encode(f" {form}")[0] for form in {word.lower(), word.capitalize()}]
+
+    def _cased_like(self, word: str, tokens: Sequence[int]) -> Tensor:
+        """Capitals are a matter of wording."""
+        case, texts = str.upper if word[0].isupper() else str.lower, (self._model.spellings[t] for t in tokens)
+        return torch.tensor([self._model.encode(f" {case(text[1:2])}{text[2:]}")[0] for text in texts])

@@ -1,9 +1,9 @@
 """The pretrained decoder as a ``Decoder``."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_kacap.decoding.beam import DEFAULT_BEAM
 from pyro_kacap.decoding.decoder import (
     POSTERIOR_SAMPLES,
     Decoder,
@@ -22,18 +23,18 @@ from pyro_kacap.decoding.decoder import (
     uncertainty,
 )
 from pyro_kacap.decoding.examples import Example
-from pyro_kacap.decoding.vlm.batches import VlmBatcher, Written, lay_out
-from pyro_kacap.decoding.vlm.guidance import guidance
-from pyro_kacap.decoding.vlm.neighbours import TaughtCaptions, opens_content_word
+from pyro_kacap.decoding.vlm.batches import VlmBatcher, WordingBatcher, Written, lay_out
 from pyro_kacap.decoding.vlm.prefix import shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
 from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
+from pyro_kacap.decoding.vlm.taught import doubt, sure_facts, taught_caption
+from pyro_kacap.decoding.vlm.worth import Worth
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.confidence import PRETRAINED
-from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit
 from pyro_kacap.models import Tempering
@@ -43,7 +44,6 @@ from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
-_PREFERRED, _NOT_PREFERRED = 2.0, 3.0  # nats; more gives a higher score, with captions that are heaps of keywords
 
 
 class VlmDecoder(Decoder):
@@ -63,16 +63,12 @@ class VlmDecoder(Decoder):
         update_batch=8,
         update_pace=0.5,
         update_rate=2e-3,
-        update_word_pace=15.0,
-        update_passes=3,
         update_unaided=0.6,
         update_mask_step=0.6,
-        borrows_keywords=False,
-        lessons_set_lengths=True,
         most_woken={"units": 8, "tokens": 0},
-        kept_image_tokens=1,
         confidence=PRETRAINED,
     )
+    growth, reads_facts = "pyro_kacap.learning.update.passes:grow", True
 
     @classmethod
     def encoders_named(cls, name: str | None, device: torch.device) -> Encoders:
@@ -122,10 +118,12 @@ class VlmDecoder(Decoder):
         return self.network.vocabulary.words
 
     def batcher(self, corpus: Sequence[Example], unaided: float) -> VlmBatcher:
-        return self.field_batcher(corpus, unaided, None)
+        return VlmBatcher(self.network, self._language_model, corpus, unaided)
 
-    def field_batcher(self, corpus: Sequence[Example], unaided: float, lesson: Lesson | None) -> VlmBatcher:
-        return VlmBatcher(self.network, self._language_model, corpus, unaided, lesson)
+    def field_batcher(self, corpus: Sequence[Example], unaided: float, field: TaughtField | None) -> VlmBatcher:
+        if field is None:
+            return self.batcher(corpus, unaided)
+        return WordingBatcher(self.network, self._language_model, corpus, unaided, field.lesson, self.mean(0))
 
     def learning(self) -> AbstractContextManager:
         return shared_prefixes(self._language_model).for_training()
@@ -142,8 +140,9 @@ class VlmDecoder(Decoder):
     def grown(
         self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
     ) -> Self:
-        network, recall_row = self._network_with(examples), [0] * (field > 0)
-        pair = inherit(self.model, self.guide, network, tempering, field=field, wake=wake, words=recall_row)
+        pair = inherit(
+            self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
+        )
         return type(self)(*pair, self.encoders)
 
     def search(self, requests: Sequence[Request], search: Search) -> list[list[list[Piece]]]:
@@ -153,8 +152,11 @@ class VlmDecoder(Decoder):
 
     @torch.no_grad()
     def keyword_scores(self, features: Tensor, field: int) -> KeywordScores:
-        """A word is scored by its first token. Its fit is the keyword head's log-odds against having no image."""
-        prefixes, latents = shared_prefixes(self._language_model), self.mean(field)
+        """A word is scored by its first token. Its fit is the keyword head's log-odds against having no image.
+
+        A field's units leave that head alone, since its facts do that work.
+        """
+        prefixes, latents = shared_prefixes(self._language_model), self.mean(0)
 
         def head(image: Tensor) -> Tensor:
             (prefix, present), row = prefixes(self.network, [image]), Row(prefixes.start, prefixes.turn)
@@ -163,7 +165,7 @@ class VlmDecoder(Decoder):
             states, _ = self.network(tokens, self.network.remember(prefix, latents), latents)
             return self.network.keyword_logits(states)[0].log_softmax(0).cpu()
 
-        here, anywhere = head(features), self.cached("no image", field, lambda _: head(torch.zeros_like(features)))
+        here, anywhere = head(features), self.cached("no image", 0, lambda _: head(torch.zeros_like(features)))
         words, first = _judged_words(self.network.vocabulary, self._language_model)
         return KeywordScores(words, torch.where(first > 0, here[first], NEVER), (here - anywhere)[first] * (first > 0))
 
@@ -177,29 +179,34 @@ class VlmDecoder(Decoder):
         return network
 
     def _search(self, requests: Sequence[Request], search: Search) -> Iterator[list[list[Piece]]]:
+        if (field := search.taught) is None:
+            yield from self._worded(requests, search, None)
+            return
+        chances = [field.chances(request.features[0], request.identities) for request in requests]
+        by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
+        added = [sure_facts(field, request, own) for request, own in zip(requests, by_word, strict=True)]
+        fuller = [replace(r, keywords=(*r.keywords, *facts)) for r, facts in zip(requests, added, strict=True)]
+        found = self._worded(fuller, search, Worth.of(field, chances, self._language_model) if field.facts else None)
+        for request, own, facts, captions in zip(requests, by_word, added, found, strict=True):
+            whole = taught_caption(field, request, own) if search.noise is None else None
+            captions = [[word for piece in pieces for word in _as_own(piece, facts)] for pieces in captions]
+            yield _distinct([whole, *captions])[: search.beam or DEFAULT_BEAM] if whole else captions
+
+    def _worded(self, requests: Sequence[Request], search: Search, worth: Worth | None) -> Iterator[list[list[Piece]]]:
         model, prefixes = self._language_model, shared_prefixes(self._language_model)
         latents = self.mean(search.field) if search.noise is None else self.latents(search.field, search.noise)
         prefix = prefixes(self.network, [request.features for request in requests])
-        taught = TaughtCaptions(search.lesson, model)
         given = [
             Written(
-                0,
-                [self._as_read(keyword) for keyword in r.pending],
-                r.ordered,
-                (),
-                (),
-                model.encode(f" {r.style.opening}".rstrip()),
-                neighbours=taught.near(r.features[0], r.identities),
+                0, [*map(self._as_read, r.pending)], r.ordered, (), (), model.encode(f" {r.style.opening}".rstrip())
             )
             for r in requests
         ]
-        keywords = [
-            Keywords(Row(prefixes.start, prefixes.turn, each.neighbours), each.keywords, each.ordered) for each in given
-        ]
+        keywords = [Keywords(Row(prefixes.start, prefixes.turn), each.keywords, each.ordered) for each in given]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
-        rules = [SubwordRules.of(request, search.longest, model, search.lesson) for request in requests]
-        bias = torch.stack([self._word_bias(request, search) for request in requests]).to(self.encoders.device)
-        found = beam_search(self.network, latents, prefix, starts, rules, bias, search)
+        lesson = search.taught.lesson if search.taught else None
+        rules = [SubwordRules.of(request, search.longest, model, lesson) for request in requests]
+        found = beam_search(self.network, latents, prefix, starts, rules, worth, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
             own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []
             for rank, hypothesis in enumerate(hypotheses):
@@ -227,19 +234,19 @@ class VlmDecoder(Decoder):
         batch = lay_out(copies, shared_prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
         return uncertainty(self.network.predict(batch, latents)["caption"], len(model.spellings), count)
 
-    def _word_bias(self, request: Request, search: Search) -> Tensor:
-        """As ``beam_search`` takes it. A draw from the posterior predictive is not guided."""
-        model = self._language_model
-        guide = guidance(search.lesson, self.encoders) if search.lesson and search.noise is None else None
-        bias = guide(request.features[0]) if guide else torch.zeros(2, len(model.spellings))
-        if request.preferred is None:
-            return bias
-        discouraged = opens_content_word(model).clone()
-        forms = [model.encode(f" {form}") for word in request.preferred for form in (word, word.capitalize())]
-        discouraged[[first for first, *_ in forms]] = False
-        bias[0] -= _NOT_PREFERRED * discouraged
-        bias[1, [first for first, *rest in forms if not rest]] = _PREFERRED
-        return bias
+
+def _as_own(piece: Piece, facts: Mapping[str, float]) -> list[Piece]:
+    """A fact was placed like a keyword, but it is the model's word and not the user's."""
+    if not (piece.keyword and piece.text in facts):
+        return [piece]
+    return [
+        piece._replace(text=word, keyword=False, uncertainty=doubt(facts[piece.text])) for word in piece.text.split()
+    ]
+
+
+def _distinct(captions: list[list[Piece]]) -> list[list[Piece]]:
+    texts = [[piece.text.lower() for piece in pieces] for pieces in captions]
+    return [pieces for i, pieces in enumerate(captions) if texts[i] not in texts[:i]]
 
 
 def _extended(vocabulary: Vocabulary, examples: Sequence[Example]) -> Vocabulary:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.vlm.neighbours import Neighbours, votes
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import KEYWORD, MOST_COUNTED, TOPIC, Choices, Tokens
 
@@ -25,9 +24,9 @@ class Token(NamedTuple):
 
 
 class Row:
-    def __init__(self, start: int, turn: int, neighbours: Neighbours | None = None) -> None:
+    def __init__(self, start: int, turn: int) -> None:
         """``start`` is the token before a caption, and ``turn`` the number of them after the instruction."""
-        self.start, self.turn, self.neighbours = start, turn, neighbours
+        self.start, self.turn = start, turn
         self.taken = 0  # columns that the network has been through
         self.new: list[Token] = []
 
@@ -112,5 +111,4 @@ def choices(places: Sequence[tuple[Keywords, Cursor]], end: int, slots: int) -> 
         poppable.append([*keywords.poppable(cursor.pending), *[False] * spare])
         waiting = list(compress(keywords.tokens, cursor.pending))
         barred.append([end * bool(waiting), *(tokens[0] for tokens in waiting if len(tokens) == 1)])
-    recalled = votes([(keywords.row.neighbours, cursor.tokens[1:]) for keywords, cursor in places])
-    return Choices(pad_rows(first, 0), pad_rows(poppable, False), pad_rows(barred, 0), recalled)
+    return Choices(pad_rows(first, 0), pad_rows(poppable, False), pad_rows(barred, 0))

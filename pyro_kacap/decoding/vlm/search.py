@@ -6,7 +6,6 @@ A token may not continue a keyword or the prefix, so each of those is followed b
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -15,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from pyro_kacap.decoding.beam import DEFAULT_BEAM, ActionRules, Beam, best_options
 from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.rules import Hypothesis, Verdict
 from pyro_kacap.decoding.vlm.rows import Cursor, Keywords, choices, take_tokens
+from pyro_kacap.decoding.vlm.worth import Worth
 from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models import Latents
@@ -28,10 +27,9 @@ from pyro_kacap.models.layers import KeysValues
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import Memory, VlmNetwork
 from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import takes_a_space, token_key, token_keys, tokenize
+from pyro_kacap.text.tokens import SENTENCE_ENDS, takes_a_space, token_key, token_keys, tokenize
 
 _LONGEST_WORD = 24  # tokens
-_GLUED = re.compile(r"(?<=\S)[A-Z][a-z]{2,}$")  # as in "ShoeMen", which would get round the limit on repeats
 _PENDING_COST = 3.0  # nats; at the small decoder's cost, a keyword that is hard to place is put off to the very end
 # Off the length's exponent. Untaught, the backbone pads a long caption with guesses, such as "in front of a crowd".
 _SHORTER = 0.5
@@ -47,7 +45,8 @@ class OpenWord(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SubwordRules(ActionRules):
     language_model: LanguageModel
-    most_repeats: float = math.inf  # of a content word. A loop is cheap, and would put a hard keyword off for ever
+    most_repeats: float = math.inf  # of a content word. The search could repeat one to put an awkward keyword off
+    fewest_sentences: int = 0  # a beam would stop after the first, since each further word lowers the probability
 
     @classmethod
     def of(
@@ -63,6 +62,7 @@ class SubwordRules(ActionRules):
             end=language_model.end,
             language_model=language_model,
             most_repeats=lesson.most_repeats if lesson else math.inf,
+            fewest_sentences=lesson.fewest_sentences if lesson and request.room is None else 0,
         )
 
     def start(self) -> Hypothesis:
@@ -84,9 +84,6 @@ class SubwordRules(ActionRules):
             return Verdict.ILLEGAL
         # A lone space must be followed by its word.
         verdict = Verdict.CLUMSY if self._is_blank(so_far) and text.startswith(" ") else Verdict.FLUENT
-        glued = len(tokens) > 1 and _GLUED.search(self.language_model.decode(tokens))
-        if glued and glued[0].lower() in so_far.words:
-            verdict = Verdict.CLUMSY
         for word in self._words(tokens) or ["0"]:  # what has yet to become a word is judged like one
             verdict, before = max(verdict, self.judge_word(before, word)), self.after(before, action, 0.0, word)
         return verdict
@@ -99,6 +96,10 @@ class SubwordRules(ActionRules):
         echoes = any(first.startswith(stem) for first, *_ in compress(self.keywords, so_far.pending))
         repeats = so_far.words.count(stem) + so_far.words.count(f"{stem}s") >= self.most_repeats
         return Verdict.CLUMSY if (echoes and stem) or repeats else verdict
+
+    def judge_end(self, so_far: Hypothesis) -> Verdict:
+        early = sum(word in SENTENCE_ENDS for word in so_far.words) < self.fewest_sentences
+        return max(super().judge_end(so_far), Verdict.CLUMSY if early else Verdict.FLUENT)
 
     def extend(self, so_far: Hypothesis, action: int, log_probability: float) -> Hypothesis:
         keyword = action - len(self.language_model.spellings)
@@ -147,15 +148,12 @@ def beam_search(
     prefix: tuple[Tensor, Tensor],
     starts: Sequence[tuple[Keywords, Cursor]],
     rules: Sequence[SubwordRules],
-    word_bias: Tensor,
+    worth: Worth | None,
     search: Search,
 ) -> list[list[Hypothesis]]:
-    """Each image's finished hypotheses, best first.
-
-    ``word_bias`` is (images, 2, the backbone's tokens): what is added before the logits are normalised, and after.
-    """
-    width, model, device = search.beam or DEFAULT_BEAM, rules[0].language_model, word_bias.device
-    exponent = search.length_exponent - _SHORTER * (search.lesson is None)
+    """Each image's finished hypotheses, best first."""
+    width, model, device = search.beam or DEFAULT_BEAM, rules[0].language_model, prefix[0].device
+    exponent = search.length_exponent - _SHORTER * (not (search.taught and search.taught.lesson.styled))
     beams = [Beam(rule, width, exponent, [rule.start()]) for rule in rules]
     memories, present = network.remember(prefix[0], latents), prefix[1]
     running = [(beam, keywords, [cursor]) for beam, (keywords, cursor) in zip(beams, starts, strict=True)]
@@ -172,13 +170,15 @@ def beam_search(
         places = [(k, c) for _, k, cursors in running for c in [*cursors, *cursors[:1] * (filled - len(cursors))]]
         columns = [cursor.column + shifts[i // filled] for i, (_, cursor) in enumerate(places)]
         allowed = choices(places, model.end, slots).to(device)
-        logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed, latents)
-        before, after = _once(F.pad(word_bias, (0, slots)), [cursor for _, cursor in places])
-        logits = logits.view(len(running), filled, -1) + before
+        logits = network.logits(states[columns], keyword_states.repeat_interleave(filled, 0), allowed)
+        logits, rewards = logits.view(len(running), filled, -1).float().cpu(), None
+        if worth:
+            written = pad_rows([cursor.tokens for _, cursor in places], 0)
+            logits, rewards = worth.weighed(logits, written.view(len(running), filled, -1))
         pending = np.array([c.pending + (False,) * (slots - len(c.pending)) for _, c in places])
         so_far = [[h.log_probability for h in beam.live] + [0.0] * (filled - len(beam.live)) for beam, *_ in running]
         options = best_options(
-            logits.cpu(),
+            logits,
             np.array(so_far)[..., None],
             pending.reshape(len(running), filled, -1),
             width,
@@ -186,25 +186,16 @@ def beam_search(
             model.end,
             search.noise,
             _PENDING_COST,
-            after.cpu(),
+            rewards if search.noise is None else None,  # a draw from the posterior predictive weighs no costs
         )
 
         for (beam, keywords, cursors), offered in zip(running, options, strict=True):
             extended = zip(beam.advance(offered), beam.live, strict=True)
-            cursors[:] = [keywords.after(cursors[parent], h.actions[-1], word_bias.shape[2]) for parent, h in extended]
+            cursors[:] = [
+                keywords.after(cursors[parent], h.actions[-1], len(model.spellings)) for parent, h in extended
+            ]
         if len(stay := [i for i, (beam, *_) in enumerate(running) if beam.live]) < len(running):
-            running, present, word_bias = [running[i] for i in stay], present[stay], word_bias[stay]
+            running, present, worth = [running[i] for i in stay], present[stay], worth and worth.only(stay)
             keyword_states = keyword_states[stay]
             memories = [Memory(KeysValues(keys[stay], values[stay]), shown[stay]) for (keys, values), shown in memories]
     return [beam.best() for beam in beams]
-
-
-def _once(bias: Tensor, cursors: Sequence[Cursor]) -> tuple[Tensor, ...]:
-    """Each part as (images, hypotheses, actions). A favoured word gains nothing by being written again."""
-    parts = bias.transpose(0, 1)[:, :, None]
-    if bias.max() > 0:
-        written = pad_rows([cursor.tokens for cursor in cursors], 0).to(bias.device)
-        written = written.view(len(bias), -1, written.shape[1]).expand(2, -1, -1, -1)
-        parts = parts.repeat(1, 1, written.shape[2], 1)
-        parts.scatter_(3, written, parts.gather(3, written).clamp_max(0))
-    return parts.unbind()

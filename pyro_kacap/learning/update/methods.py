@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
+from pkgutil import resolve_name
 
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.learning.storage import as_stored
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
-from pyro_kacap.learning.update import held_out, passes, stages
+from pyro_kacap.learning.update import held_out
 from pyro_kacap.learning.update.assignment import assigned
 from pyro_kacap.learning.update.training import (
     Outcome,
@@ -60,11 +60,11 @@ def update(
             posterior, groups = assigned(old, feedback, examples, learned, examples_of(learned, old, progress))
             for field, (new, earlier) in groups.items():
                 # Each field is learned as by an update of its own, so that a rebuild does not draw its luck anew.
-                start = replace(as_stored(posterior), lessons=posterior.lessons) if outcomes else posterior
+                start = replace(as_stored(posterior), fields=posterior.fields) if outcomes else posterior
                 with _from_seed(seed) as rng:
                     outcomes.append(_with_score(_grow(start, new, earlier, field, rng, progress), field))
                 posterior = outcomes[-1].posterior
-                names.append(posterior.lessons[field].name)
+                names.append(posterior.fields[field].name)
     return outcomes[-1].posterior, replace(_report(old, method, examples, outcomes), fields=tuple(names))
 
 
@@ -77,29 +77,30 @@ def _from_seed(seed: int) -> Iterator[random.Random]:
 def _as_in_paper(old: Posterior, examples: list[Example], rng: random.Random, progress: bool) -> Outcome:
     """Every Bayesian weight moves, for every image, held back by the KL at full weight."""
     posterior = before_update(old, examples, 0, Tempering(slab=old.decoder.model.tempering.slab), {}, progress)
+    posterior = with_room_for(posterior, {example: [example] for example in examples})
     steps = planned_steps(old, len(examples))
     trainer = Trainer(posterior.decoder, Schedule(steps=steps, learning_rate=1e-3), point_estimates=False, only_field=0)
     labels = labelled(examples, partial(plain_labels, posterior))
     with Bar("Learning", steps, progress) as bar:
         terms = train(trainer, endless_batches(posterior, examples, labels, 0, rng), steps, bar)
-    return Outcome(with_room_for(posterior, labels, 0), terms)
+    return Outcome(with_room_for(posterior, labels), terms)
 
 
 def _grow(
     old: Posterior, new: list[Example], earlier: list[Example], field: int, rng: random.Random, progress: bool
 ) -> Outcome:
     """Where too few images are new to hold some out, each half of them is learned apart and tried on the other."""
-    grow = passes.grow if old.decoder.recipe.update_passes else stages.grow
+    grow = resolve_name(old.decoder.growth)
     outcome = grow(old, new, earlier, field, rng, progress)
     images = [example for example in new if example.has_image]
     if outcome.held_out or len(images) < held_out.FEWEST_TO_CROSS_VALIDATE:
         return outcome
     rng.shuffle(images)
-    after: list[float] = []
+    after: list[held_out.Check] = []
     for unseen in (images[: len(images) // 2], images[len(images) // 2 :]):
         fold = grow(old, [example for example in new if example not in unseen], earlier, field, rng, progress)
-        after += held_out.scores(fold.posterior, unseen, None)
-    before = held_out.scores(old, images, None)
+        after += held_out.checked(fold.posterior, unseen, None, new)
+    before = held_out.checked(old, images, None, new)
     return replace(outcome, held_out=images, before=before, after=after, cross_validated=True)
 
 
@@ -107,9 +108,8 @@ def _with_score(outcome: Outcome, field: int) -> Outcome:
     """The field remembers how its check went, for the confidence of its captions."""
     if not outcome.after:
         return outcome
-    lessons = outcome.posterior.lessons
-    checked = {**lessons, field: replace(lessons[field], held_out_score=fmean(outcome.after))}
-    return replace(outcome, posterior=replace(outcome.posterior, lessons=checked))
+    checked = replace(outcome.posterior.fields[field], held_out_score=held_out.agreement(outcome.after))
+    return replace(outcome, posterior=outcome.posterior.with_field(checked))
 
 
 def _report(old: Posterior, method: str, examples: list[Example], outcomes: list[Outcome]) -> UpdateReport:
@@ -133,13 +133,17 @@ def _report(old: Posterior, method: str, examples: list[Example], outcomes: list
         return report
     before = [score for outcome in outcomes for score in outcome.before]
     after = [score for outcome in outcomes for score in outcome.after]
+    truths = [None if math.isnan(truth := held_out.truth(checks)) else truth for checks in (before, after)]
+    # Half of a few lessons says too little of the whole's agreement, but a field that is less true is not let through.
+    disagrees = not all(o.cross_validated for o in outcomes if o.held_out) and held_out.clearly_worse(before, after)
+    less_true = any(held_out.less_true(outcome.before, outcome.after) for outcome in outcomes if outcome.held_out)
     return replace(
         report,
         held_out=len(unseen),
         measure=held_out.measure_name(unseen),
-        score_before=fmean(before),
-        score_after=fmean(after),
-        # Half of a few lessons says too little of the whole to refuse it.
-        clearly_worse=not all(o.cross_validated for o in outcomes if o.held_out)
-        and held_out.clearly_worse(before, after),
+        score_before=held_out.agreement(before),
+        score_after=held_out.agreement(after),
+        truth_before=truths[0],
+        truth_after=truths[1],
+        clearly_worse=disagrees or less_true,
     )

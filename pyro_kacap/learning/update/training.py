@@ -9,16 +9,18 @@ import numpy as np
 
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.decoding.decoder import Recipe
-from pyro_kacap.decoding.examples import features_of, identities_in, pooled_of, shuffled_batches
+from pyro_kacap.decoding.examples import identities_in, pooled_of, shuffled_batches
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.fields.identity import UNKNOWN, identities_of
+from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.svi import Schedule, Trainer
+from pyro_kacap.learning.update.held_out import Check
 from pyro_kacap.models import Batch, Tempering
 from pyro_kacap.progress import Bar
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import join_tokens, token_key, training_tokens
+from pyro_kacap.text.tokens import token_key, training_tokens
 
 # Under the fit's weights, 150 captions cannot pay for more than a handful of units, and the words' offsets do it all.
 _TEMPERING = Tempering(gaussian=0.001, mask=0.05)
@@ -34,8 +36,8 @@ class Outcome:
     terms: Terms  # of the ELBO, for each step that the posterior descends from
     rehearsed: int = 0
     held_out: Sequence[Example] = ()
-    before: Sequence[float] = ()  # the score of each held-out example
-    after: Sequence[float] = ()
+    before: Sequence[Check] = ()  # of each held-out example
+    after: Sequence[Check] = ()
     cross_validated: bool = False
 
 
@@ -61,20 +63,23 @@ def examples_of(feedback: Sequence[Feedback], posterior: Posterior, progress: bo
     return [Example(features[i], captions[i], keywords[i], identity=identities[i]) for i in range(len(feedback))]
 
 
-def woken(old: Posterior, new: list[Example], earlier: list[Example], field: int, progress: bool) -> Posterior:
-    """With members open for ``field``: the more, the more is new."""
-    share = min(1.0, 0.25 + len(new) / 60)
+def woken_share(examples: int) -> float:
+    """Of the most members that an update can wake: the more, the more is new."""
+    return min(1.0, 0.25 + examples / 60)
+
+
+def woken(old: Posterior, examples: list[Example], field: int, share: float, progress: bool) -> Posterior:
     wake = {kind: round(most * share) for kind, most in old.decoder.recipe.most_woken.items()}
-    return before_update(old, new + earlier, field, _TEMPERING, wake, progress)
+    return before_update(old, examples, field, _TEMPERING, wake, progress)
 
 
 def before_update(
     old: Posterior, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
 ) -> Posterior:
-    """A new posterior that starts at ``old``, has room for the examples, and routes their images to ``field``."""
+    """A new posterior that starts at ``old``, knows the examples' words, and routes their images to ``field``."""
     decoder = old.decoder.grown(examples, field, tempering, wake, progress)
     router = old.router.with_images(pooled_of(examples), field, identities_in(examples))
-    return with_room_for(replace(old, decoder=decoder, router=router), {e: [e] for e in examples}, field)
+    return replace(old, decoder=decoder, router=router)
 
 
 def labelled(examples: Sequence[Example], weak_labels: Callable[[list[Example]], list[list[Example]]]) -> Labels:
@@ -85,23 +90,22 @@ def labelled(examples: Sequence[Example], weak_labels: Callable[[list[Example]],
     return labels
 
 
-def with_room_for(posterior: Posterior, labels: Labels, field: int) -> Posterior:
+def with_room_for(posterior: Posterior, labels: Labels) -> Posterior:
     """A completion of keywords may be longer than any caption so far, and must later be written without them."""
-    if field and posterior.decoder.recipe.lessons_set_lengths:
-        return posterior
     longest = max(len(label.tokens) for captions in labels.values() for label in captions)
     return replace(posterior, longest_caption=max(posterior.longest_caption, longest))
 
 
-def with_lesson(posterior: Posterior, labels: Labels, field: int) -> Posterior:
-    """The field keeps each example's first label, and any other field forgets that it was taught that image."""
-    kept = posterior.decoder.recipe.kept_image_tokens
-    features = features_of([replace(example, features=example.features[:kept]) for example in labels])
-    identities, captions = identities_in(labels), [join_tokens(first.tokens) for first, *_ in labels.values()]
-    lessons = {number: lesson.without(features[:, 0], identities) for number, lesson in posterior.lessons.items()}
-    weak = [not example.tokens or example.weights is not None for example in labels]
-    lessons[field] = lessons[field].with_captions(captions, weak, features, identities)
-    return with_room_for(replace(posterior, lessons=lessons), labels, field)
+def with_lesson(posterior: Posterior, lesson: Lesson, field: int) -> Posterior:
+    """It joins the field's, and any other field forgets that it was taught those images."""
+    for each in posterior.fields.values():
+        own = (
+            each.lesson.joined(lesson)
+            if each.number == field
+            else each.lesson.without(lesson.images, lesson.identities)
+        )
+        posterior = posterior.with_field(replace(each, lesson=own))
+    return posterior
 
 
 def endless_batches(
@@ -109,7 +113,7 @@ def endless_batches(
 ) -> Iterator[Batch]:
     """An example that is listed twice is seen twice as often."""
     corpus, recipe = [captions[0] for captions in labels.values()], posterior.decoder.recipe
-    batcher = posterior.decoder.field_batcher(corpus, recipe.update_unaided, posterior.lessons.get(field))
+    batcher = posterior.decoder.field_batcher(corpus, recipe.update_unaided, posterior.fields.get(field))
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
         chosen = [rng.choice(labels[example]) for example in examples]
@@ -130,7 +134,7 @@ def schedule(open_steps: int, recipe: Recipe) -> Schedule:
     return Schedule(
         steps=steps,
         learning_rate=recipe.update_rate,
-        word_pace=recipe.update_word_pace,
+        word_pace=0.3,
         masks_from=0.15,
         pruned_from=open_steps / steps,
         decay_from=open_steps / steps,

@@ -1,4 +1,7 @@
-"""Captions to learn from when a person gave only keywords: the model's own completions, weighted by λ (Eq. 20)."""
+"""Captions for a small decoder, or for the paper's update, to learn from when a person gave only keywords.
+
+They are the model's own completions, weighted by λ (Eq. 20).
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,12 +16,9 @@ from pyro_kacap.decoding.examples import features_of, pooled_of
 from pyro_kacap.text.tokens import token_key, token_keys, tokenize
 
 _BEAM, _BEAMS_KEPT = 4, 2
-_OWN_WORDS = 0.3
 _NEIGHBOURS, _LEAST_COSINE = 4, 0.3
 _PEERS, _CLOSE_PEERS = 24, 6  # whose captions can be taken, and taken on little evidence
 _MOST_KEYWORDS, _LEAST_VOTE, _VOTE_TEMPERATURE = 6, 0.2, 0.1
-_STOCK_FROM, _DOUBTED_TRIALS = 0.4, 10
-_COMMON = 0.34  # a word in more of the captions than this would be borne out by chance
 
 Neighbours = list[tuple[Example, float]]  # nearest first, each with its cosine
 
@@ -28,16 +28,6 @@ def plain_labels(posterior: Posterior, examples: Sequence[Example]) -> list[list
     requests = [Request(features_of([example])[0], example.keywords, field=0) for example in examples]
     completions = posterior.complete(requests, _BEAM, measured=_BEAM, quick=True)
     return [[_label(example, each) for each in found] for example, found in zip(examples, completions, strict=True)]
-
-
-def completed_labels(posterior: Posterior, examples: Sequence[Example], field: int) -> list[list[Example]]:
-    """For a model that has learned the field's style from a person's captions: its best completion of the keywords.
-
-    Its own words count for little, or it would only grow surer of its favourite phrases.
-    """
-    requests = [Request(features_of([e])[0], e.keywords, field=field, identities=(e.identity,)) for e in examples]
-    completions = posterior.complete(requests, _BEAM, measured=1, quick=True)
-    return [[_label(example, best, _OWN_WORDS)] for example, (best, *_) in zip(examples, completions, strict=True)]
 
 
 def informed_labels(
@@ -57,9 +47,7 @@ def informed_labels(
             labels[example] = [replace(example, tokens=peer.tokens, keywords=()) for peer in fitting]
             continue
         neighbours = ranked[:_NEIGHBOURS]
-        keywords = (
-            _with_borrowed(example, neighbours) if posterior.decoder.recipe.borrows_keywords else example.keywords
-        )
+        keywords = _with_borrowed(example, neighbours)
         # Left free, the keywords' own words would be the cheapest filler: "a lesion on the lesion".
         in_keywords = {key for keyword in keywords for key in token_keys(keyword)}
         used = {key for peer, _ in neighbours for key in peer.content} - in_keywords
@@ -68,18 +56,6 @@ def informed_labels(
     for example, found in zip(requests, completions, strict=True):
         labels[example] = [_label(example, candidate) for candidate in _without_shortcuts(found)[:_BEAMS_KEPT]]
     return [labels[example] for example in examples]
-
-
-def has_stock_sentences(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> bool:
-    """Whether a caption that is borrowed for some of an image's keywords tends to hold the others too."""
-    captions = [peer.content for peer in peers if peer.tokens]
-    hits = trials = 0
-    for example, ranked in zip(examples, _ranked_peers(posterior, examples, peers), strict=True):
-        for hidden in example.content:
-            telling = sum(hidden in caption for caption in captions) <= _COMMON * len(captions)
-            if telling and (borrowed := _fitting_peers(example.content - {hidden}, ranked)):
-                hits, trials = hits + (hidden in borrowed[0].content), trials + 1
-    return hits > _STOCK_FROM * (trials + _DOUBTED_TRIALS)
 
 
 def _ranked_peers(posterior: Posterior, examples: Sequence[Example], peers: Sequence[Example]) -> list[Neighbours]:
@@ -140,12 +116,12 @@ def _said_once(candidate: Candidate) -> Candidate:
     return replace(candidate, words=tuple(kept))
 
 
-def _label(example: Example, candidate: Candidate, own: float = 1.0) -> Example:
-    """Keywords have no uncertainty, so their λ is 1. That of all else is multiplied by ``own``."""
-    weights = [1.0 if word.keyword else own * (1 - word.uncertainty) for word in candidate.words]
+def _label(example: Example, candidate: Candidate) -> Example:
+    """Keywords have no uncertainty, so their λ is 1."""
+    weights = [1.0 if word.keyword else 1 - word.uncertainty for word in candidate.words]
     tokens = [
         (token, weight) for word, weight in zip(candidate.words, weights, strict=True) for token in tokenize(word.text)
     ]
     keywords = tuple(word.text for word in candidate.words if word.keyword)
-    weights = [*(weight for _, weight in tokens), own]
+    weights = [*(weight for _, weight in tokens), 1.0]
     return replace(example, tokens=[token for token, _ in tokens], keywords=keywords, weights=tuple(weights))

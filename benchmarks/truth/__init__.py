@@ -1,0 +1,1 @@
+"""Whether teaching makes captions truer."""

@@ -1,0 +1,77 @@
+"""How true captions are, as far as references and a shop's catalogue can tell."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import token_keys
+
+_GENDERS = {
+    "men": ("men", "mens", "man"),
+    "women": ("women", "womens", "woman", "ladies"),
+    "boys": ("boy", "boys"),
+    "girls": ("girl", "girls"),
+    "unisex": ("unisex",),
+}
+# A word again at once, with or without a space or hyphen; or a run of letters three times.
+_STUTTER = re.compile(r"\b([a-z]+)(?:'s)?[ -]\1\b|([a-z]{3,})\2|([a-z-]{2,3})\3\3")
+
+
+def content(text: str) -> list[str]:
+    """In lower case and in the singular."""
+    return [key.removesuffix("s") for key in token_keys(text.lower()) if is_content_word(key)]
+
+
+def words_right(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+    """A content word is informative unless it is in over half of all references, as "bird" is among birds."""
+    everything = [set(content(text)) for texts in references for text in texts]
+    counts = Counter(word for words in everything for word in words)
+    said = [{word for word in content(text) if 2 * counts[word] <= len(everything)} for text in captions]
+    right = [words & set(content(" ".join(texts))) for words, texts in zip(said, references, strict=True)]
+    says, has = fmean(map(len, said)), fmean(map(len, right))
+    return {"words": says, "right": has, "share": has / says if says else 0.0}
+
+
+def recitations(captions: Iterable[str], taught: Iterable[str]) -> int:
+    """How many repeat two content words in a row that exactly one taught caption had."""
+    counts = Counter(pair for text in taught for pair in _pairs(text))
+    return sum(any(counts[pair] == 1 for pair in _pairs(text)) for text in captions)
+
+
+def stutters(captions: Iterable[str]) -> int:
+    return sum(bool(_STUTTER.search(text.lower())) for text in captions)
+
+
+def shop_facts(titles: Mapping[Path, str], references: Mapping[Path, Sequence[str]], table: Path) -> dict[str, float]:
+    """The shares of titles that have each fact right and wrong, and the net, in which a wrong one counts twice.
+
+    A title is wrong if it names a value that neither the catalogue nor the shop's own title has for the product.
+    """
+    with table.open(encoding="utf-8", newline="") as file:
+        rows = {Path(row["image"]).name: row for row in csv.DictReader(file)}
+    known, found = [image for image in titles if image.name in rows], dict[str, float]()
+    for fact in ("brand", "colour", "gender"):
+        values = {row[fact].lower() for row in rows.values()} - {""}
+        forms = _GENDERS if fact == "gender" else {value: (value,) for value in values}
+        right = wrong = 0
+        for image in known:
+            true = rows[image.name][fact].lower()
+            named, allowed = _named(titles[image], forms), _named(" ".join([true, *references[image]]), forms)
+            wrong += bool(named - allowed)
+            right += true in named and named <= allowed
+        found |= {f"{fact} right": right / len(known), f"{fact} wrong": wrong / len(known)}
+    return {"net": sum(share * (1 if key.endswith("right") else -2) for key, share in found.items()), **found}
+
+
+def _pairs(text: str) -> set[tuple[str, str]]:
+    return {pair for pair in pairwise(token_keys(text.lower())) if all(map(is_content_word, pair))}
+
+
+def _named(text: str, forms: Mapping[str, Sequence[str]]) -> set[str]:
+    plain = text.lower().replace("gray", "grey")
+    return {value for value, own in forms.items() if any(re.search(rf"\b{re.escape(form)}\b", plain) for form in own)}

@@ -1,0 +1,103 @@
+"""What a field brings to a caption whole: a sentence that it was taught, or facts that its wording would not reach."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import pairwise
+
+from pyro_kacap.decoding.decoder import Piece, Request
+from pyro_kacap.decoding.examples import MOST_KEYWORDS, Span, spans_of
+from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.models.wording import USUAL_FROM, stock_fit, sure_above
+from pyro_kacap.text.tokens import join_tokens, token_key, token_keys, tokenize
+
+Chances = Mapping[str, float]  # of the field's words for one image, in lower case
+
+
+def taught_caption(field: TaughtField, request: Request, chances: Chances) -> list[Piece] | None:
+    """The image's own, or else the best stock sentence that the facts bear out, if it obeys the request."""
+    for text in _borne_out(field, request, chances):
+        tokens = tokenize(text)
+        if (spans := _keyword_spans(tokens, request)) is not None:
+            return _pieces(tokens, dict(zip(spans, request.pending, strict=True)), chances)
+    return None
+
+
+def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[str, float]:
+    """Phrases that are sure and too rare for the units, each with its chance. They are placed like keywords.
+
+    There are none where the user has asked for an order or a length, which they could get in the way of.
+    """
+    if request.ordered or request.room is not None:
+        return {}
+    given = {key.lower() for text in (request.style.prefix, *request.keywords) for key in token_keys(text)}
+    least = sure_above(field.lesson.novelty)
+    sure = [word for word in field.words if chances[word.lower()] > least and word.lower() not in given]
+    found = {
+        " ".join(phrase): min(chances[word.lower()] for word in phrase)
+        for phrase in _phrases(sure, field.lesson)
+        if any(field.lesson.uses[word.lower()] < USUAL_FROM for word in phrase)
+        and not request.style.excluded_in(phrase)
+    }
+    surest = sorted(found, key=found.__getitem__, reverse=True)[: max(0, MOST_KEYWORDS - len(request.pending))]
+    return {phrase: found[phrase] for phrase in surest}
+
+
+def doubt(chance: float) -> float:
+    """The entropy of a fact, over its largest possible value."""
+    return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
+
+
+def _borne_out(field: TaughtField, request: Request, chances: Chances) -> Iterator[str]:
+    lesson = field.lesson
+    if (row := lesson.row_of(request.features[0], request.identities)) is not None and not lesson.weak[row]:
+        yield lesson.captions[row]
+    if field.facts and field.facts.has_stock_sentences:
+        rows = zip(lesson.captions, lesson.contents, lesson.weak, strict=True)
+        fits = {text: stock_fit([chances.get(w, 0.0) for w in sorted(words)]) for text, words, weak in rows if not weak}
+        yield from sorted((text for text in fits if fits[text] > 0), key=fits.__getitem__, reverse=True)
+
+
+def _keyword_spans(tokens: list[str], request: Request) -> list[Span] | None:
+    """Where the sentence has each keyword. None if it lacks one, or breaks another of the request's rules."""
+    style, spans = request.style, spans_of([*map(token_key, tokens)], [[*token_keys(k)] for k in request.pending])
+    found = [span for span in spans if span]
+    if style.opening or len(found) < len(spans) or (request.ordered and found != sorted(found)):
+        return None
+    text = f"{style.prefix} {join_tokens(tokens)}"
+    return None if style.excluded_in(token_keys(text)) or len(text.split()) > (style.max_words or math.inf) else found
+
+
+def _pieces(tokens: list[str], keywords: Mapping[Span, str], chances: Chances) -> list[Piece]:
+    starts, pieces, place = {start: (end, text) for (start, end), text in keywords.items()}, list[Piece](), 0
+    facts = [chances[token.lower()] for token in tokens if token.lower() in chances]
+    surprise = -sum(math.log(max(chance, 1e-6)) for chance in facts) / len(tokens)
+    while place < len(tokens):
+        end, text = starts.get(place, (place + 1, tokens[place]))
+        pieces.append(Piece(text, place in starts, len(pieces) + 1, doubt(chances.get(text.lower(), 1.0)), surprise))
+        place = end
+    return pieces
+
+
+def _phrases(words: list[str], lesson: Lesson) -> list[list[str]]:
+    """Two words join if the rarer of them mostly stands so in the lesson, as in "tennis court"."""
+    phrases, (pairs, counts) = [[word] for word in words], _neighbours(lesson)
+    for first, second in sorted(
+        ((a, b) for a in words for b in words), key=lambda p: -pairs[p[0].lower(), p[1].lower()]
+    ):
+        before = next((phrase for phrase in phrases if phrase[-1] == first), None)
+        after = next((phrase for phrase in phrases if phrase[0] == second), None)
+        usual = 2 * pairs[first.lower(), second.lower()] > min(counts[first.lower()], counts[second.lower()])
+        if usual and before and after and before is not after:
+            phrases.remove(after)
+            before += after
+    return phrases
+
+
+@lru_cache(maxsize=8)
+def _neighbours(lesson: Lesson) -> tuple[Counter[tuple[str, str]], Counter[str]]:
+    """How often each pair of tokens stands side by side in a caption, and how often each token occurs there."""
+    pairs = Counter(pair for tokens in lesson.written for pair in pairwise(tokens))
+    return pairs, Counter(token for tokens in lesson.written for token in tokens)

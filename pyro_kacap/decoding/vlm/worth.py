@@ -1,0 +1,82 @@
+"""What saying a word is worth in a taught field: a likely fact earns a reward, and a doubtful one has a cost."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.models import wording
+from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.text.english import is_content_word
+
+_RIGHT = 2.5  # nats, for a fact that is certain
+_DOUBTED_BELOW = 2 / 3  # a wrong fact costs twice what a right one earns, so they are even at this support
+
+
+class Worth(NamedTuple):
+    """A field's facts for some images. A word counts at its first token."""
+
+    evidence: Tensor  # (images, the backbone's tokens)
+    chances: Tensor
+    trust: float
+    model: LanguageModel
+
+    @classmethod
+    def of(cls, field: TaughtField, chances: Sequence[Tensor], model: LanguageModel) -> "Worth":
+        """``chances`` are those of the field's words, for each image."""
+        (tokens, words), of_words = _first_tokens(field.words, model), torch.stack(list(chances))
+
+        def of_tokens(values: Tensor, otherwise: float) -> Tensor:
+            spread = (otherwise * opens_content_word(model)).repeat(len(values), 1)
+            return spread.scatter_reduce(
+                1, tokens.expand(len(values), -1), values[:, words], "amax", include_self=False
+            )
+
+        habits = torch.tensor([wording.wording_share(field.lesson.uses[word.lower()]) for word in field.words])
+        evidence = wording.evidence(of_words, field.usual_chances, habits, field.lesson.novelty)
+        return cls(of_tokens(*evidence), of_tokens(of_words, 0.0), wording.trust(field.lesson.novelty), model)
+
+    def only(self, images: list[int]) -> "Worth":
+        return self._replace(evidence=self.evidence[images], chances=self.chances[images])
+
+    def weighed(self, logits: Tensor, written: Tensor) -> tuple[Tensor, Tensor]:
+        """The (images, hypotheses, actions) logits given the facts, and what each action is worth in nats.
+
+        A word's support is its chance as a fact, or its share among the content words that could stand here if that is
+        more: the backbone sees things that the lesson never named. The rest of a word is judged too, or "he" could grow
+        into "heron" at no cost. A fact that is ``written`` earns nothing again.
+        """
+        pops = (0, logits.shape[2] - self.chances.shape[1])
+        evidence, chances = (F.pad(part, pops)[:, None] for part in (self.evidence, self.chances))
+        opens, continues = opens_content_word(self.model), F.pad(_continues_word(self.model), pops)
+        again = torch.zeros_like(logits, dtype=torch.bool).scatter_(2, written, True)
+        logits, chances = logits + torch.where(again, evidence.clamp_max(0), evidence), chances * ~again
+        share = logits.masked_fill(~F.pad(opens, pops, value=True), NEVER).softmax(-1)
+        support = torch.where(continues, logits.softmax(-1), share.maximum(chances))
+        doubt = (_DOUBTED_BELOW - support).clamp_min(0) / (1 - _DOUBTED_BELOW) * (F.pad(opens, pops) | continues)
+        return logits, self.trust * _RIGHT * (chances - doubt)
+
+
+@lru_cache(maxsize=1)
+def opens_content_word(model: LanguageModel) -> Tensor:
+    return torch.tensor([len(text) > 1 and text[0] == " " and is_content_word(text[1:]) for text in model.spellings])
+
+
+@lru_cache(maxsize=1)
+def _continues_word(model: LanguageModel) -> Tensor:
+    return torch.tensor([text[:1].isalnum() for text in model.spellings])
+
+
+@lru_cache(maxsize=8)
+def _first_tokens(words: tuple[str, ...], model: LanguageModel) -> tuple[Tensor, Tensor]:
+    """Pairs of a token and a word that it opens, in any of the word's usual cases."""
+    forms = ((i, form) for i, word in enumerate(words) for form in (word, word.lower(), word.capitalize()))
+    pairs = sorted({(model.encode(f" {form}")[0], i) for i, form in forms})
+    tokens, numbers = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+    kept = opens_content_word(model)[tokens]
+    return tokens[kept], numbers[kept]
