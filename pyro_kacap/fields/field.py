@@ -62,5 +62,5 @@ class TaughtField:
     @cached_property
     def usual_chances(self) -> Tensor:
         """The mean over its taught images."""
-        images = self.lesson.images
-        return self.facts.chances(images[images.any(1)]).mean(0) if self.facts else torch.zeros(0)
+        images = self.lesson.images[[*self.lesson.said]]
+        return self.facts.chances(images).sum(0) / max(1, len(images)) if self.facts else torch.zeros(0)

@@ -89,7 +89,7 @@ class Lesson:
         captions = [tokenize(text) for text, weak in zip(self.captions, self.weak, strict=True) if not weak]
         keywords = (token for text in compress(self.captions, self.typed) for token in tokenize(text))
         known = Vocabulary().extended(captions, typed=keywords)
-        spellings = dict(zip(reversed(known.lower_case), reversed(known.spellings), strict=True))
+        spellings = {word.lower(): word for word in reversed(known.words)}
         within = [token for tokens in captions for token in tokens[1:] if is_content_word(token)]
         titles = 2 * sum(token[0].isupper() for token in within) > len(within)
         words = (spellings.get(key, key) for key in sorted(counts, key=lambda key: (-counts[key], key))[:MOST_WORDS])

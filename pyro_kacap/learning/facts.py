@@ -5,6 +5,7 @@ evidence once. Going on from the last guide would not do: a new word must learn 
 and feedback that was replaced must stop counting.
 """
 
+import threading
 from dataclasses import replace
 
 import pyro
@@ -24,6 +25,7 @@ from pyro_kacap.models.facts import FactBatch, FactModel
 
 _STEPS, _RATE, _BATCH = 250, 0.15, 256
 _TELLING_BELOW, _FEWEST_TELLING = 0.2, 3  # words that are said of under a fifth of the images, and how many it takes
+_one_at_a_time = threading.Lock()  # Pyro's handlers are global, and two threads may each open a model
 
 
 def with_facts(posterior: Posterior, progress: bool = False) -> Posterior:
@@ -45,7 +47,7 @@ def learn_facts(lesson: Lesson, encoders: Encoders, progress: bool = False) -> F
     images, typed = lesson.images[rows], torch.tensor([lesson.weak[row] for row in rows])
     said = torch.tensor([[key in words for key in keys] for words in lesson.said.values()]).float()
     meanings, (repeated, telling) = encoders.meanings(keys, progress), _repeats(said, typed)
-    with torch.inference_mode(False), torch.enable_grad(), seeded(0), pyro.get_param_store().scope():
+    with _one_at_a_time, torch.inference_mode(False), torch.enable_grad(), seeded(0), pyro.get_param_store().scope():
         model = FactModel.around(meanings, images)
         guide, (sight, place) = FactGuide(len(keys), model.axes.shape[1]), model.read(images)
         optimizer = ClippedAdam({"lr": _RATE, "betas": (0.9, 0.98), "lrd": 0.1 ** (1 / _STEPS), "clip_norm": 1e3})

@@ -53,15 +53,18 @@ class Choice(TorchDistribution):
     arg_constraints: ClassVar[dict] = {}
     support = constraints.nonnegative_integer
 
-    def __init__(self, logits: Tensor) -> None:
+    def __init__(self, logits: Tensor, batch_shape: tuple[int, ...] | None = None) -> None:
         self.logits = logits
-        super().__init__(logits.shape[:-1], validate_args=False)
+        super().__init__(torch.Size(logits.shape[:-1] if batch_shape is None else batch_shape), validate_args=False)
 
     def expand(self, batch_shape: tuple[int, ...], _instance: None = None) -> "Choice":
-        return self if tuple(batch_shape) == self.batch_shape else Choice(self.logits.expand(*batch_shape, -1))
+        return Choice(self.logits, batch_shape)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
-        return torch.distributions.Categorical(logits=self.logits).sample(sample_shape)
+        return torch.distributions.Categorical(logits=self.logits.expand(*self.batch_shape, -1)).sample(sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.logits.float().log_softmax(-1).gather(-1, value.expand(self.batch_shape)[..., None]).squeeze(-1)
+        rows, value = self.logits.float().log_softmax(-1), value.expand(self.batch_shape)
+        if rows.shape[-2:-1] == (1,):  # several choices from each row, which would be large if it were repeated
+            return rows.expand(*value.shape[:-1], 1, -1).gather(-1, value[..., None, :]).squeeze(-2)
+        return rows.expand(*value.shape, -1).gather(-1, value[..., None]).squeeze(-1)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 CHUNK = 32
-SEARCH_REVISION = 5  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 6  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)

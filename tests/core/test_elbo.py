@@ -11,7 +11,7 @@ from toy_world import example, random_posterior
 from pyro_kacap.guides import inherit
 from pyro_kacap.learning.svi import ExactKL_ELBO
 from pyro_kacap.models import Bank, Tempering
-from pyro_kacap.models.distributions import Mask
+from pyro_kacap.models.distributions import Choice, Mask
 from pyro_kacap.models.priors import stick_breaking_logits
 
 WORDS = ["red", "dog", "runs", "on", "grass"]
@@ -107,3 +107,11 @@ def test_kl_is_zero_at_inherited_sites_and_woken_members_widen_a_full_bank():
             kl = kl_divergence(guide_trace.nodes[site]["fn"], model_trace.nodes[site]["fn"])
             assert kl[prior.inherited].abs().max() < 1e-4
             assert (kl[prior.owner == 1] > 1e-3).all()
+
+
+@pytest.mark.parametrize("rows", [(3, 1), (3, 4), (4,), (1,)])
+def test_a_choice_scores_as_torchs_categorical_however_it_is_broadcast(rows):
+    generator = torch.Generator().manual_seed(0)
+    logits, values = torch.randn(*rows, 7, generator=generator), torch.randint(7, (2, 3, 4), generator=generator)
+    expected = torch.distributions.Categorical(logits=logits).log_prob(values)
+    torch.testing.assert_close(Choice(logits).expand((2, 3, 4)).log_prob(values), expected)

@@ -1,6 +1,7 @@
 """What a field adds to the pretrained decoder: its wording, its facts in the search, and lessons without images."""
 
 import json
+import math
 import random
 from dataclasses import replace
 
@@ -73,6 +74,7 @@ def test_a_doubtful_fact_costs_and_a_likely_one_earns_once():
     [
         ({}, ["hot dog"]),
         ({"keywords": ("Dog",)}, ["hot"]),
+        ({"keywords": ("dogs",)}, ["hot"]),
         ({"keywords": tuple("abcde")}, []),
         ({"style": Style(exclude=("dog",))}, []),
         ({"style": Style(max_words=3)}, []),
@@ -293,3 +295,15 @@ def test_truth_counts_what_the_person_said_or_siglip_sees_and_a_clear_loss_refus
         )
         report = bare.update([Feedback(image, "sand") for image, _ in scans(4, seed=0)]).report
         assert (report.clearly_worse, report.truth_after) == (refused, held_out.truth(after))
+
+
+def test_one_more_caption_joins_many_and_replaces_what_was_learned_of_its_image(bare):
+    first = [Feedback(image, caption=text, field="scans") for image, text in scans(19, seed=0)]
+    taught = bare._posterior.with_field(replace(field_of(["A red ball"] * 40), name="scans"))
+    correction = Feedback(first[0].image, caption="A hot dog.", field="scans")
+    updated = Captioner(taught, bare.training).update([correction], learned=first)
+    assert 0 < updated.report.steps < 5
+    assert updated.fields[0].images == 59
+    caption, unmeasured = updated.caption(first[0].image), updated.preview(first[0].image)
+    assert (caption.text, {word.uncertainty for word in caption.words}) == ("A hot dog.", {0})
+    assert all(math.isnan(word.uncertainty) for word in unmeasured.words)

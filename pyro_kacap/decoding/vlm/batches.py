@@ -149,10 +149,10 @@ class WordingBatcher(VlmBatcher):
         return replace(batch, stand_ins=StandIns(places, tokens, shares * allowed))
 
     def _learned_share(self, word: str) -> float:
-        return wording_share(self._uses[word.lower()]) if is_content_word(word) else 1.0
+        return wording_share(self._uses[token_key(word).lower()]) if is_content_word(word) else 1.0
 
     def _is_usual(self, word: str) -> bool:
-        return not is_content_word(word) or self._uses[word.lower()] >= USUAL_FROM
+        return not is_content_word(word) or self._uses[token_key(word).lower()] >= USUAL_FROM
 
     @torch.no_grad()
     def _read(self, examples: Sequence[Example]) -> None:

@@ -190,7 +190,9 @@ class VlmDecoder(Decoder):
         for request, own, facts, captions in zip(requests, by_word, added, found, strict=True):
             whole = taught_caption(field, request, own) if search.noise is None else None
             captions = [[word for piece in pieces for word in _as_own(piece, facts)] for pieces in captions]
-            yield _distinct([whole, *captions])[: search.beam or DEFAULT_BEAM] if whole else captions
+            captions = _distinct([whole, *captions])[: search.beam or DEFAULT_BEAM] if whole else captions
+            unmeasured = ([p._replace(uncertainty=math.nan) for p in pieces] for pieces in captions[search.measured :])
+            yield [*captions[: search.measured], *unmeasured]
 
     def _worded(self, requests: Sequence[Request], search: Search, worth: Worth | None) -> Iterator[list[list[Piece]]]:
         model, prefixes = self._language_model, shared_prefixes(self._language_model)

@@ -32,9 +32,10 @@ def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[s
     """
     if request.ordered or request.room is not None:
         return {}
-    given = {key.lower() for text in (request.style.prefix, *request.keywords) for key in token_keys(text)}
+    given = {_stem(key) for text in (request.style.prefix, *request.keywords) for key in token_keys(text)}
     least = sure_above(field.lesson.novelty)
-    sure = [word for word in field.words if chances[word.lower()] > least and word.lower() not in given]
+    likely = sorted((word for word in field.words if chances[word.lower()] > least), key=lambda w: chances[w.lower()])
+    sure = [*{_stem(word): word for word in likely if _stem(word) not in given}.values()]
     found = {
         " ".join(phrase): min(chances[word.lower()] for word in phrase)
         for phrase in _phrases(sure, field.lesson)
@@ -48,6 +49,10 @@ def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[s
 def doubt(chance: float) -> float:
     """The entropy of a fact, over its largest possible value."""
     return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
+
+
+def _stem(word: str) -> str:
+    return word.lower().removesuffix("s")
 
 
 def _borne_out(field: TaughtField, request: Request, chances: Chances) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.decoding.examples import identities_in, pooled_of
 from pyro_kacap.feedback import Feedback, field_name
 from pyro_kacap.fields.field import TaughtField, unnamed
-from pyro_kacap.fields.identity import identified
+from pyro_kacap.fields.identity import UNKNOWN, identified
 
 Groups = dict[int, tuple[list[Example], list[Example]]]  # each field's new examples, and its earlier ones
 
@@ -45,8 +45,9 @@ def assigned(
             numbers[name] = max(fields, default=0) + 1
             fields[numbers[name]] = TaughtField(numbers[name], name)
         groups.setdefault(numbers[name], ([], []))[0].append(example)
+    replaced = set(identities_in(examples)) - {UNKNOWN}
     for item, example in zip(learned, earlier, strict=True):
-        if (field := numbers.get(name_for(item, example))) in groups:
+        if (field := numbers.get(name_for(item, example))) in groups and example.identity not in replaced:
             groups[field][1].append(example)
     return replace(old, fields=fields), groups
 

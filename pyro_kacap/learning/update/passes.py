@@ -31,7 +31,7 @@ def grow(
     share = captions / max(1, captions + len(old.fields[field].lesson.written))
     steps = min(_MOST_STEPS, math.ceil(share * _STEPS_FOR_STYLE + _PASSES * captions / recipe.update_batch))
     posterior, terms = woken(old, new + earlier, field, share * training.woken_share(captions), progress), Terms()
-    schedule = training.schedule(max(1, round(OPEN_SHARE * steps)), recipe)
+    schedule = training.schedule(max(2, round(OPEN_SHARE * steps)), recipe)  # with fewer it could not close
     trainer = Trainer(posterior.decoder, schedule, point_estimates=False, only_field=field)
 
     def learn(examples: list[Example], steps: int) -> None:
