@@ -18,8 +18,8 @@ _GENDERS = {
     "girls": ("girl", "girls"),
     "unisex": ("unisex",),
 }
-# A word again at once, with or without a space or hyphen; or a run of letters three times.
-_STUTTER = re.compile(r"\b([a-z]+)(?:'s)?[ -]\1\b|([a-z]{3,})\2|([a-z-]{2,3})\3\3")
+# A word again at once, with or without a space or hyphen; or a run of letters or digits three times.
+_STUTTER = re.compile(r"\b([a-z]+)(?:'s)?[ -]\1\b|([a-z]{3,})\2|([a-z0-9-]{2,3})\3\3")
 
 
 def content(text: str) -> list[str]:

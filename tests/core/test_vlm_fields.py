@@ -64,6 +64,7 @@ def test_a_doubtful_fact_costs_and_a_likely_one_earns_once():
     assert logits[blue] < logits[sand] < 0
     assert fresh[ball] > fresh[red] > fresh[on] == 0 > fresh[blue]
     assert again[red] < 0
+    assert fresh[model.encode(" 2019")[0]] < 0
     assert fresh[model.encode("R")[0]] < 0  # an unlikely piece, such as would glue a word to the last
     flat[..., sand] = 30  # the backbone is sure of a word that the lesson lacks
     assert worth.weighed(flat, torch.zeros(1, 2, 1, dtype=torch.long))[1][0, 0, sand] == 0
@@ -139,6 +140,8 @@ def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
         ("Red ball", "red ball on red", False),
         ("Red ball", "red ball on reds", False),
         ("Red ball", "a red on a", True),
+        ("Red ball", "t-T-T", True),
+        ("Red ball", "t-T-T-T", False),
         ("Red ball on red", "red ball on red", True),
         ("Red ball", "red sand", False),  # it begins the pending keyword
         ("Red ball", "red ball on a snow", False),  # much longer than any caption of the field

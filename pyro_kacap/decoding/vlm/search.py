@@ -84,6 +84,8 @@ class SubwordRules(ActionRules):
             return Verdict.ILLEGAL
         # A lone space must be followed by its word.
         verdict = Verdict.CLUMSY if self._is_blank(so_far) and text.startswith(" ") else Verdict.FLUENT
+        if _loops(tokens):
+            verdict = Verdict.CLUMSY
         for word in self._words(tokens) or ["0"]:  # what has yet to become a word is judged like one
             verdict, before = max(verdict, self.judge_word(before, word)), self.after(before, action, 0.0, word)
         return verdict
@@ -140,6 +142,11 @@ class SubwordRules(ActionRules):
 
     def _words(self, tokens: tuple[int, ...]) -> list[str]:
         return [token_key(word).lower() for word in tokenize(self.language_model.decode(tokens))]
+
+
+def _loops(tokens: tuple[int, ...]) -> bool:
+    """Whether a word ends in one run of tokens three times, as in "t-T-T-T". The rules for words cannot see that."""
+    return any(tokens[-3 * run :] == tokens[-run:] * 3 for run in range(2, len(tokens) // 3 + 1))
 
 
 def beam_search(

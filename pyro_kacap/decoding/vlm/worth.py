@@ -32,7 +32,7 @@ class Worth(NamedTuple):
         (tokens, words), of_words = _first_tokens(field.words, model), torch.stack(list(chances))
 
         def of_tokens(values: Tensor, otherwise: float) -> Tensor:
-            spread = (otherwise * opens_content_word(model)).repeat(len(values), 1)
+            spread = (otherwise * _opens_fact(model)).repeat(len(values), 1)
             return spread.scatter_reduce(
                 1, tokens.expand(len(values), -1), values[:, words], "amax", include_self=False
             )
@@ -53,7 +53,7 @@ class Worth(NamedTuple):
         """
         pops = (0, logits.shape[2] - self.chances.shape[1])
         evidence, chances = (F.pad(part, pops)[:, None] for part in (self.evidence, self.chances))
-        opens, continues = opens_content_word(self.model), F.pad(_continues_word(self.model), pops)
+        opens, continues = _opens_fact(self.model), F.pad(_continues_word(self.model), pops)
         again = torch.zeros_like(logits, dtype=torch.bool).scatter_(2, written, True)
         logits, chances = logits + torch.where(again, evidence.clamp_max(0), evidence), chances * ~again
         share = logits.masked_fill(~F.pad(opens, pops, value=True), NEVER).softmax(-1)
@@ -68,6 +68,12 @@ def opens_content_word(model: LanguageModel) -> Tensor:
 
 
 @lru_cache(maxsize=1)
+def _opens_fact(model: LanguageModel) -> Tensor:
+    """A number is one too. It is spelled as a lone space, and then digit by digit."""
+    return opens_content_word(model) | torch.tensor([text == " " for text in model.spellings])
+
+
+@lru_cache(maxsize=1)
 def _continues_word(model: LanguageModel) -> Tensor:
     return torch.tensor([text[:1].isalnum() for text in model.spellings])
 
@@ -78,5 +84,5 @@ def _first_tokens(words: tuple[str, ...], model: LanguageModel) -> tuple[Tensor,
     forms = ((i, form) for i, word in enumerate(words) for form in (word, word.lower(), word.capitalize()))
     pairs = sorted({(model.encode(f" {form}")[0], i) for i, form in forms})
     tokens, numbers = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
-    kept = opens_content_word(model)[tokens]
+    kept = _opens_fact(model)[tokens]
     return tokens[kept], numbers[kept]
