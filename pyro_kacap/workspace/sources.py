@@ -32,7 +32,12 @@ def read_training_data(
 
 
 def read_captioned(
-    store: Store, source: Path, images: str | Path | None, caption_column: str | None, need_images: bool = True
+    store: Store,
+    source: Path,
+    images: str | Path | None,
+    caption_column: str | None,
+    need_images: bool = True,
+    to_score: bool = False,
 ) -> list[Record]:
     reader = Reader(store, source)
     dataset = reader.read(images, caption_column, need_images)
@@ -42,7 +47,7 @@ def read_captioned(
         raise DataError(f"{source} has no captioned images; to learn from keywords alone, use `kacap update`.")
     if uncaptioned := len(dataset.records) - len(records):
         log.warning("Skipped %s with no caption.", plural(uncaptioned, "row"))
-    if not (by_people := _without_the_models(reader, records, dataset.beside)):
+    if not (by_people := _without_the_models(reader, records, dataset.beside, to_score)):
         raise DataError(f"The model itself wrote every caption in {source}; correct some, or give a person's.")
     if automatic := len(records) - len(by_people):
         log.warning("Skipped %s that the model wrote and nobody changed.", plural(automatic, "caption"))
@@ -82,10 +87,11 @@ class Reader:
         return said.source == "model"
 
 
-def _without_the_models(reader: Reader, records: list[Record], beside: bool) -> list[Record]:
+def _without_the_models(reader: Reader, records: list[Record], beside: bool, to_score: bool) -> list[Record]:
     """A person's reference stays even if the model wrote the same: the model was right.
 
-    So an echo counts as the model's only in the printed output of a batch.
+    So an echo counts as the model's only in the printed output of a batch. Beside an image it may be printed output
+    too, and is not learned. It is still scored against, or a score would leave out the model's best captions.
     """
     known, rows, unreadable = ledger.model_texts(reader.store), [], set[Record]()
     framed = ledger.all_notes(reader.store)
@@ -100,7 +106,7 @@ def _without_the_models(reader: Reader, records: list[Record], beside: bool) -> 
                 unreadable.add(row)
     origins = dict(zip((row for row, _ in rows), judged(rows, beside), strict=True))
     echoes = sum(origin is Origin.ECHO for origin in origins.values())
-    printed = beside or (2 * echoes > len(records) and _looks_printed(reader.source))
+    printed = (beside and not to_score) or (2 * echoes > len(records) and _looks_printed(reader.source))
     left_out = {row for row, origin in origins.items() if origin is Origin.MODEL or (printed and origin is Origin.ECHO)}
     left_out |= {row for row, authors in rows if authors.is_framed(row.caption or "", Place.of(row, beside))}
     left_out |= {row for row in unreadable if mark_of(row) == "model"}

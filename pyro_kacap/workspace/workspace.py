@@ -291,7 +291,7 @@ class Workspace:
         if keywords < 0 or (results and (keywords or version is not None or against is not None)):
             raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
         store, source = self._store, Path(data)
-        records = sources.read_captioned(store, source, images, caption_column, need_images=not results)
+        records = sources.read_captioned(store, source, images, caption_column, need_images=not results, to_score=True)
         if results:
             return evaluating.score_results(records, Path(results))
         scored = [store.usable(version), *([] if against is None else [store.usable(against)])]

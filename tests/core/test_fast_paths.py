@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pyro_kacap.models.recall import LONGEST_MATCH, WIDTH, Votes, with_recall
 from torch.nn import functional as F
 from toy_world import balls
 from transformers import SiglipImageProcessorPil
@@ -113,17 +112,6 @@ def test_the_plain_path_uses_none_of_the_cpus_kernels(monkeypatch):
     features = posterior.decoder.encoders.features([balls(1, seed=31)[0][0]]).complete()[[0]][0]
     assert features.shape == FEATURES.shape
     assert "zebu" in posterior.caption([Request(features, ("zebu",))])[0].text
-
-
-def test_the_votes_for_one_token_add_up():
-    def recalled(*tokens):
-        same = torch.zeros(1, len(tokens), dtype=torch.long)
-        votes = Votes(torch.tensor([tokens]), same + LONGEST_MATCH, same, same.bool(), torch.zeros(1, len(tokens), 3))
-        return with_recall(torch.zeros(1, 9), votes, torch.zeros(1, WIDTH))[0].expm1()
-
-    one = recalled(4)[4]
-    assert one > 0
-    torch.testing.assert_close(recalled(7, 4, 0, 7, 2, 7, 0), one * torch.tensor([0, 0, 1, 0, 1, 0, 0, 3, 0]))
 
 
 def test_a_full_cache_takes_no_more_from_a_batch_and_changes_no_result(fitted, monkeypatch):

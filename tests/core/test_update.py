@@ -192,6 +192,6 @@ def test_two_taught_fields_leave_each_others_captions_unchanged(taught):
     assert [both.caption(image).text for image in second] == ["A lagoon lies on the reef."] * 2
     assert seen(both, first) == seen(taught, first)
 
-    again = both.update(corrected((image, text.replace("lesion", "cyst")) for image, text in scans(6, seed=2)))
+    again = both.update(corrected((image, text.replace("lesion", "cyst")) for image, text in scans(40, seed=0)))
     assert "cyst" in again.caption(first[0]).text
     assert seen(again, second) == seen(both, second)

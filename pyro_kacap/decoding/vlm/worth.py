@@ -83,6 +83,7 @@ def _first_tokens(words: tuple[str, ...], model: LanguageModel) -> tuple[Tensor,
     """Pairs of a token and a word that it opens, in any of the word's usual cases."""
     forms = ((i, form) for i, word in enumerate(words) for form in (word, word.lower(), word.capitalize()))
     pairs = sorted({(model.encode(f" {form}")[0], i) for i, form in forms})
-    tokens, numbers = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
-    kept = _opens_fact(model)[tokens]
-    return tokens[kept], numbers[kept]
+    tokens, rows = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+    numbers = torch.tensor([word[0].isdigit() for word in words], dtype=torch.bool)
+    kept = opens_content_word(model)[tokens] | numbers[rows]
+    return tokens[kept], rows[kept]
