@@ -79,7 +79,9 @@ class UpdateReport:
 
     @property
     def fell(self) -> bool:
-        return self.score_before is not None and self.score_after is not None and self.score_after < self.score_before
+        """By enough to show in whole percents."""
+        before, after = self.score_before, self.score_after
+        return before is not None and after is not None and round(after, 2) < round(before, 2)
 
     @property
     def check(self) -> str:
@@ -89,13 +91,15 @@ class UpdateReport:
             return f"This update was not checked, since {reason}; read some of its captions before you rely on it."
         count = self.captioned + self.keywords_only
         how = f"cross-validation on all {count:,}" if self.held_out == count else f"{self.held_out:,} of the {count:,}"
-        change = "fell" if self.fell else "rose" if self.score_after > self.score_before else "went"
+        before, after = (f"{score:.0%}" for score in (self.score_before, self.score_after))
+        moved = f"{'fell' if self.fell else 'rose'} from {before} to {after}"
+        change = f"stayed at {after}" if before == after else moved
         advice = " The new model may be worse than the old one." if self.fell else ""
         if self.truth_before is not None and self.truth_after is not None:
             advice += f" Of its words, {self.truth_after:.0%} were borne out, against {self.truth_before:.0%} before."
         return (
             f"Checked by {how} images, each captioned without having been learned: agreement with your words "
-            f"{change} from {self.score_before:.0%} to {self.score_after:.0%}.{advice}"
+            f"{change}.{advice}"
         )
 
 

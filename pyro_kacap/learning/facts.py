@@ -7,8 +7,10 @@ and feedback that was replaced must stop counting.
 
 import threading
 from dataclasses import replace
+from functools import lru_cache
 
 import pyro
+import safetensors.torch
 import torch
 from pyro.infer import SVI
 from pyro.optim import ClippedAdam
@@ -43,19 +45,30 @@ def learn_facts(lesson: Lesson, encoders: Encoders, progress: bool = False) -> F
     """None if nothing was said of any image."""
     if not (keys := [word.lower() for word in lesson.words]):
         return None
-    rows, total = list(lesson.said), len(lesson.said)
-    images, typed = lesson.images[rows], torch.tensor([lesson.weak[row] for row in rows])
-    said = torch.tensor([[key in words for key in keys] for words in lesson.said.values()]).float()
-    meanings, (repeated, telling) = encoders.meanings(keys, progress), _repeats(said, typed)
+    rows = list(lesson.said)
+    evidence = {
+        "images": lesson.images[rows],
+        "meanings": encoders.meanings(keys, progress),
+        "said": torch.tensor([[key in words for key in keys] for words in lesson.said.values()]),
+        "typed": torch.tensor([lesson.weak[row] for row in rows]),
+    }
+    return Facts.of(lesson, Facts(lesson.words, *_fitted(safetensors.torch.save(evidence)), lesson.digest).tensors())
+
+
+@lru_cache(maxsize=8)
+def _fitted(evidence: bytes) -> tuple[FactModel, FactGuide]:
+    """Remembered by content, since a version whose lesson lost an item is opened again and again without its facts."""
     with _one_at_a_time, torch.inference_mode(False), torch.enable_grad(), seeded(0), pyro.get_param_store().scope():
-        model = FactModel.around(meanings, images)
-        guide, (sight, place) = FactGuide(len(keys), model.axes.shape[1]), model.read(images)
+        images, meanings, said, typed = (value for _, value in sorted(safetensors.torch.load(evidence).items()))
+        said, total = said.float(), len(said)
+        model, (repeated, telling) = FactModel.around(meanings, images), _repeats(said, typed)
+        guide, (sight, place) = FactGuide(len(meanings), model.axes.shape[1]), model.read(images)
         optimizer = ClippedAdam({"lr": _RATE, "betas": (0.9, 0.98), "lrd": 0.1 ** (1 / _STEPS), "clip_norm": 1e3})
         svi = SVI(model, guide, optimizer, ExactKL_ELBO())
         for _ in range(_STEPS):
             some = torch.randperm(total)[:_BATCH]
             svi.step(FactBatch(sight[some], place[some], said[some], typed[some], repeated[some], telling[some], total))
-    return Facts.of(lesson, Facts(lesson.words, model, guide, lesson.digest).tensors())
+    return model, guide
 
 
 def _repeats(said: Tensor, typed: Tensor) -> tuple[Tensor, Tensor]:

@@ -193,10 +193,11 @@ class Gallery:
         return self._changed(file, None)
 
     def taught_words(self) -> list[str]:
-        """Whole keywords and the content words of captions, commonest first."""
+        """Whole keywords and the content words of captions, commonest first. On a tie, a keyword leads."""
         items = feedback.by_digest(self._store).values()
         counts = Counter(word for item in items for word in {*item.keywords, *content_words(item.caption or "")})
-        return [word for word, _ in counts.most_common()]
+        typed = {keyword for item in items for keyword in item.keywords}
+        return sorted(counts, key=lambda word: (-counts[word], word not in typed, word))
 
     def jpeg(self, image_id: str, size: int) -> bytes:
         """The image as the model is given it, with no metadata and no side longer than ``size``."""

@@ -42,10 +42,11 @@ def test_feedback_joins_the_field_that_it_names_and_the_rest_found_one(both):
         both.caption(cyan(0), field="reefs")
 
 
-def test_a_taught_caption_on_an_unrelated_image_is_doubted(both):
+def test_a_taught_caption_on_an_unrelated_image_is_doubted(fitted, both):
     own = both.caption(cyan(0))
     assert (own.text, own.unfamiliar, own.doubtful) == (LAGOON, False, False)
-    for (image, _), unknown_to_the_fit in ((balls(1, seed=1)[0], False), (scans(1, seed=1)[0], True)):
+    known = next(image for image, _ in balls(4, seed=1) if not fitted.caption(image).unfamiliar)
+    for image, unknown_to_the_fit in ((known, False), (scans(1, seed=1)[0][0], True)):
         pasted = both.caption(image, prefix=LAGOON[:-1], max_words=6, field="field-1")
         assert (pasted.text, pasted.unfamiliar, pasted.doubtful) == (LAGOON, unknown_to_the_fit, True)
     [quick] = both.caption_many([(cyan(0), None)], uncertainty=False)
@@ -106,6 +107,7 @@ def test_scarce_feedback_is_cross_validated(fitted):
     assert report.score_after > report.score_before + 0.5
     fallen = replace(report, score_before=0.355, score_after=0.226)
     assert fallen.fell
+    assert "stayed at 36%" in (level := replace(fallen, score_after=0.357)).check and not level.fell
     assert "fell from 36% to 23%" in fallen.check
 
 

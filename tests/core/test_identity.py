@@ -83,7 +83,8 @@ def test_twins_keep_their_own_fields_in_any_copy_and_wherever_the_fields_go(mode
 
 def test_an_older_model_recognises_what_it_learned_from_another_copy(model, twins, tmp_path):
     older = without_identities(model.update([Feedback(twins[0], caption=LEFT)]), tmp_path / "older")
-    Image.open(twins[0]).point(lambda value: value + 4).save(copy := tmp_path / "copy.png")
+    Image.open(twins[0]).point(lambda value: value + 1).save(copy := tmp_path / "copy.png")
+    assert 0.99 < torch.cosine_similarity(*(model.encode(file).pooled for file in (twins[0], copy)), dim=0) < 0.99999
     other = Feedback(Image.new("RGB", (24, 24), "cyan"), caption=RIGHT, field="field-1")
     updated = older.update([other], learned=[Feedback(copy, caption=LEFT)])
     assert (sorted(*captions(updated)), updated.fields[0].images) == ([LEFT, RIGHT], 2)

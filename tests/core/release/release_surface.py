@@ -206,7 +206,7 @@ def _fields(schema, named, at):
     """Statements such as "body.order has the type string", which hold no schema's name."""
     if "$ref" in schema:
         yield from _fields(named[schema["$ref"].rpartition("/")[2]], named, at)
-    for option in schema.get("anyOf", ()):
+    for option in [*schema.get("anyOf", ()), *schema.get("allOf", ())]:  # an older pydantic wraps a $ref in allOf
         yield from _fields(option, named, at)
     if "type" in schema:
         yield f"{at} has the type {schema['type']}"

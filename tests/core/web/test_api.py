@@ -65,7 +65,7 @@ def test_a_stale_tab_never_overwrites_a_newer_edit(client, workspace):
     second = client.put(path, json={"keywords": "MRI", "stamp": first}).json()["feedback"]
     assert (second["caption"], second["keywords"]) == ("First.", ["MRI"])
     assert client.delete(path, params={"stamp": first}).status_code == 409
-    assert client.get("/api/words").json() in (["MRI", "first"], ["first", "MRI"])
+    assert client.get("/api/words").json() == ["MRI", "first"]
 
     client.delete(path, params={"stamp": second["stamp"]})
     client.put(path, json={"caption": "Again.", "stamp": None})

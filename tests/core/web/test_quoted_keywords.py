@@ -6,7 +6,7 @@ from browsing import KEY, rewrite, said, showing
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from pyro_kacap import join_keywords
+from pyro_kacap import Gallery, join_keywords
 from pyro_kacap.cli import main
 from pyro_kacap.text import parse_keywords
 
@@ -62,6 +62,11 @@ def test_the_page_splits_and_joins_as_the_library_does(page):
     )
     assert list(map(parse_keywords, split)) == list(map(parse_keywords, texts))
     assert joined == list(map(join_keywords, lists))
+
+
+def test_it_is_offered_before_the_words_of_a_caption(workspace, folder):
+    workspace.teach(folder / "0.png", keywords=[NAME], caption="Ana Rivera throws a ball.")
+    assert Gallery(workspace, folder).taught_words() == [NAME, "Rivera", "ana", "ball", "throws"]
 
 
 def test_feedback_list_prints_it_in_quotes(workspace, folder):

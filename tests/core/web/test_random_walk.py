@@ -13,7 +13,7 @@ STEPS = 400
 # What was on screen at each answer, and each notice. They are read from the page's elements, and not from its record.
 WITNESS = """
     const text = (id) => document.getElementById(id).textContent;
-    const look = () => onAnswer(text("name"), keywords.value, caption.value, picture.complete && picture.alt);
+    const look = () => onAnswer([text("name"), keywords.value, caption.value, picture.complete && picture.alt]);
     addEventListener("keydown", (event) => event.key === "Enter" && look(), true);
     addEventListener("click", (event) => event.target.closest("#accept, #keywords-only") && look(), true);
     addEventListener("DOMContentLoaded", () => new MutationObserver((changes) => {
@@ -40,7 +40,7 @@ def parsed(keywords):
 
 def test_the_store_ends_as_the_page_said(page, workspace):
     rng, keys, answers, notices, held = random.Random(0), page.keyboard, [], [], []
-    page.expose_function("onAnswer", lambda *screen: answers.append(screen))
+    page.expose_function("onAnswer", lambda screen: answers.append(screen))
     page.expose_function("onNotice", lambda text: notices.append(text))
     page.add_init_script(WITNESS)
     page.reload()
