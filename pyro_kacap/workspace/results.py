@@ -171,7 +171,7 @@ class ExportReport:
         where = f"to {self.out}" if self.out else "into the images" if self.embedded else "beside the images"
         written = (
             f"Exported {plural(self.by_person + self.from_files + self.by_model, 'caption')} {where} (a person's: "
-            f"{self.by_person:,}, from .txt files: {self.from_files:,}, the model's: {self.by_model:,})."
+            f"{self.by_person:,}, from their files: {self.from_files:,}, the model's: {self.by_model:,})."
         )
         removed = f"{plural(self.removed, '.txt file')} that kacap had written for them"
         doubted = f"Left out {self.left_out:,} of the model's captions for their low confidence"

@@ -184,7 +184,7 @@ def test_a_foreign_txt_is_never_reviewed(kacap):
     draw("first/x.png", "red"), draw("second/x.png", "red")
     kacap("export first")
     Path("second/x.txt").write_text("Another program wrote this sentence.")
-    assert "from .txt files: 1" in kacap("export second --out t.csv").stdout
+    assert "from their files: 1" in kacap("export second --out t.csv").stdout
     kacap("update t.csv")
     assert "no caption to export" in kacap("export second --out t.csv --reviewed", 1).stderr
 

@@ -39,7 +39,7 @@ def rows(name):
 
 @pytest.mark.parametrize("kind", ["txt", "xmp", "csv", "xlsx", "hf", "coco"])
 def test_every_export_reads_back_into_fit_unchanged_but_for_the_models_caption(kacap, photos, kind):
-    assert "a person's: 4, from .txt files: 0, the model's: 1" in kacap(f"export photos --format {kind}").stdout
+    assert "a person's: 4, from their files: 0, the model's: 1" in kacap(f"export photos --format {kind}").stdout
     assert "Skipped 1 caption that the model wrote" in kacap("fit photos").stderr
     assert sorted(Workspace().load().knows) == sorted(AWKWARD.values())
 
