@@ -42,7 +42,11 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
             start = fields.with_changes(store, store.load(parent, device))
         else:
             start = store.load(parent, device)
-        known = _to_rehearse(start, [example for item, example in examples.items() if item not in new])
+        # A corrected image is among the learned too: an older model cannot tell it from a near twin by itself.
+        with store.reading() as db:
+            corrected = set() if rebuild else feedback.learned_ids(db)
+        learned = [item for item in examples if item not in new or (item.has_image and item.id in corrected)]
+        known = _to_rehearse(start, [examples[item] for item in learned])
         captioner = start.update(list(new.values()), learned=known, **options)
         report = captioner.report
         assert report is not None

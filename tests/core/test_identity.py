@@ -88,6 +88,8 @@ def test_an_older_model_recognises_what_it_learned_from_another_copy(model, twin
     other = Feedback(Image.new("RGB", (24, 24), "cyan"), caption=RIGHT, field="field-1")
     updated = older.update([other], learned=[Feedback(copy, caption=LEFT)])
     assert (sorted(*captions(updated)), updated.fields[0].images) == ([LEFT, RIGHT], 2)
+    corrected = older.update([Feedback(copy, caption=RIGHT)], learned=[Feedback(copy, caption=LEFT)])
+    assert captions(corrected) == [(RIGHT,)]
 
 
 def test_a_persons_caption_is_vouched_for_on_its_own_image_alone(model, twins):

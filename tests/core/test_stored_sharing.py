@@ -56,7 +56,9 @@ def test_its_model_can_be_imported_and_saved_again(workspace):
     assert_knows_the_menu(Captioner.load("saved"))
 
 
-def test_its_field_can_be_taught_further(workspace):
+@pytest.mark.parametrize("precision", ["", "float32"])  # then features differ, as they do between CPUs
+def test_its_field_can_be_taught_further(workspace, monkeypatch, precision):
+    monkeypatch.setenv("KACAP_PRECISION", precision)
     workspace.teach("menu/2.png", caption="A hot dog lies on the coal.", field="menu")
     model = workspace.load(workspace.update(force=True).version.number)
     assert [(field.name, field.images, field.sentences) for field in model.fields] == [("menu", 3, 2)]

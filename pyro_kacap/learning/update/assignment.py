@@ -54,7 +54,8 @@ def assigned(
 
 def _with_identities(old: Posterior, examples: Sequence[Example], earlier: Sequence[Example]) -> Posterior:
     """For the images of a model that stored none."""
-    at_hand, learned = [*examples, *earlier], [False] * len(examples) + [True] * len(earlier)
+    at_hand, known = [*examples, *earlier], set(identities_in(earlier))
+    learned = [example.identity in known for example in at_hand]
     identify = partial(identified, images=identities_in(at_hand), pooled=pooled_of(at_hand), learned=learned)
     for field in old.fields.values():
         lesson = replace(field.lesson, identities=identify(field.lesson.identities, field.lesson.images))
