@@ -81,7 +81,7 @@ class UpdateReport:
     def fell(self) -> bool:
         """By enough to show in whole percents."""
         before, after = self.score_before, self.score_after
-        return before is not None and after is not None and round(after, 2) < round(before, 2)
+        return before is not None and after is not None and round(100 * after) < round(100 * before)
 
     @property
     def check(self) -> str:

@@ -109,6 +109,7 @@ def test_scarce_feedback_is_cross_validated(fitted):
     assert fallen.fell
     assert "stayed at 36%" in (level := replace(fallen, score_after=0.357)).check and not level.fell
     assert "fell from 36% to 23%" in fallen.check
+    assert "fell from 36% to 35%" in replace(fallen, score_after=0.35).check
 
 
 def test_the_small_decoder_refuses_sentences_without_images(fitted):
