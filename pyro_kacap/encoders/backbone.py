@@ -31,7 +31,7 @@ class TextConfig:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "TextConfig":
         rope = given.get("rope_parameters") or given.get("rope_scaling") or {"rope_type": "default"}  # by version
-        options = given["hidden_act"], rope.get("rope_type"), given.get("attention_bias"), given.get("mlp_bias")
+        options = given.get("hidden_act", "silu"), rope.get("rope_type"), given.get("attention_bias"), given.get("mlp_bias")
         found = {"head_dim": given["hidden_size"] // given["num_attention_heads"], **given, **rope}
         found["usual"] = options[:2] == ("silu", "default") and not any(options[2:])
         return cls(**{field.name: found[field.name] for field in fields(cls)})

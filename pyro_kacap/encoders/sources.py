@@ -17,7 +17,7 @@ REVISIONS = {
     "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
     "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
 }
-_FAMILIES = {"siglip": "siglip", "idefics3": "smolvlm"}  # by the configuration's model_type
+_FAMILIES = {"siglip": "siglip", "idefics3": "smolvlm", "smolvlm": "smolvlm"}  # by the configuration's model_type
 _FILES = {
     "siglip": ("preprocessor_config.json", "tokenizer_config.json"),
     "smolvlm": ("preprocessor_config.json", "tokenizer.json"),

@@ -51,6 +51,8 @@ def page(browser, server):
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: requests.append(request.url))
         page.on("dialog", lambda dialog: dialog.accept())
+        # Chromium begins to intercept a moment after the first route is set, and a keystroke's request can be faster.
+        page.route("**/no-such-address", lambda route: route.abort())
         page.goto(server.address)
         yield page
     assert errors == []
