@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from pyro_kacap.decoding.vlm import prefix
+from pyro_kacap.decoding.vlm.prefix import INSTRUCTION
+from pyro_kacap.encoders.backbones.family import library_model
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.encoders.devices import fast_precision
-from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.learning.svi import seeded
 
 Labels = Sequence[tuple[Tensor, str]]  # an image's features, and its caption
@@ -35,7 +36,7 @@ def few_shot(model: LanguageModel, labels: Labels) -> Writer:
             )
             for image, shots in zip(images, _nearest(labels, images, _SHOTS), strict=True)
         ]
-        return _generate(model.library_model(), model, prompts, labels, beam=1)
+        return _generate(_llama(model), model, prompts, labels, beam=1)
 
     return write
 
@@ -49,7 +50,7 @@ def lora(model: LanguageModel, labels: Labels) -> Writer:
     batches = [order[start : start + _BATCH] for start in range(0, len(order), _BATCH)]
     with seeded(0):
         config = LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear")
-        network = get_peft_model(model.library_model(), config)
+        network = get_peft_model(_llama(model), config)
     optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], _RATE)
     decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 4, 1 - step / len(batches)))
     for batch in batches:
@@ -69,14 +70,25 @@ def lora(model: LanguageModel, labels: Labels) -> Writer:
     return lambda images: _generate(merged, model, [_prompt(model, image) for image in images], labels, _BEAM)
 
 
+def _llama(model: LanguageModel) -> Any:
+    """Transformers' own, without the vision tower."""
+    from transformers import LlamaForCausalLM
+
+    whole = library_model(model.folder)
+    with torch.device("meta"):
+        network = LlamaForCausalLM(whole.config.text_config)
+    network.model, network.lm_head = whole.model.text_model, whole.lm_head
+    return network.eval()
+
+
 def _nearest(labels: Labels, images: Tensor, count: int) -> list[list[str]]:
     taught = F.normalize(torch.stack([features[0] for features, _ in labels]), dim=-1)
     return [[labels[i][1] for i in row] for row in (images[:, 0] @ taught.T).topk(count).indices.tolist()]
 
 
-def _prompt(model: LanguageModel, image: Tensor, instruction: str | None = None) -> Tensor:
-    asked = prefix._INSTRUCTION if instruction is None else f"<fake_token_around_image>{instruction}"
-    before, after = map(model.encode_template, (prefix._BEFORE, asked + prefix._TURN + prefix._START))
+def _prompt(model: LanguageModel, image: Tensor, instruction: str = INSTRUCTION) -> Tensor:
+    chat = model.family.chat
+    before, after = map(model.encode_template, (chat.before_image, f"{chat.after_image}{instruction}{chat.turn}:"))
     return torch.cat([model.embedded(before), image[1:, : model.config.hidden_size], model.embedded(after)])
 
 

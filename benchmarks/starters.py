@@ -4,66 +4,23 @@ RESULTS is a JSON Lines file of captions; a rerun resumes it.
 """
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from unittest.mock import patch
 
 import click
-import torch
-from torch.nn import functional as F
 
 from benchmarks.common import caption_all, markdown, score
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Captioner
-from pyro_kacap.decoding import Request
-from pyro_kacap.decoding.vlm import decoder, prefix, rows
 from pyro_kacap.evaluation import contains_all, simulated_keywords
 from pyro_kacap.settings import STARTERS
 
-CHUNK, _LONGEST_LIST = 32, 24
-WAYS = ("unaided", "keywords", "prompted")
-
-
-@contextmanager
-def _without_pops(captioner: Captioner) -> Iterator[None]:
-    """A keyword is forced at its first token's probability, and the decoder is told nothing of what is pending."""
-    write = rows.Keywords._write
-
-    def unaware(self: rows.Keywords, cursor: rows.Cursor, tokens: list[int]) -> rows.Cursor:
-        blind = cursor._replace(pending=(False,) * len(cursor.pending))
-        return write(self, blind, tokens)._replace(pending=cursor.pending)
-
-    network = captioner._decoder.network
-    with (
-        patch.object(rows.Keywords, "_write", unaware),
-        patch.object(network.pointer, "forward", lambda x: x.new_zeros(len(x), network.pointer.out_features)),
-        patch.object(prefix, "_INSTRUCTION", " Describe the image in one short sentence."),
-        patch.object(decoder, "shared_prefixes", partial(prefix.Prefixes, most_bytes=0)),
-    ):
-        yield
-
-
-@torch.no_grad()
-def prompted(captioner: Captioner, images: list[Path], keywords: list[list[str]]) -> list[str]:
-    """The keywords stand in the prompt instead, right after the image's tokens."""
-    model, requests = captioner._encoders.language_model, []
-    for image, words in zip(images, keywords, strict=True):
-        ids = model.encode_template(f"<fake_token_around_image>Use the words {', '.join(words)}.")[:_LONGEST_LIST]
-        request = Request(captioner.encode(image)._features, tuple(words), field=0)
-        spare = request.features.shape[1] - model.config.hidden_size
-        listed = F.pad(model.embedded(ids), (0, spare, 0, _LONGEST_LIST - len(ids)))
-        requests.append(replace(request, features=torch.cat([request.features, listed])))
-    with _without_pops(captioner):
-        return [best.text for best, *_ in captioner._posterior.complete(requests)]
+CHUNK = 32
+WAYS = ("unaided", "keywords")
 
 
 def _write(captioner: Captioner, way: str, images: list[Path], keywords: list[list[str]]) -> dict[str, list[str]]:
-    if way == "prompted":
-        return {"captions": prompted(captioner, images, keywords)}
     return {"captions": [c.text for c in caption_all(captioner, images, keywords if way == "keywords" else ())]}
 
 
@@ -71,7 +28,7 @@ def _write(captioner: Captioner, way: str, images: list[Path], keywords: list[li
 @click.argument("name")
 @click.option("--model", default="vlm", show_default=True, help="A starter's name, or a model's folder.")
 @click.option("--images", "count", default=1_000, show_default=True, help="At most so many, chosen at random.")
-@click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=WAYS[:2], show_default=True)
+@click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=WAYS, show_default=True)
 def main(data: Path, results: Path, split: str, name: str, model: str, count: int, ways: tuple[str, ...]) -> None:
     study, captioner = Study(data, results, split), Captioner.load(STARTERS.get(model, model))
     truth, rng = study.truth(name), random.Random(0)
@@ -87,7 +44,7 @@ def main(data: Path, results: Path, split: str, name: str, model: str, count: in
     table = [["", "BLEU-4", "ROUGE-L", "CIDEr", "words", "every keyword", "stops on a keyword"]]
     for way, texts in written.items():
         pairs = list(zip(texts, keywords, strict=True))
-        shares = fmean(contains_all(*pair) for pair in pairs), fmean(t.endswith(tuple(k)) for t, k in pairs)
+        shares = fmean(contains_all(*pair) for pair in pairs), fmean(t.rstrip(".").endswith(tuple(k)) for t, k in pairs)
         scores = (f"{value:.3f}" for value in score(texts, [truth[image] for image in images]).values())
         words = f"{fmean(len(text.split()) for text in texts):.1f}"
         table.append([way, *scores, words, *(f"{share:.0%}" if way != "unaided" else "" for share in shares)])

@@ -4,7 +4,7 @@ import logging
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pyro_kacap.data import ImageLike, Record
 from pyro_kacap.decoding import Posterior, Request
+from pyro_kacap.decoding.asking import Asked, EncodedImage, Image, Keywords, requests_for, require_prompts
 from pyro_kacap.decoding.examples import features_of
 from pyro_kacap.encoders.devices import resolve_device
 from pyro_kacap.encoders.encoders import Encoders
@@ -31,7 +32,6 @@ from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
 from pyro_kacap.results import Caption, Field, UpdateReport
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 
 logger = logging.getLogger(__name__)
@@ -39,23 +39,6 @@ logger = logging.getLogger(__name__)
 MAX_BEAM = 64
 _REQUESTS_AT_ONCE = 32
 
-Keywords = str | Iterable[str] | None
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedImage:
-    """An image as an encoder saw it. It stands for the image with every model that has that encoder."""
-
-    _features: Tensor
-    _encoder: str
-    _identities: tuple[str, ...] = ()
-
-    @property
-    def pooled(self) -> Tensor:
-        return self._features[0]
-
-
-Image = ImageLike | EncodedImage
 Result = TypeVar("Result")
 
 
@@ -70,7 +53,7 @@ class Captioner:
 
     @classmethod
     def starter(cls, decoder: str = "mc3", *, device: str = "cpu") -> "Captioner":
-        """A model that ships with kacap: the small one, or with "vlm" the pretrained one."""
+        """A model that ships with kacap: by default the small one, or else "vlm" or "vlm-small"."""
         return cls.load(starters.folder(decoder), device=device)
 
     @classmethod
@@ -150,38 +133,53 @@ class Captioner:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        max_chars: int | None = None,
+        instruction: str | None = None,
+        facts: Mapping[str, str] | None = None,
         field: str | None = None,
     ) -> Caption:
         """A caption that contains every keyword as typed, begins with ``prefix``, and has nothing in ``exclude``.
 
-        It is written for the taught ``field`` of that name. Without one, the image decides.
+        It is written for the taught ``field`` of that name. Without one, the image decides. ``facts`` are
+        what is known of the image, by name, as {"maker": "Berthe Morisot"}. The model sees them, and need not use them.
         """
-        style = Style.of(exclude, prefix, max_words)
-        return _only(self._captions([(image, keywords)], keep_order, beam, style, field, uncertainty=True))
+        style = Style.of(exclude, prefix, max_words, max_chars, instruction)
+        return _only(self._captions([(image, keywords, facts)], keep_order, beam, style, field, uncertainty=True))
 
     def caption_many(
         self,
-        requests: Iterable[tuple[Image, Keywords]],
+        requests: Iterable[Asked],
         *,
         keep_order: bool = False,
         beam: int | None = None,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        max_chars: int | None = None,
+        instruction: str | None = None,
         uncertainty: bool = True,
         field: str | None = None,
     ) -> Iterator[Caption | KacapError]:
-        """One result for each (image, keywords), in order. A bad image or keyword list yields its error.
+        """One result for each (image, keywords) or (image, keywords, facts), in order. A bad one yields its error.
 
         Without ``uncertainty`` no posterior samples are drawn, and that of each of the model's own words is NaN.
         """
-        yield from self._captions(requests, keep_order, beam, Style.of(exclude, prefix, max_words), field, uncertainty)
+        style = Style.of(exclude, prefix, max_words, max_chars, instruction)
+        yield from self._captions(requests, keep_order, beam, style, field, uncertainty)
 
     def preview(
-        self, image: Image, keywords: Keywords = None, *, beam: int | None = None, field: str | None = None
+        self,
+        image: Image,
+        keywords: Keywords = None,
+        *,
+        beam: int | None = None,
+        max_chars: int | None = None,
+        instruction: str | None = None,
+        field: str | None = None,
     ) -> Caption:
         """A caption that keeps up with typing: no uncertainties, confidence or warnings, and no wait for new words."""
-        return _only(self._captions([(image, keywords)], False, beam, Style(), field, uncertainty=False, quick=True))
+        style = Style.of(max_chars=max_chars, instruction=instruction)
+        return _only(self._captions([(image, keywords)], False, beam, style, field, uncertainty=False, quick=True))
 
     def sample(
         self,
@@ -194,13 +192,11 @@ class Captioner:
         field: str | None = None,
     ) -> list[str]:
         """Captions drawn from the posterior predictive distribution. Each contains the keywords."""
-        return self._posterior.sample(
-            _only(self._requests([(image, keywords)], keep_order, Style(), field)), count, seed
-        )
+        return self._posterior.sample(self._request((image, keywords), field, keep_order), count, seed)
 
     def suggest_keywords(self, image: Image, count: int = 8, *, field: str | None = None) -> list[str]:
         """The keywords that the model expects for the image, likeliest first."""
-        return self._posterior.suggest_keywords(_only(self._requests([(image, None)], False, Style(), field)), count)
+        return self._posterior.suggest_keywords(self._request((image, None), field), count)
 
     def encode(self, image: ImageLike) -> EncodedImage:
         """For an image that is captioned again and again: its file is then read once."""
@@ -220,12 +216,18 @@ class Captioner:
 
     def field_of(self, image: Image) -> str | None:
         """The taught field that the image's captions are written for, if any."""
-        request = _only(self._requests([(image, None)], False, Style(), None))
+        request = self._request((image, None), None)
         field = self._posterior.fields.get(self._posterior.field_of(request))
         return field.name if field else None
 
     def rename_field(self, old: str, new: str) -> "Captioner":
         return self._with(sharing.renamed(self._posterior, self._posterior.field_named(old), new))
+
+    def set_field(self, name: str, *, instruction: str | None = None, max_chars: int | None = None) -> "Captioner":
+        """Keep an instruction or a limit with a field, taught or not. ``None`` leaves one; "" or 0 removes it."""
+        if instruction:
+            require_prompts(self._decoder)
+        return self._with(sharing.with_settings(self._posterior, name, instruction, max_chars))
 
     def drop_field(self, name: str) -> "Captioner":
         return self._with(sharing.without(self._posterior, self._posterior.field_named(name)))
@@ -260,7 +262,7 @@ class Captioner:
 
     @property
     def capitalizes(self) -> bool:
-        """Whether its sentences begin with a capital. A keyword stays as typed even there."""
+        """Whether its sentences begin with a capital."""
         return self._posterior.capitalized
 
     @property
@@ -300,7 +302,7 @@ class Captioner:
 
     def _captions(
         self,
-        requests: Iterable[tuple[Image, Keywords]],
+        requests: Iterable[Asked],
         ordered: bool,
         beam: int | None,
         style: Style,
@@ -312,40 +314,13 @@ class Captioner:
             raise KacapError(f"The beam's width lies between 1 and {MAX_BEAM}, not {beam}.")
         remaining = iter(requests)
         while chunk := list(islice(remaining, _REQUESTS_AT_ONCE)):
-            prepared = self._requests(chunk, ordered, style, field)
+            prepared = requests_for(self._posterior, chunk, ordered, style, field)
             good = [request for request in prepared if isinstance(request, Request)]
             captions = iter(self._posterior.caption(good, beam, uncertainty=uncertainty, quick=quick))
             yield from (item if isinstance(item, KacapError) else next(captions) for item in prepared)
 
-    def _requests(
-        self, chunk: list[tuple[Image, Keywords]], ordered: bool, style: Style, field: str | None
-    ) -> list[Request | KacapError]:
-        number = None if field is None else self._posterior.field_named(field)
-        # Keywords come first, so that too many are refused before any image is encoded.
-        waiting: dict[int, tuple[ImageLike, tuple[str, ...]]] = {}
-        results: dict[int, Request | KacapError] = {}
-        for i, (image, typed) in enumerate(chunk):
-            try:
-                style.check(keywords := parse_keywords(typed), ordered)
-                if not isinstance(image, EncodedImage):
-                    waiting[i] = image, keywords
-                elif image._encoder == self._encoders.fingerprint:
-                    results[i] = Request(image._features, keywords, ordered, style, number, None, image._identities)
-                else:
-                    raise KacapError("This image was encoded by another encoder; encode it with this model.")
-            except KacapError as error:
-                results[i] = error
-        if waiting:
-            features = self._encoders.features([image for image, _ in waiting.values()], passing=len(waiting) > 1)
-            for row, (i, (image, keywords)) in enumerate(waiting.items()):
-                try:
-                    identities = identities_of(image) if self._posterior.fields else ()
-                    results[i] = features.failures.get(row) or Request(
-                        features[[row]][0], keywords, ordered, style, number, None, identities
-                    )
-                except KacapError as error:
-                    results[i] = error
-        return [results[i] for i in range(len(chunk))]
+    def _request(self, asked: Asked, field: str | None, ordered: bool = False) -> Request:
+        return _only(requests_for(self._posterior, [asked], ordered, Style(), field))
 
 
 def _only(results: Iterable[Result | KacapError]) -> Result:

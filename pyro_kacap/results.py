@@ -51,6 +51,8 @@ class Field:
     images: int
     sentences: int  # without images
     units: int  # its own active units and pseudo-tokens
+    instruction: str = ""  # its captions follow these two, unless others are given
+    max_chars: int | None = None
 
 
 @dataclass(frozen=True)

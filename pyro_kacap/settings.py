@@ -9,9 +9,12 @@ from typing import Any, Self
 from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
-STARTERS = {"vlm": STARTER_FOLDER / "vlm", "mc3": STARTER_FOLDER}
-DEFAULT_BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
+STARTERS = {"vlm": STARTER_FOLDER / "vlm", "vlm-small": STARTER_FOLDER / "vlm-small", "mc3": STARTER_FOLDER}
+DEFAULT_BACKBONE = "HuggingFaceTB/SmolVLM-500M-Instruct"
+SMALL_BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"  # of vlm-small
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+# Each ``model_type`` of transformers that the vlm decoder can be put into, with its file in ``encoders/backbones``.
+BACKBONE_FAMILIES = {"idefics3": "smolvlm", "smolvlm": "smolvlm", "qwen3_vl": "qwen3_vl"}
 # The one registry of decoders. They are named and not imported, so that listing them loads no torch.
 DECODERS = {
     "mc3": "pyro_kacap.decoding.mc3.decoder:MC3Decoder",

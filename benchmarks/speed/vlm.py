@@ -73,7 +73,7 @@ def stages(fresh: Iterator[Path]) -> Rows:
     tokens = DEFAULT_BEAM * sum(len(model.encode(f" {text}")) + 1 for text in texts)
     prefix = partial(Prefixes(model, 0), posterior.decoder.network, list(features))
     pooling = towers.siglip_image_tower(encoders.words.folder(), encoders.device, encoders.precision)
-    reading = towers.smolvlm_image_tower(encoders.images.folder(), encoders.device, encoders.precision)
+    reading = encoders.language_model.family.image_tower(encoders.images.folder(), encoders.device, encoders.precision)
     picture, layers, head = vlm_peers.Image.open(images[0]).convert("RGB"), 2 * 106.2e6, 2 * 28.4e6
 
     def tower(length: int) -> float:

@@ -20,8 +20,11 @@ _OF_METADATA = "embed", "metadata_field", "sidecar_name"
     "--keywords-file",
     type=options.PATH,
     metavar="TABLE",
-    help="A table with the columns image, and keywords or prefix.",
+    help="A table with the columns image, and keywords, prefix or facts.",
 )
+@options.id_column_option
+@options.keywords_column_option
+@options.facts_option
 @click.option("--tags", is_flag=True, help="Take each image's keywords from the files beside it, or its metadata.")
 @click.option("--keep-order", is_flag=True, help="Use the keywords in the order given.")
 @click.option(
@@ -51,6 +54,8 @@ def caption(
     """
     if (choices["keywords"] is not None) + (choices["keywords_file"] is not None) + choices["tags"] > 1:
         raise click.UsageError("Give only one of --keywords, --keywords-file and --tags.")
+    if choices["keywords_file"] is None and any(choices[name] for name in ("facts", "keywords_column", "id_column")):
+        raise click.UsageError("--facts, --keywords-column and --id-column name columns of --keywords-file; give one.")
     if alternatives:
         beam = max(beam or 4, alternatives + 1)
     captioned = options.open_workspace().caption(
@@ -90,8 +95,10 @@ def caption(
 @click.option(
     "--into", type=options.PATH, metavar="TABLE", help="Fill the caption column of your own CSV or xlsx file."
 )
-@click.option("--id-column", metavar="NAME", help="With --into: the column whose ids the images are named by.")
+@options.id_column_option
 @options.caption_column_option
+@options.keywords_column_option
+@options.facts_option
 @click.option("--status-column", metavar="NAME", help="A table's column for person, reviewed, unreviewed or doubtful.")
 @click.option(
     "--metadata-field",

@@ -1,6 +1,6 @@
 """``kacap fields``."""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -11,7 +11,7 @@ from pyro_kacap.cli.terminal import json_result, note, result
 
 @click.group()
 def fields() -> None:
-    """List, rename, drop or share fields.
+    """List, set, rename, drop or share fields.
 
     A field is what updates taught about one kind of image. `kacap rollback` undoes a change.
     """
@@ -20,7 +20,10 @@ def fields() -> None:
 @fields.command("list")
 @options.json_option
 def list_fields(as_json: bool) -> None:
-    """Print each field's name, and its counts of images, sentences and units."""
+    """Print each field's name, and its counts of images, sentences and units.
+
+    --json adds its instruction and its limit.
+    """
     found = options.open_workspace().fields()
     if not found:
         note("This version has no fields. Teach one with `kacap teach --field NAME` and `kacap update`.")
@@ -28,7 +31,22 @@ def list_fields(as_json: bool) -> None:
         if as_json:
             json_result(asdict(field))
         else:
-            result(*astuple(field))
+            result(field.name, field.images, field.sentences, field.units)
+
+
+@fields.command("set")
+@click.argument("name")
+@options.instruction_option
+@click.option("--max-chars", type=click.IntRange(min=0), metavar="N", help="The most characters in a caption.")
+def set_field(name: str, instruction: str | None, max_chars: int | None) -> None:
+    """Keep an instruction or a limit with a field, taught or not.
+
+    Its captions follow them wherever no others are given. An empty instruction, or a limit of 0, removes it.
+    """
+    if instruction is None and max_chars is None:
+        raise click.UsageError("Give --instruction, --max-chars or both.")
+    version = options.open_workspace().set_field(name, instruction=instruction, max_chars=max_chars)
+    result(f"Set {name}. Version {version.number} is current.")
 
 
 @fields.command()

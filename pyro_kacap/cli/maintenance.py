@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyro_kacap import Version
 
 _FIELD_CHANGES = {
+    "set": "set the instruction or the limit of the field {name}",
     "rename": "renamed the field {name} to {to}",
     "drop": "dropped the field {name}",
     "import": "imported the field {name} from {from}",
@@ -49,12 +50,12 @@ def rollback(version: int | None) -> None:
 
 
 @click.command()
-@click.argument("starter", type=click.Choice(["vlm", "mc3"]))
+@click.argument("starter", type=click.Choice(["vlm", "vlm-small", "mc3"]))
 def use(starter: str) -> None:
     """Make a starter model current.
 
-    vlm is pretrained, and knows most everyday things. mc3 is far faster, knows photos of people and dogs, and
-    is for research only. Feedback stays, and is pending.
+    vlm is pretrained, and knows most everyday things. vlm-small is faster and less exact. mc3 is far faster, knows
+    photos of people and dogs, and is for research only. Feedback stays, and is pending.
     """
     result(f"Version {options.open_workspace().use(starter).number} is now current.")
 

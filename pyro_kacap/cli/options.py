@@ -50,6 +50,14 @@ device_option = click.option("--device", default="cpu", help="A torch device, su
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed.")
 images_option = click.option("--images", type=PATH, metavar="DIR", help="The folder that holds the images.")
 caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")
+id_column_option = click.option("--id-column", metavar="NAME", help="The column whose ids the images are named by.")
+keywords_column_option = click.option(
+    "--keywords-column", metavar="NAME", help="The column of subject terms, as keywords."
+)
+facts_option = click.option(
+    "--facts", multiple=True, metavar="COLUMNS", help='Columns that the model sees, as "title, maker, date".'
+)
+instruction_option = click.option("--instruction", metavar="TEXT", help='What to write, as "Describe the colours."')
 version_option = click.option("--version", type=int, metavar="N", help="A model version.  [default: the current one]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
@@ -72,7 +80,9 @@ def style_options(command: Callable) -> Callable:
         ),
         click.option("--suffix", metavar="TEXT", help="Literal text after each caption."),
         click.option("--trigger", metavar="TEXT", help="Literal text before each caption. The model never sees it."),
-        click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The longest caption allowed."),
+        instruction_option,
+        click.option("--max-chars", type=click.IntRange(min=1), metavar="N", help="The most characters in a caption."),
+        click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The most words in a caption."),
         click.option("--prefix", metavar="TEXT", help="The words that each caption begins with."),
         click.option("--exclude", multiple=True, callback=_join_keywords, metavar="TEXT", help="Words to avoid."),
     ):
@@ -85,10 +95,12 @@ def open_workspace() -> "Workspace":
     from pyro_kacap import Workspace  # not needed for --help
 
     workspace = Workspace(click.get_current_context().meta.get(_WORKSPACE_KEY))
-    version = workspace.status().version
-    if version is None:
+    status = workspace.status()
+    if (version := status.version) is None:
         note(f"Workspace {workspace.folder}, no model yet")
     else:
         starter = " (the starter)" if version.kind == "starter" else ""
         note(f"Workspace {workspace.folder}, version {version.number}{starter}")
+    if status.advice and click.get_current_context().command.name != "use":
+        note(status.advice)
     return workspace

@@ -23,7 +23,7 @@ _concentration_option = click.option(
 @click.argument("data", type=options.PATH)
 @options.images_option
 @options.caption_column_option
-@click.option("--encoder", metavar="NAME", help="A SigLIP or timm encoder; for vlm, a SmolVLM backbone.")
+@click.option("--encoder", metavar="NAME", help="A SigLIP or timm encoder; for vlm, a SmolVLM or Qwen3-VL backbone.")
 @click.option(
     "--decoder", type=click.Choice(decoder_names()), help="[default: mc3, or with --from current that model's]"
 )
@@ -59,6 +59,8 @@ def fit(data: Path, start: str, **choices: Any) -> None:
 @click.argument("table", required=False, type=options.PATH)
 @options.images_option
 @options.caption_column_option
+@options.id_column_option
+@options.keywords_column_option
 @options.field_option("The field of the pending feedback that has none.")
 @click.option("--rebuild", is_flag=True, help="Learn all feedback again, from the last fitted version.")
 @click.option("--method", type=click.Choice(["grow", "paper"]), default="grow", help="paper is the literal Eq. 20.")
@@ -71,8 +73,8 @@ def update(table: Path | None, **choices: Any) -> None:
 
     TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
     """
-    if table is None and (choices["images"] or choices["caption_column"]):
-        raise click.UsageError("--images and --caption-column describe a TABLE; give one.")
+    if table is None and any(choices[name] for name in ("images", "caption_column", "id_column", "keywords_column")):
+        raise click.UsageError("--images and the options for columns describe a TABLE; give one.")
     outcome = options.open_workspace().update(table, progress=wants_progress(), **choices)
     if outcome.report:
         _print_report(outcome.report)

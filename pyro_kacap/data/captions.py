@@ -9,9 +9,10 @@ from pathlib import Path
 
 from pyro_kacap.data.discovery import IMAGE_SUFFIXES, entries, is_file, is_folder
 from pyro_kacap.data.folders import read_sidecars
+from pyro_kacap.data.ids import Located, located_by_id
 from pyro_kacap.data.json_formats import json_rows
 from pyro_kacap.data.locator import ImageLocator, apply_split_folders, apply_split_lists
-from pyro_kacap.data.records import BadRow, Dataset, Reading, Record, Row, normal_split, quoted, split_in_name
+from pyro_kacap.data.records import BadRow, Chosen, Dataset, Reading, Record, Row, normal_split, quoted, split_in_name
 from pyro_kacap.data.tables import delimited_rows
 from pyro_kacap.data.tags import as_keywords, could_be_tags, is_tag_list
 from pyro_kacap.data.takeout import Takeout
@@ -34,7 +35,7 @@ def read_captions(
 
     Rows that cannot be used are described in `Dataset.problems`. Raises `DataError` if no row can be used.
     """
-    return read_source(Path(source), Reading(None if images is None else Path(images), caption_column))
+    return read_source(Path(source), Reading(None if images is None else Path(images), Chosen(caption_column)))
 
 
 def read_source(source: Path, reading: Reading) -> Dataset:
@@ -47,12 +48,16 @@ def _read_file(path: Path, reading: Reading) -> Dataset:
     locator = ImageLocator(path, reading.images, reading.need_images)
     records: list[Record] = []
     problems: list[str] = []
-    may_be_tags = reading.caption_column is None
-    rows = list(_rows(path, reading.caption_column))
-    locator.expect(cleaned(row.image) for row in rows if isinstance(row, Row))
+    chosen, may_be_tags = reading.columns, reading.columns.caption is None
+    rows = list(_rows(path, chosen))
+    if chosen.id or chosen.keywords or chosen.facts:  # in a catalogue, rows that are yet to be filled are no fault
+        rows = [row for row in rows if isinstance(row, BadRow) or not row.is_empty]
+    names = [cleaned(row.image) for row in rows if isinstance(row, Row)]
+    by_id = located_by_id(names, reading.among or [reading.images or path.parent]) if chosen.id else {}
+    locator.expect(name for name in names if name not in by_id)
     for row in rows:
         may_be_tags &= isinstance(row, BadRow) or row.keywords is None
-        outcome = row.reason if isinstance(row, BadRow) else _records(row, locator, path)
+        outcome = row.reason if isinstance(row, BadRow) else _records(row, by_id, locator, path)
         if isinstance(outcome, str):
             problems.append(cleaned(f"{path}, {row.place}: {outcome}."))
         else:
@@ -87,19 +92,19 @@ def _nothing_usable(source: Path, problems: Sequence[str]) -> DataError:
     return DataError(f"{first[:-1]} (none of the {len(others) + 1:,} rows is usable)." if others else first)
 
 
-def _rows(path: Path, caption_column: str | None) -> Iterable[Row | BadRow]:
+def _rows(path: Path, chosen: Chosen) -> Iterable[Row | BadRow]:
     data = read_table(path)
     if data.startswith(b"PK\x03\x04"):
-        return workbook_rows(path, data, caption_column)
+        return workbook_rows(path, data, chosen)
     text = decode(data, path)
     if not text or text.isspace():
         return []
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
-        return json_rows(path, text, caption_column)
-    return delimited_rows(path, text, caption_column)
+        return json_rows(path, text, chosen)
+    return delimited_rows(path, text, chosen)
 
 
-def _records(row: Row, locator: ImageLocator, file: Path) -> list[Record] | str:
+def _records(row: Row, by_id: Located, locator: ImageLocator, file: Path) -> list[Record] | str:
     """The row's records, or the reason why it has none."""
     name, keywords = cleaned(row.image), cleaned(row.keywords or "")
     captions = [caption for caption in map(cleaned, row.captions) if caption]
@@ -107,18 +112,21 @@ def _records(row: Row, locator: ImageLocator, file: Path) -> list[Record] | str:
         return "it names no image; add the image's path"
     if row.rejected:
         return f"this caption of {quoted(name)} is flagged as rejected or canned, and is left out"
-    if not (captions or keywords or row.prefix):
+    if not (captions or keywords or row.prefix or row.facts):
         return f"{quoted(name)} has no caption and no keywords; add them, or the separator that is missing"
     if max(map(len, (keywords, *captions))) > MAX_TEXT_CHARACTERS:
         return f"its text is past the limit of {MAX_TEXT_CHARACTERS:,} characters; shorten it"
     split = normal_split(row.split) if row.split else None
     if row.split and split is None:
         return f"the split {quoted(row.split)} is unknown; write train, val or test"
-    image = locator.locate(name)
+    image = by_id.get(name) or locator.locate(name)
     if isinstance(image, str):
         return image
     details = cleaned(row.group) or None, row.image_id or None, row.source or None, cleaned(row.prefix) or None
-    return [Record(image, caption or None, keywords or None, split, *details, file) for caption in captions or [""]]
+    return [
+        Record(image, caption or None, keywords or None, split, *details, file, None, row.facts)
+        for caption in captions or [""]
+    ]
 
 
 def _read_folder(folder: Path, reading: Reading) -> Dataset:

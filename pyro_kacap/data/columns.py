@@ -2,19 +2,20 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pyro_kacap.data import shops
 from pyro_kacap.data.addresses import is_address, refers_to_image
-from pyro_kacap.data.records import Row, quoted
-from pyro_kacap.data.tags import between_commas
-from pyro_kacap.data.text import folded
+from pyro_kacap.data.records import Chosen, Row, quoted
+from pyro_kacap.data.tags import between_commas, subject_terms
+from pyro_kacap.data.text import cleaned, folded
 from pyro_kacap.errors import DataError
 from pyro_kacap.text.keywords import join_keywords
+from pyro_kacap.text.known import MAX_FACT_CHARACTERS, MAX_FACTS
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ CAPTION_NAMES = (
 )
 _OF_A_PRODUCT = ("description", "text")  # in a shop's table
 KEYWORD_NAMES = ("keywords", "keyword", "tags", "tag")
+_SUBJECT_NAMES = ("subject", "subjects", "subjectterms", "subjectheadings")
 _SPLIT_NAMES = ("split", "partition")
 _GROUP_NAMES = ("group",)
 REJECTED_NAMES = ("isrejected", "rejected", "isprecanned", "wascancelled")
@@ -59,6 +61,19 @@ class Described(NamedTuple):
     in_shop: bool
 
 
+class Asked(NamedTuple):
+    """A catalogue's columns of subject terms, and of facts by their names."""
+
+    keywords: tuple[int, ...] = ()
+    facts: Mapping[str, int] = {}
+
+    def of(self, texts: Callable[[int], list[str]]) -> tuple[str, tuple[tuple[str, str], ...]]:
+        """One row's."""
+        terms = ", ".join(filter(None, (subject_terms(_keywords(texts(i))) for i in self.keywords)))
+        facts = ((name, cleaned(", ".join(texts(i)))[: 2 * MAX_FACT_CHARACTERS]) for name, i in self.facts.items())
+        return cleaned(terms), tuple((name, value) for name, value in facts if value)
+
+
 @dataclass(frozen=True)
 class Columns:
     """The position of each kind of column."""
@@ -74,6 +89,7 @@ class Columns:
     alike: bool = False  # the columns of captions repeat one another
     further: tuple[shops.Pair, ...] = ()
     in_shop: bool = False
+    asked: Asked = field(default_factory=Asked)
 
     def rows(self, place: str, texts: Callable[[int], list[str]]) -> Iterator[Row]:
         """One for each image that the table's row describes."""
@@ -96,7 +112,9 @@ class Columns:
         tags = ", ".join(filter(None, dict.fromkeys(_keywords(texts(i)) for i in self.keywords)))
         rejected = any(text.lower() in ("true", "1", "yes") for i in self.rejected for text in texts(i))
         captions, keywords = list(dict.fromkeys(captions)) if self.alike else captions, tags if self.keywords else None
-        return Row(place, image, captions, keywords, split, group, image_id, source, prefix, rejected)
+        terms, facts = self.asked.of(texts)
+        keywords = terms if self.asked.keywords else keywords
+        return Row(place, image, captions, keywords, split, group, image_id, source, prefix, rejected, facts)
 
 
 def _keywords(texts: list[str]) -> str:
@@ -133,9 +151,29 @@ def find_header(sample: Sequence[Cells]) -> tuple[int | None, int]:
     return (best if fits or named else None), 0
 
 
-def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], caption_column: str | None) -> Columns:
+def header_row(sample: Sequence[Cells], id_column: str | None) -> int | None:
+    named = (i for i, cells in enumerate(sample) if id_column and has_column(cells, id_column))
+    return next(named, find_header(sample)[0])
+
+
+def has_column(header: Cells, name: str) -> bool:
+    return plain_name(name) in map(plain_name, filter(None, header))
+
+
+def asked_columns(path: Path, header: Cells, chosen: Chosen) -> Asked:
+    keywords = chosen_columns(path, header, chosen.keywords, "--keywords-column") if chosen.keywords else ()
+    facts = chosen_columns(path, header, chosen.facts, "--facts") if chosen.facts else ()
+    if len(facts) > MAX_FACTS:
+        raise DataError(f"--facts takes at most {MAX_FACTS} columns, not {len(facts)}; name fewer.")
+    return Asked(keywords, {cleaned(header[i]): i for i in facts})
+
+
+def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], chosen: Chosen) -> Columns:
     """Choose by name, and by the cells of the first rows where the names do not settle it."""
-    image, names = image_column(path, header, sample), [plain_name(name) for name in header]
+    image = (
+        chosen_columns(path, header, chosen.id, "--id-column")[0] if chosen.id else image_column(path, header, sample)
+    )
+    names, asked = [plain_name(name) for name in header], asked_columns(path, header, chosen)
     if "sourcefile" in names:  # ExifTool's table. In any other, a subject may be a patient
         names = ["keywords" if name == "subject" else name for name in names]
 
@@ -161,9 +199,15 @@ def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], caption_c
     )
     others = keywords, split, group, next(iter(named(("source",))), None), prefix, tuple(rejected)
 
-    if caption_column is not None:
-        return Columns(image, chosen_columns(path, header, caption_column), *others, in_shop=described.in_shop)
-    captions, enough = described.captions, bool(keywords) or prefix is not None
+    if chosen.to_ask and not (keywords or asked.keywords):
+        asked = asked._replace(keywords=tuple(i for i in named(_SUBJECT_NAMES) if i not in asked.facts.values()))
+    if chosen.caption is not None:
+        return Columns(
+            image, chosen_columns(path, header, chosen.caption), *others, in_shop=described.in_shop, asked=asked
+        )
+    if chosen.to_ask and any(asked):
+        return Columns(image, (), *others, in_shop=described.in_shop, asked=asked)
+    captions, enough = described.captions, bool(keywords or asked.keywords) or prefix is not None
     if not captions and described.in_shop:
         if not enough:
             raise DataError(
@@ -192,7 +236,9 @@ def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], caption_c
             f'{path} has no "caption" or "keywords" column among {_listed(header)}; '
             "add one, or choose one with --caption-column."
         )
-    return Columns(image, tuple(captions), *others, len(captions) > 1, tuple(described.further), described.in_shop)
+    return Columns(
+        image, tuple(captions), *others, len(captions) > 1, tuple(described.further), described.in_shop, asked
+    )
 
 
 def described_columns(header: Cells, sample: Sequence[Cells], image: int) -> Described:
@@ -253,7 +299,7 @@ def chosen_columns(path: Path, header: Cells, choice: str, option: str = "--capt
             raise DataError(f"{path} has two columns named {quoted(name)}; rename or remove one.")
         return found[0] if found else None
 
-    for wanted in ([choice], choice.split(",")):
+    for wanted in ([choice], [name for name in choice.split(",") if name.strip()] or [choice]):
         positions = [i for i in map(position, wanted) if i is not None]
         if len(positions) == len(wanted):
             return tuple(positions)

@@ -13,7 +13,7 @@ from pyro_kacap.data.sidecars import Neighbourhood, find_sidecar, terse_as_tags
 def read_sidecars(folder: Path, reading: Reading) -> Dataset:
     """Pair the images under `reading.images`, by default `folder` itself, with the texts at that place in `folder`."""
     root, nearby = (reading.images or folder).absolute(), Neighbourhood()
-    part = next((each for each in PARTS if plain_name(each) == plain_name(reading.caption_column or "")), None)
+    part = next((each for each in PARTS if plain_name(each) == plain_name(reading.columns.caption or "")), None)
     found: dict[Path, list[Said]] = {}
     problems, any_file = [], False
     for image in find_images([root]):

@@ -21,7 +21,7 @@ from pyro_kacap.data.columns import (
     plain_name,
 )
 from pyro_kacap.data.discovery import names_image
-from pyro_kacap.data.records import BadRow, Row, normal_split, quoted
+from pyro_kacap.data.records import BadRow, Chosen, Row, normal_split, quoted
 from pyro_kacap.data.text import decode, read_bytes
 from pyro_kacap.errors import DataError
 from pyro_kacap.text.keywords import join_keywords
@@ -34,7 +34,7 @@ _AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constan
 _DECODER = json.JSONDecoder(**_AS_TEXT)
 
 
-def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
+def json_rows(path: Path, text: str, chosen: Chosen) -> Iterator[Row | BadRow]:
     entries = [e if isinstance(e, BadRow) else (e[0], _flattened(e[1])) for e in json_entries(path, text)]
     objects = [entry[1] for entry in entries if not isinstance(entry, BadRow)]
     if not objects:
@@ -51,7 +51,7 @@ def json_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row
         return Items(found) if any(isinstance(item.get(key), list) for key in keys[column]) else found
 
     sample = [[" ".join(texts(item, i)) for i in range(len(keys))] for item in objects[:SAMPLE_ROWS]]
-    columns = choose_columns(path, [key[0] for key in keys], sample, caption_column)
+    columns = choose_columns(path, [key[0] for key in keys], sample, chosen)
     for entry in entries:
         if isinstance(entry, BadRow):
             yield entry

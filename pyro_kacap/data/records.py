@@ -32,6 +32,7 @@ class Record:
     prefix: str | None = None  # the words that the model's caption is to begin with
     file: Path | None = field(default=None, compare=False)  # the table, sidecar or image that gave the caption
     part: Part | None = field(default=None, compare=False)  # of that file, if it is metadata
+    facts: tuple[tuple[str, str], ...] = ()  # the columns that were asked for as such, each with its value
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,26 @@ class Said(NamedTuple):
         return (self.passage or self.captions[0]) if self.captions else ""
 
 
+class Chosen(NamedTuple):
+    """The columns that a user named. Each but ``id`` may be several, with commas between them."""
+
+    caption: str | None = None
+    id: str | None = None  # the images' files are named after its values
+    keywords: str | None = None
+    facts: str | None = None
+    to_ask: bool = False  # the table says what to write, so its captions do not matter
+
+
 @dataclass(frozen=True)
 class Reading:
     """How to read a source."""
 
     images: Path | None = None
-    caption_column: str | None = None
+    columns: Chosen = field(default_factory=Chosen)
     need_images: bool = True  # False: a row is kept even if its image is missing
     known_caption: Callable[[str], bool] = lambda text: False  # a `.txt` that is a caption, however it looks
     by_model: Callable[[Path, Said], bool] = lambda image, said: said.source == "model"
+    among: tuple[Path, ...] = ()  # the files and folders in which ids are looked up; by default, ``images``
 
 
 class Row(NamedTuple):
@@ -85,6 +97,11 @@ class Row(NamedTuple):
     source: str = ""
     prefix: str = ""
     rejected: bool = False
+    facts: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (any(self.captions) or self.keywords or self.prefix or self.facts)
 
 
 class BadRow(NamedTuple):

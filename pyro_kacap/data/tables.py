@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyro_kacap.data.addresses import refers_to_image
-from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, Items, choose_columns, find_header
+from pyro_kacap.data.columns import SAMPLE_ROWS, Cells, Items, choose_columns, find_header, header_row
 from pyro_kacap.data.discovery import names_image
-from pyro_kacap.data.records import BadRow, Row
+from pyro_kacap.data.records import BadRow, Chosen, Row
 from pyro_kacap.data.text import MAX_TEXT_CHARACTERS
 from pyro_kacap.errors import DataError
 
@@ -37,18 +37,18 @@ class Line(NamedTuple):
 
 
 def table_rows(
-    path: Path, lines: Iterator[Line | BadRow], caption_column: str | None, delimiter: str = ""
+    path: Path, lines: Iterator[Line | BadRow], chosen: Chosen, delimiter: str = ""
 ) -> Iterator[Row | BadRow]:
     """Skip the titles, read the header, and yield the rows below it."""
     lines = (line for line in lines if isinstance(line, BadRow) or "".join(line.cells).strip())
     first = list(islice(lines, SAMPLE_ROWS))
     sample = [line.cells if isinstance(line, Line) else () for line in first]
-    position, _ = find_header(sample)
+    position = header_row(sample, chosen.id)
     if position is None:
         start, header = 0, _invented_header(path, sample)
     else:
         start, header = position + 1, sample[position]
-    columns = choose_columns(path, header, sample[start:], caption_column)
+    columns = choose_columns(path, header, sample[start:], chosen)
     # In a typed `image,caption` file, commas beyond the first can only belong to the text.
     texts = [*columns.captions, *columns.keywords]
     open_ended = texts == [len(header) - 1]
@@ -93,7 +93,7 @@ def cell_texts(cells: Cells, column: int) -> list[str]:
     return [cell] if cell else []
 
 
-def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterator[Row | BadRow]:
+def delimited_rows(path: Path, text: str, chosen: Chosen) -> Iterator[Row | BadRow]:
     text = text[: filled_length(path, text)]
     lines = text.split("\n")  # not splitlines, which also breaks at characters that a caption may hold
     if max(map(len, lines)) > _LONGEST_ROW:
@@ -103,7 +103,7 @@ def delimited_rows(path: Path, text: str, caption_column: str | None) -> Iterato
     if first and first[2] and names_image(first[1]):
         return _token_rows(lines)
     delimiter = delimiter_of(lines)
-    return table_rows(path, _parse(lines, delimiter), caption_column, delimiter)
+    return table_rows(path, _parse(lines, delimiter), chosen, delimiter)
 
 
 def filled_length(path: Path, text: str) -> int:

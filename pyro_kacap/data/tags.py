@@ -69,6 +69,11 @@ def between_commas(keywords: str) -> str:
     return _outside_quotes(r",? ?[|\n][\s|]*", ", ", keywords)
 
 
+def subject_terms(keywords: str) -> str:
+    """No sentence could hold a heading's subdivisions, "Gardens--France", or its qualifier, "cranes (birds)"."""
+    return _outside_quotes(r" ?-- ?", ", ", re.sub(r"(?<=\w) \([^()]*\)", "", keywords))
+
+
 def _outside_quotes(pattern: str, replacement: str, text: str) -> str:
     pieces = _QUOTED.split(text)
     return "".join(piece if i % 2 else re.sub(pattern, replacement, piece) for i, piece in enumerate(pieces))

@@ -1,6 +1,6 @@
 """Beam search from left to right, under the rules. Each decoder brings its actions, and the loop that scores them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +17,8 @@ DEFAULT_BEAM = 4
 PENDING_COST = 1.3
 _SPARE_WORDS = 12  # words considered beyond the beam's width, since the rules turn some down
 
-Options = tuple[list[int], list[int], list[float]]  # parents, actions and total log-probabilities, best first
+Option = tuple[int, int, float]  # a parent, an action, and the total log-probability
+Options = tuple[list[int], list[int], list[float]]  # their columns, best first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,49 +54,54 @@ class Beam:
         if (forced := self.rules.forced(self.live[0])) is not None:
             self.live = [self.rules.extend(self.live[0], forced, 0.0)]
             return [0]
-        by_verdict: list[list[tuple[int, int, float]]] = [[] for _ in range(len(Verdict))]
+        chosen = self.chosen(options)
+        if self.rules.room is not None:
+            # A complete short sentence is seldom among the likeliest, but it is better than a long one cut off.
+            chosen += [
+                each for each in zip(*options, strict=True) if each[1] == self.rules.end and self.is_fluent(each)
+            ]
+
+        live, parents = [], []
+        for option in chosen:
+            hypothesis = self.extended(option)
+            if option[1] == self.rules.end:
+                self._finish(hypothesis)
+            else:
+                live.append(hypothesis)
+                parents.append(option[0])
+        if len(self.finished) >= self.width and live and self.rank(live[0]) < self.rank(self.best()[0]):
+            live, parents = [], []
+        self.live = live
+        return parents
+
+    def chosen(self, options: Options) -> list[Option]:
+        by_verdict: list[list[Option]] = [[] for _ in range(len(Verdict))]
         for option in zip(*options, strict=True):
             if option[0] < len(self.live):
                 by_verdict[self.rules.judge(self.live[option[0]], option[1])].append(option)
                 if len(by_verdict[0]) == self.width:
                     break
-        chosen = next(filter(None, by_verdict), [])[: self.width]
+        return next(filter(None, by_verdict), [])[: self.width]
 
-        if self.rules.room is not None:
-            # A complete short sentence is seldom among the likeliest, but it is better than a long one cut off.
-            chosen += [
-                (parent, self.rules.end, total)
-                for parent, action, total in zip(*options, strict=True)
-                if action == self.rules.end
-                and parent < len(self.live)
-                and self.rules.judge(self.live[parent], self.rules.end) == Verdict.FLUENT
-            ]
+    def is_fluent(self, option: Option) -> bool:
+        return option[0] < len(self.live) and self.rules.judge(self.live[option[0]], option[1]) == Verdict.FLUENT
 
-        live, parents = [], []
-        for parent, action, total in chosen:
-            hypothesis = self.rules.extend(self.live[parent], action, total)
-            if action == self.rules.end:
-                self._finish(hypothesis)
-            else:
-                live.append(hypothesis)
-                parents.append(parent)
-        if len(self.finished) >= self.width and live and self._score(live[0]) < self._score(self.best()[0]):
-            live, parents = [], []
-        self.live = live
-        return parents
+    def extended(self, option: Option) -> Hypothesis:
+        return self.rules.extend(self.live[option[0]], *option[1:])
+
+    def rank(self, hypothesis: Hypothesis) -> tuple[bool, float]:
+        """Whether it is a whole sentence, as far as this beam can tell, and then its score."""
+        return True, hypothesis.score(self.length_exponent)
 
     def best(self) -> list[Hypothesis]:
-        return sorted(self.finished.values(), key=self._score, reverse=True)[: self.width]
+        return sorted(self.finished.values(), key=self.rank, reverse=True)[: self.width]
 
     def _finish(self, hypothesis: Hypothesis) -> None:
         if self.rules.style.excluded_in(hypothesis.words):
             return
         # Hypotheses that differ only in punctuation, or in which "a" was the keyword, are one sentence.
         sentence = tuple(filter(is_word, hypothesis.words))
-        self.finished[sentence] = max(self.finished.get(sentence, hypothesis), hypothesis, key=self._score)
-
-    def _score(self, hypothesis: Hypothesis) -> float:
-        return hypothesis.score(self.length_exponent)
+        self.finished[sentence] = max(self.finished.get(sentence, hypothesis), hypothesis, key=self.rank)
 
 
 def best_options(
@@ -104,12 +110,12 @@ def best_options(
     pending: np.ndarray,
     width: int,
     words: slice,
-    end: int,
+    always: Sequence[int],
     noise: torch.Generator | None,
     pending_cost: float = PENDING_COST,
     rewards: Tensor | None = None,
 ) -> Iterator[Options]:
-    """For each image each hypothesis's likeliest ``words``, and the ``end`` and every pop, so that one is legal."""
+    """For each image each hypothesis's likeliest ``words``, and every pop and ``always``, so that one is legal."""
     log_probabilities = ranks = logits.log_softmax(-1) if rewards is None else logits.log_softmax(-1).add_(rewards)
     if noise is not None:  # the Gumbel-max trick
         ranks = ranks - torch.empty_like(ranks).exponential_(generator=noise).log()
@@ -117,8 +123,11 @@ def best_options(
     best = ranks[..., words].topk(min(width + _SPARE_WORDS, words.stop - words.start), sorted=False).indices.numpy()
 
     # The rest is small, and NumPy's calls cost a third of PyTorch's.
-    actions = np.empty((batch, beams, best.shape[-1] + 1 + choices - size), np.int64)
-    actions[..., : best.shape[-1]], actions[..., best.shape[-1] :] = best + words.start, [end, *range(size, choices)]
+    actions = np.empty((batch, beams, best.shape[-1] + len(always) + choices - size), np.int64)
+    actions[..., : best.shape[-1]], actions[..., best.shape[-1] :] = (
+        best + words.start,
+        [*always, *range(size, choices)],
+    )
     index = torch.from_numpy(actions)
     totals = so_far + np.fmax(log_probabilities.gather(-1, index).numpy(), NEVER)
     if noise is None:

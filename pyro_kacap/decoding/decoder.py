@@ -26,6 +26,7 @@ from pyro_kacap.guides import CaptionGuide, inherit
 from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
 from pyro_kacap.settings import DECODERS, FitSettings
 from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.known import Fact
 from pyro_kacap.text.style import Style
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Request:
     field: int | None = None  # None: the router decides
     preferred: frozenset[str] | None = None  # if given, every other content word is discouraged
     identities: tuple[str, ...] = ()  # under which the image may have been taught
+    known: tuple[Fact, ...] = ()  # from a catalogue
 
     @property
     def pending(self) -> tuple[str, ...]:
@@ -69,6 +71,7 @@ class Search(NamedTuple):
     quick: bool = False  # do not wait for anything that a caption can do without
     noise: torch.Generator | None = None  # draw the weights and every choice with this, and do not search
     taught: TaughtField | None = None  # the field itself, unless it is the fitted one
+    closed: bool = False  # its captions end with a full stop
 
 
 class Piece(NamedTuple):
@@ -121,6 +124,7 @@ class Decoder(ABC):
     recipe: ClassVar[Recipe] = Recipe()
     growth: ClassVar[str] = "pyro_kacap.learning.update.stages:grow"  # how it learns a field
     reads_facts: ClassVar[bool] = False  # its search uses each field's facts, so they are kept up with its lesson
+    reads_prompts: ClassVar[bool] = False  # an instruction, and what a catalogue knows
 
     def __init__(self, model: CaptionModel, guide: CaptionGuide, encoders: Encoders) -> None:
         self.model, self.guide, self.encoders = model.to(encoders.device), guide.to(encoders.device), encoders

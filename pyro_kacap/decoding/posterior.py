@@ -4,11 +4,14 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
+from functools import partial
+from itertools import islice
 
 import torch
 
 from pyro_kacap.decoding import advice
 from pyro_kacap.decoding.decoder import Decoder, KeywordScores, Piece, Request, Search
+from pyro_kacap.decoding.lengths import within_limits
 from pyro_kacap.errors import KacapError, KeywordError
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.confidence import Signals, agreement, recited, unlearned
@@ -17,9 +20,10 @@ from pyro_kacap.fields.router import Router
 from pyro_kacap.progress import check_wanted
 from pyro_kacap.results import Caption, Field, Word
 from pyro_kacap.text.english import FUNCTION_WORDS
-from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, tokenize
+from pyro_kacap.text.style import Style, word_parts
+from pyro_kacap.text.tokens import SENTENCE_ENDS, capitalize_sentences, join_tokens, token_keys, tokenize
 
-_CHUNK = 64
+_CHUNK, _TRIES = 64, 10
 _DIFFUSE_LENGTH_EXPONENT = 1.5
 
 
@@ -45,6 +49,8 @@ class Posterior:
     longest_caption: int  # in tokens, among the captions learned from
     capitalized: bool  # most of those captions begin with a capital
     fields: Mapping[int, TaughtField] = attribute(default_factory=dict)  # by number
+    closed: bool = False  # most of the fitted captions end with a full stop
+    race_terms: frozenset[str] = frozenset()  # those that a user's fitted captions have for people
 
     @torch.no_grad()
     def complete(
@@ -52,7 +58,7 @@ class Posterior:
     ) -> list[list[Candidate]]:
         """Each request's candidates, best first. The first ``measured`` of each carry uncertainties.
 
-        A list is empty only if the request's exclusions left no way to place its keywords.
+        A list is empty only if the request's exclusions or its limit of characters left no way to place its keywords.
         """
         check_wanted()
         self.decoder.notice_edits()
@@ -62,10 +68,11 @@ class Posterior:
         results: list[list[Candidate]] = [[] for _ in requests]
         for field, members in by_field.items():
             exponent = _DIFFUSE_LENGTH_EXPONENT if (taught := self.fields.get(field)) and taught.diffuse else 1.0
-            search = Search(field, self.longest_caption, exponent, beam, measured, quick, taught=taught)
+            search = self._search(field)._replace(length_exponent=exponent, beam=beam, measured=measured, quick=quick)
             for chunk in (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK)):
-                for i, found in zip(chunk, self.decoder.search([requests[i] for i in chunk], search), strict=True):
-                    results[i] = [self._candidate(pieces, requests[i]) for pieces in found]
+                styled = [self._styled(requests[i], field) for i in chunk]
+                for i, found in zip(chunk, within_limits(styled, partial(self._written, search=search)), strict=True):
+                    results[i] = found
         return results
 
     def caption(
@@ -102,8 +109,9 @@ class Posterior:
     def sample(self, request: Request, count: int, seed: int) -> list[str]:
         """Captions from the posterior predictive: a fresh draw of the weights and masks for each, and of every word."""
         field, noise = self.field_of(request), torch.Generator().manual_seed(seed)
-        search = Search(field, self.longest_caption, beam=1, noise=noise, taught=self.fields.get(field))
-        return [self._candidate(self.decoder.search([request], search)[0][0], request).text for _ in range(count)]
+        write = partial(self._written, search=self._search(field)._replace(beam=1, noise=noise))
+        draws = (within_limits([self._styled(request, field)], write)[0] for _ in range(_TRIES * count))
+        return [found[0].text for found in islice(filter(None, draws), count)]
 
     def suggest_keywords(self, request: Request, count: int) -> list[str]:
         self.decoder.notice_edits()
@@ -132,10 +140,30 @@ class Posterior:
         banks, taught = self.decoder.model.banks, self.fields[field]
         own = (bank.active & (banks[name].owner == field) for name, bank in self.decoder.guide.banks.items())
         images = max(int((self.router.fields == field).sum()), taught.lesson.image_count)
-        return Field(taught.name, images, taught.lesson.sentences, sum(int(members.sum()) for members in own))
+        members = sum(int(members.sum()) for members in own)
+        return Field(taught.name, images, taught.lesson.sentences, members, taught.instruction, taught.max_chars)
 
     def with_field(self, field: TaughtField) -> "Posterior":
         return replace(self, fields={**self.fields, field.number: field})
+
+    def _search(self, field: int) -> Search:
+        taught = self.fields.get(field)
+        closed = taught.lesson.closed(self.closed) if taught else self.closed
+        return Search(field, self.longest_caption, taught=taught, closed=closed)
+
+    def _styled(self, request: Request, field: int) -> Request:
+        """With what the field keeps, and with no licence to guess a person's race."""
+        style, taught = request.style, self.race_terms
+        if kept := self.fields.get(field):
+            taught |= kept.lesson.race_terms
+            style = style.over(Style(max_chars=kept.max_chars, instruction=kept.instruction))
+        said = (style.prefix, *request.keywords, *(fact.value for fact in request.known))
+        typed = frozenset(word_parts([key for text in said for key in token_keys(text)]))
+        return replace(request, style=replace(style, spoken=(typed, taught)))
+
+    def _written(self, requests: Sequence[Request], search: Search) -> list[list[Candidate]]:
+        found = zip(requests, self.decoder.search(requests, search), strict=True)
+        return [[self._candidate(pieces, request) for pieces in captions] for request, captions in found]
 
     def _keyword_scores(self, request: Request) -> KeywordScores | None:
         scores = self.decoder.keyword_scores(request.features, field := self.field_of(request))
@@ -144,9 +172,13 @@ class Posterior:
         return scores
 
     def _caption(self, request: Request, found: list[Candidate], quick: bool) -> Caption | KeywordError:
+        field = self.field_of(request)
+        if not found and (most := self._styled(request, field).style.max_chars):
+            return KeywordError(
+                f"No sentence of {most} characters holds the keywords; give fewer, or raise the maximum."
+            )
         if not found:
             return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
-        field = self.field_of(request)
         familiar = self.router.is_familiar(request.features, field)
         return Caption(
             text=found[0].text,

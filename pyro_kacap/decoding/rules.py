@@ -9,9 +9,9 @@ from enum import IntEnum
 from itertools import compress
 from typing import Any, NamedTuple
 
-from pyro_kacap.text.english import DANGLING, same_but_for_number, wrong_article
+from pyro_kacap.text.english import DANGLING, is_plural, same_but_for_number, wrong_article
 from pyro_kacap.text.style import Style
-from pyro_kacap.text.tokens import SENTENCE_ENDS, is_word, takes_a_space
+from pyro_kacap.text.tokens import SENTENCE_ENDS, is_closed, is_word, takes_a_space
 
 
 class Verdict(IntEnum):
@@ -50,12 +50,19 @@ class Rules:
     free_words: int  # the usual limit on the words around the keywords
     room: int | None = None  # the hard limit on the words around the prefix and the keywords
     style: Style = field(default_factory=Style)
+    closed: bool = False  # captions of this kind end with a full stop
 
     def start(self) -> Hypothesis:
         return Hypothesis(pending=(True,) * len(self.keywords))
 
     def judge_end(self, so_far: Hypothesis) -> Verdict:
-        return Verdict.ILLEGAL if any(so_far.pending) else Verdict.CLUMSY if so_far.dangling else Verdict.FLUENT
+        if any(so_far.pending):
+            return Verdict.ILLEGAL
+        return Verdict.CLUMSY if so_far.dangling or self.closes(so_far, ".") else Verdict.FLUENT
+
+    def closes(self, so_far: Hypothesis, word: str) -> bool:
+        """Whether it is the full stop that the caption still needs. That is never past a limit."""
+        return self.closed and word == "." and not (any(so_far.pending) or so_far.dangling or is_closed(so_far.words))
 
     def judge_pop(self, so_far: Hypothesis, keyword: int) -> Verdict:
         if keyword >= len(self.keywords) or not so_far.pending[keyword]:
@@ -64,9 +71,12 @@ class Rules:
             return Verdict.ILLEGAL
         if self._excluded(so_far.words + self.keywords[keyword]):
             return Verdict.EXCLUDED
-        return Verdict.CLUMSY if _jars(so_far.words, self.keywords[keyword]) else Verdict.FLUENT
+        disagrees = so_far.words[-1:] in (("a",), ("an",)) and is_plural(self.keywords[keyword])
+        return Verdict.CLUMSY if disagrees or _jars(so_far.words, self.keywords[keyword]) else Verdict.FLUENT
 
     def judge_word(self, so_far: Hypothesis, word: str) -> Verdict:
+        if self.closes(so_far, word):
+            return Verdict.FLUENT
         # Pops and the end use up none of these allowances, so every hypothesis can be finished, and must be.
         if so_far.written > self.free_words + 2 * len(self.keywords):
             return Verdict.ILLEGAL
@@ -96,7 +106,7 @@ class Rules:
         )
 
     def _excluded(self, words: tuple[str, ...]) -> bool:
-        return bool(self.style.exclude and self.style.excluded_in(words))
+        return bool(self.style.excluded_in(words))
 
     def _is_clumsy(self, so_far: Hypothesis, word: str) -> bool:
         words = (*so_far.words, word)
@@ -105,7 +115,7 @@ class Rules:
             return True
         for keyword in compress(self.keywords, so_far.pending):
             # A pending keyword is written by its pop alone, or it would stand in the caption twice.
-            if words[-len(keyword) :] == keyword or (self.style.exclude and self._excluded(words + keyword)):
+            if words[-len(keyword) :] == keyword or self.style.excluded_in(words + keyword, guesses=False):
                 return True
         return word in so_far.words and any(words[i : i + 3] == words[-3:] for i in range(len(words) - 3))
 

@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from pyro_kacap.encoders.sources import WEIGHTS
+from pyro_kacap.encoders.sources import WEIGHTS, shards_in
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Checkpoint:
 
     def mapped(self, name: str) -> Tensor:
         """Only the rows that are read take memory. Each tensor has a mapping of its own, which ends with it."""
-        with safe_open(self.folder / WEIGHTS, "pt") as file, torch.inference_mode(False):
+        shard = shards_in(self.folder).get(self.prefix + name, WEIGHTS)
+        with safe_open(self.folder / shard, "pt") as file, torch.inference_mode(False):
             return file.get_tensor(self.prefix + name)
 
     def __getitem__(self, name: str) -> Tensor:
@@ -39,5 +40,4 @@ class Checkpoint:
         ).float()
 
     def joined(self, *names: str) -> Tensor:
-        with safe_open(self.folder / WEIGHTS, "pt") as file:
-            return torch.cat([file.get_tensor(self.prefix + name) for name in names])
+        return torch.cat([*map(self.mapped, names)])

@@ -17,9 +17,10 @@ from torch import Tensor
 from pyro_kacap.data import ImageLike, StoredImage, load_image
 from pyro_kacap.data.images import reading_key
 from pyro_kacap.encoders import towers
+from pyro_kacap.encoders.backbones.family import family_named
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.encoders.cache import RowCache, as_stored
 from pyro_kacap.encoders.devices import image_precision, uses_bfloat16
-from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.encoders.workers import side_by_side
 from pyro_kacap.errors import ImageError
@@ -59,11 +60,11 @@ class Encoders:
     def __init__(self, images: Source, words: Source, device: torch.device, precision: str | None = None) -> None:
         self.images, self.words, self.device = images, words, device
         self.precision = image_precision(images.family, device, precision)
-        # SmolVLM has no pooled vector that tells kinds of image apart, so SigLIP's goes before its tokens.
-        self.fingerprint = images.fingerprint + words.fingerprint * (images.family == "smolvlm")
+        # A backbone has no pooled vector that tells kinds of image apart, so SigLIP's goes before its tokens.
+        self.fingerprint = images.fingerprint + words.fingerprint * images.is_backbone
         self._features = RowCache(f"images-{self.fingerprint}-{self.precision}")
         # The small decoders store their words' meanings, and so get exact ones. The pretrained one only compares them.
-        self._text_precision = self.precision if images.family == "smolvlm" else None
+        self._text_precision = self.precision if images.is_backbone else None
         self._text_in_bfloat16 = uses_bfloat16(device) and self.precision != "float32" and not self._text_precision
         kind = f"fast-{self.precision}" if self._text_precision else "bfloat16" if self._text_in_bfloat16 else "float32"
         self._meanings = RowCache(f"words-{words.fingerprint}-{kind}")
@@ -81,7 +82,7 @@ class Encoders:
     @property
     def compares_words(self) -> bool:
         """Whether an image's pooled feature begins with a vector in the space of the words' meanings."""
-        return self.aligned or self.images.family == "smolvlm"
+        return self.aligned or self.images.is_backbone
 
     def features(self, images: Sequence[ImageLike], progress: bool = False, passing: bool = False) -> FeatureRows:
         """``passing`` is for a few images that may not be needed again. They are not added to a cache that is full."""
@@ -183,14 +184,14 @@ class Encoders:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        return _shared(LanguageModel, self.images, self.device, self.precision == "float32")
+        return _shared(LanguageModel, self.images, self.images.family, self.device, self.precision == "float32")
 
     @cached_property
     def _image_tower(self) -> towers.ImageTower:
         if self.images.family == "siglip":
             return _shared(towers.siglip_image_tower, self.images, self.device, self.precision)
-        if self.images.family == "smolvlm":
-            return _shared(_backbone_tower, self.images, self.words, self.device, self.precision)
+        if self.images.is_backbone:
+            return _shared(_backbone_tower, self.images, self.images.family, self.words, self.device, self.precision)
         return _shared(towers.timm_image_tower, self.images, self.device)
 
     @cached_property
@@ -205,9 +206,11 @@ def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tow
         return _towers.setdefault((load, source, options), tower)
 
 
-def _backbone_tower(folder: Path, siglip: Source, device: torch.device, precision: str) -> towers.ImageTower:
+def _backbone_tower(
+    folder: Path, family: str, siglip: Source, device: torch.device, precision: str
+) -> towers.ImageTower:
     pooling = towers.siglip_image_tower(siglip.folder(), device, precision)
-    return towers.joined(pooling, towers.smolvlm_image_tower(folder, device, precision))
+    return towers.joined(pooling, family_named(family).image_tower(folder, device, precision))
 
 
 def _chunks(items: list, size: int, description: str, progress: bool) -> Iterator[list]:

@@ -8,21 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyro_kacap.errors import ModelError
+from pyro_kacap.settings import BACKBONE_FAMILIES
 
 logger = logging.getLogger(__name__)
 
-WEIGHTS = "model.safetensors"
+WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
 REVISIONS = {
     "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
     "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
     "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
+    "HuggingFaceTB/SmolVLM2-500M-Video-Instruct": "4cde9d208e19519c36917aa170fffc7e381aa0ad",
 }
-_FAMILIES = {"siglip": "siglip", "idefics3": "smolvlm", "smolvlm": "smolvlm"}  # by the configuration's model_type
-_FILES = {
-    "siglip": ("preprocessor_config.json", "tokenizer_config.json"),
-    "smolvlm": ("preprocessor_config.json", "tokenizer.json"),
-    "timm": (),
-}
+_FAMILIES = {"siglip": "siglip", **BACKBONE_FAMILIES}  # by the configuration's model_type
+_FILES = {"siglip": ("preprocessor_config.json", "tokenizer_config.json"), "timm": ()}
+_BACKBONE_FILES = ("preprocessor_config.json", "tokenizer.json")
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,22 @@ class Source:
     """An encoder as a stored model names it."""
 
     name: str
-    family: str  # "siglip", "smolvlm" or "timm"
+    family: str  # "siglip", "timm", or a family of backbones
     fingerprint: str
+
+    @property
+    def is_backbone(self) -> bool:
+        return self.family not in _FILES
 
     @classmethod
     def find(cls, name: str) -> "Source":
         name = _full_name(name)
         folder, family = _fetch(name)
-        return cls(name, family, _fingerprint(folder / WEIGHTS))
+        return cls(name, family, _fingerprint(folder))
 
     def folder(self) -> Path:
         folder, _ = _fetch(self.name)
-        if _fingerprint(folder / WEIGHTS) != self.fingerprint:
+        if _fingerprint(folder) != self.fingerprint:
             raise ModelError(
                 f"The weights in {folder} are not those of the {self.name} that this model was fitted with; "
                 "point KACAP_ENCODERS at a copy of the original, or fit again."
@@ -87,14 +90,39 @@ def _fetch(name: str) -> tuple[Path, str]:
         raise ModelError(f"{config_file} is damaged; download the encoder {name} again.") from error
     family = _FAMILIES.get(str(config.get("model_type")), "timm")
     if family == "timm" and "architecture" not in config:
-        raise ModelError(f"The encoder {name} is no SigLIP, SmolVLM or timm model; choose one that is.")
-    for filename in (WEIGHTS, *_FILES[family]):
+        raise ModelError(
+            f"The encoder {name} is of the type {config.get('model_type')!r}, which kacap cannot read; "
+            f"choose a SigLIP or timm model, or for the vlm decoder one of the types {', '.join(BACKBONE_FAMILIES)}."
+        )
+    for filename in (*_FILES.get(family, _BACKBONE_FILES), *_weight_files(name, config_file.parent)):
         _file(name, filename)
     if family == "siglip":  # SigLIP 2 has Gemma's tokenizer
         _file(
             name, "tokenizer.json" if b"Gemma" in _file(name, "tokenizer_config.json").read_bytes() else "spiece.model"
         )
     return config_file.parent, family
+
+
+def _weight_files(name: str, folder: Path) -> list[str]:
+    """A large model comes in shards, which an index lists."""
+    if not (folder / SHARDS).is_file():
+        try:
+            return [_file(name, WEIGHTS).name]
+        except ModelError as error:
+            try:
+                _file(name, SHARDS)
+            except ModelError:
+                raise error from None
+    return sorted({*shards_in(folder).values()})
+
+
+def shards_in(folder: Path) -> dict[str, str]:
+    """The file that each tensor is in; empty if all are in one."""
+    try:
+        shards = json.loads((folder / SHARDS).read_bytes())["weight_map"] if (folder / SHARDS).is_file() else {}
+        return {tensor: Path(file).name for tensor, file in shards.items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{folder / SHARDS} is damaged; download the encoder again.") from error
 
 
 def _local_folder(name: str) -> Path | None:
@@ -108,7 +136,10 @@ def _cached_revision(name: str) -> str | None:
     from huggingface_hub import try_to_load_from_cache
 
     revisions = (REVISIONS.get(name, "main"), "main")
-    return next((r for r in revisions if isinstance(try_to_load_from_cache(name, WEIGHTS, revision=r), str)), None)
+    cached = (
+        r for r in revisions for f in (WEIGHTS, SHARDS) if isinstance(try_to_load_from_cache(name, f, revision=r), str)
+    )
+    return next(cached, None)
 
 
 def _file(name: str, filename: str) -> Path:
@@ -125,7 +156,7 @@ def _file(name: str, filename: str) -> Path:
         revision = _cached_revision(name) or REVISIONS.get(name)
         if isinstance(cached := try_to_load_from_cache(name, filename, revision=revision), str):
             return Path(cached)
-        if filename == WEIGHTS:
+        if filename.endswith(".safetensors"):
             logger.info("Downloading %s; this happens once.", name)
         return Path(hf_hub_download(name, filename, revision=revision))
     except Exception as error:  # the hub client passes on the errors of whichever HTTP library it uses
@@ -135,12 +166,13 @@ def _file(name: str, filename: str) -> Path:
         ) from error
 
 
-def _fingerprint(weights: Path) -> str:
+def _fingerprint(folder: Path) -> str:
     """A hash of 256 evenly spread blocks. Other weights differ throughout, and hashing them all would take seconds."""
-    size = weights.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with weights.open("rb") as file:
-        for block in range(256):
-            file.seek(size * block // 256)
-            digest.update(file.read(4096))
+    digest = hashlib.sha256()
+    for name in sorted({*shards_in(folder).values()}) or [WEIGHTS]:
+        digest.update(str(size := (folder / name).stat().st_size).encode())
+        with (folder / name).open("rb") as file:
+            for block in range(256):
+                file.seek(size * block // 256)
+                digest.update(file.read(4096))
     return digest.hexdigest()[:32]

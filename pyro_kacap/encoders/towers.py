@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,9 @@ from torch.nn import functional as F
 
 from pyro_kacap.encoders import fast_siglip
 from pyro_kacap.encoders.checkpoints import Checkpoint
-from pyro_kacap.encoders.products import frozen_product
 
 GRID = 3
-_PLAIN = {"dtype": torch.float32, "use_safetensors": True}
+PLAIN = {"dtype": torch.float32, "use_safetensors": True}
 _loading = threading.Lock()
 
 TextTower = Callable[[Sequence[str]], Tensor]  # (words, width), unit vectors
@@ -38,7 +36,7 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
         from transformers import SiglipVisionConfig
 
         config, weights = SiglipVisionConfig.from_pretrained(folder), Checkpoint(folder) / "vision_model"
-        if _is_fast(config, precision):
+        if is_fast(config, precision):
             read, pool = fast_siglip.vision(weights, config, precision), fast_siglip.pooling(weights / "head", config)
 
             def encode(pixels: Tensor) -> Tensor:
@@ -48,44 +46,13 @@ def siglip_image_tower(folder: Path, device: torch.device, precision: str) -> Im
         else:
             from transformers import SiglipVisionModel
 
-            network = SiglipVisionModel.from_pretrained(folder, **_PLAIN).to(device)
+            network = SiglipVisionModel.from_pretrained(folder, **PLAIN).to(device)
 
             def encode(pixels: Tensor) -> Tensor:
                 output = network(pixels.to(device))
                 return _pool(output.pooler_output, _as_map(output.last_hidden_state))
 
-    return ImageTower(config.image_size, _preparing(folder, config.image_size, Resampling.BICUBIC), encode)
-
-
-def smolvlm_image_tower(folder: Path, device: torch.device, precision: str) -> ImageTower:
-    """It gives the tokens that the language model reads, and no pooled vector. The image is one square tile."""
-    with quiet_transformers():
-        from transformers import Idefics3VisionConfig
-
-        whole, weights = Checkpoint(folder).config(), Checkpoint(folder) / "model"
-        config = Idefics3VisionConfig(**whole["vision_config"])
-        projection = weights["connector.modality_projection.proj.weight"].to(device)
-        if _is_fast(config, precision):
-            read = _one_by_one(fast_siglip.vision(weights / "vision_model", config, precision))
-            project = frozen_product(projection)
-        else:
-            from transformers import Idefics3VisionTransformer
-
-            names, project = {r"^model\.vision_model\.": ""}, partial(F.linear, weight=projection)
-            network = Idefics3VisionTransformer.from_pretrained(folder, config=config, key_mapping=names, **_PLAIN)
-            network.to(device)
-
-            def read(pixels: Tensor, /) -> Tensor:
-                return network(pixels.to(device)).last_hidden_state
-
-    def encode(pixels: Tensor) -> Tensor:
-        """Each square of patches becomes one token."""
-        states, square = read(pixels), whole["scale_factor"]
-        side = config.image_size // config.patch_size // square
-        squares = states.reshape(len(states), side, square, side, -1).transpose(2, 3)
-        return project(squares.reshape(len(states), side * side, -1)).cpu()
-
-    return ImageTower(config.image_size, _preparing(folder, config.image_size, Resampling.LANCZOS), encode)
+    return ImageTower(config.image_size, preparing(folder, config.image_size, Resampling.BICUBIC), encode)
 
 
 def joined(pooling: ImageTower, reading: ImageTower) -> ImageTower:
@@ -109,12 +76,12 @@ def siglip_text_tower(folder: Path, device: torch.device, precision: str) -> Tex
         from transformers import AutoTokenizer, SiglipTextConfig
 
         tokenizer, config = AutoTokenizer.from_pretrained(folder), SiglipTextConfig.from_pretrained(folder)
-        if _is_fast(config, precision):
-            read = _one_by_one(fast_siglip.text(Checkpoint(folder) / "text_model", config, precision))
+        if is_fast(config, precision):
+            read = one_by_one(fast_siglip.text(Checkpoint(folder) / "text_model", config, precision))
         else:
             from transformers import SiglipTextModel
 
-            network = SiglipTextModel.from_pretrained(folder, **_PLAIN).to(device)
+            network = SiglipTextModel.from_pretrained(folder, **PLAIN).to(device)
 
             def read(ids: Tensor, /) -> Tensor:
                 return network(ids.to(device)).pooler_output.float()
@@ -149,15 +116,15 @@ def timm_image_tower(folder: Path, device: torch.device) -> ImageTower:
     return ImageTower(max(config["input_size"]), timm.data.create_transform(**config), encode)
 
 
-def _is_fast(config: Any, precision: str) -> bool:
+def is_fast(config: Any, precision: str) -> bool:
     return precision != "float32" and config.hidden_act == "gelu_pytorch_tanh"
 
 
-def _one_by_one(network: fast_siglip.Network) -> fast_siglip.Network:
+def one_by_one(network: fast_siglip.Network) -> fast_siglip.Network:
     return lambda batch: torch.stack([*map(network, batch)])
 
 
-def _preparing(folder: Path, side: int, usual_filter: Resampling) -> Callable[[Image], Tensor]:
+def preparing(folder: Path, side: int, usual_filter: Resampling) -> Callable[[Image], Tensor]:
     """As transformers' image processors do it, which take seconds to import."""
     settings = json.loads((folder / "preprocessor_config.json").read_bytes())
     mean, spread = (torch.tensor(settings.get(name, 0.5)).view(-1, 1, 1) for name in ("image_mean", "image_std"))

@@ -12,8 +12,10 @@ from torch import Tensor
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.facts import Facts
 from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.text.style import Style
 
 _FACTS = "facts."
+_STORED = ("name", "held_out_score", "diffuse", "instruction", "max_chars", "worded_for")
 
 
 def unnamed(number: int, taken: Collection[str] = ()) -> str:
@@ -28,6 +30,9 @@ class TaughtField:
     facts: Facts | None = None  # only for a decoder that reads them, and once something was said of an image
     held_out_score: float | None = None  # of the last update that was checked
     diffuse: bool = False  # no two of its captions are alike, so that a small decoder's search favours short ones
+    instruction: str = ""  # these two hold wherever a request does not give its own
+    max_chars: int | None = None
+    worded_for: str = ""  # the instruction that it had when its units last learned
 
     @classmethod
     def of(
@@ -38,11 +43,23 @@ class TaughtField:
         own = {name.removeprefix(_FACTS): value for name, value in others.items() if name.startswith(_FACTS)}
         facts = Facts.of(lesson, own) if stored.get("facts_of") == lesson.digest else None
         score = None if score is None else float(score)
-        return cls(number, field_name(stored["name"]), lesson, facts, score, bool(stored["diffuse"]))
+        kept = Style.of(max_chars=stored.get("max_chars"), instruction=stored.get("instruction"))
+        name, diffuse = field_name(stored["name"]), bool(stored["diffuse"])
+        return cls(
+            number,
+            name,
+            lesson,
+            facts,
+            score,
+            diffuse,
+            kept.instruction,
+            kept.max_chars,
+            str(stored.get("worded_for", "")),
+        )
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """What ``of`` takes, but for the lesson's features."""
-        own = {"name": self.name, "held_out_score": self.held_out_score, "diffuse": self.diffuse}
+        own = {name: getattr(self, name) for name in _STORED}
         tensors = self.facts.tensors() if self.facts else {}
         description = own | self.lesson.stored() | {"facts_of": self.facts and self.facts.learned_from}
         return description, {_FACTS + name: value for name, value in tensors.items()}

@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from pyro_kacap.fields.identity import UNKNOWN, among, own_row
 from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import SENTENCE_ENDS, token_keys, tokenize
+from pyro_kacap.text.style import race_terms
+from pyro_kacap.text.tokens import SENTENCE_ENDS, is_closed, mostly_closed, token_keys, tokenize
 from pyro_kacap.text.vocabulary import Vocabulary
 
 MOST_WORDS = 2_000  # that have facts; the rarest beyond these are left to the backbone
@@ -117,6 +118,12 @@ class Lesson:
         return len(self.written) >= _FEWEST_FOR_STYLE
 
     @cached_property
+    def race_terms(self) -> frozenset[str]:
+        """Those that a person used of people, in captions or keywords."""
+        rows = zip(self.captions, self.weak, self.typed, strict=True)
+        return race_terms(token_keys(text) for text, weak, typed in rows if typed or not weak)
+
+    @cached_property
     def fewest_sentences(self) -> int:
         """As many as three quarters of its captions have."""
         counts = sorted(sum(token in SENTENCE_ENDS for token in tokens) for tokens in self.written)
@@ -128,6 +135,10 @@ class Lesson:
         stems = ([word.removesuffix("s") for word in tokens if is_content_word(word)] for tokens in self.written)
         counts = sorted(max(Counter(caption).values(), default=1) for caption in stems)
         return counts[len(counts) * 9 // 10] if self.styled else math.inf
+
+    def closed(self, otherwise: bool) -> bool:
+        """Whether its captions end with a full stop."""
+        return mostly_closed(self.written) if self.styled else otherwise and all(map(is_closed, self.written))
 
     def longest(self, otherwise: int) -> int:
         """The usual limit on a caption's tokens."""

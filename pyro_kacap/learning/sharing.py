@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pyro_kacap import settings
 from pyro_kacap.decoding import Decoder, Example, Posterior
 from pyro_kacap.errors import KacapError, ModelError
 from pyro_kacap.feedback import field_name
@@ -19,9 +20,10 @@ from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.guides.inheritance import without_field
 from pyro_kacap.learning import descriptions
 from pyro_kacap.learning.facts import with_facts
-from pyro_kacap.learning.storage import compact
+from pyro_kacap.learning.storage import compact, load_model
 from pyro_kacap.learning.svi import seeded
 from pyro_kacap.models.distributions import CERTAIN
+from pyro_kacap.text.style import Style
 from pyro_kacap.text.tokens import token_key, token_keys
 
 FORMAT_VERSION = 2
@@ -33,6 +35,18 @@ _OF_WORDS = ("loc", "log_scale")
 def renamed(posterior: Posterior, field: int, name: str) -> Posterior:
     others = {number: each for number, each in posterior.fields.items() if number != field}
     return posterior.with_field(replace(posterior.fields[field], name=_unused(name, replace(posterior, fields=others))))
+
+
+def with_settings(posterior: Posterior, name: str, instruction: str | None, max_chars: int | None) -> Posterior:
+    """A field of that name is begun if there is none, so that the settings hold from its first lesson on."""
+    name, number = field_name(name), max(posterior.fields, default=0) + 1
+    old = next((field for field in posterior.fields.values() if field.name == name), TaughtField(number, name))
+    most, text = (
+        old.max_chars if max_chars is None else max_chars,
+        old.instruction if instruction is None else instruction,
+    )
+    kept = Style.of(max_chars=most or None, instruction=text)
+    return posterior.with_field(replace(old, instruction=kept.instruction, max_chars=kept.max_chars))
 
 
 def without(posterior: Posterior, field: int) -> Posterior:
@@ -90,9 +104,15 @@ def read(file: Path, posterior: Posterior, name: str | None, training: dict[str,
             raise ValueError("it does not match its checksum")
         description = json.loads(header["description"])
         if description["base"] != _base(posterior.decoder, training):
+            starter = _starter_with(description["base"])
+            taught, remedy = (
+                (f"the {starter} starter", f"`kacap use {starter}`")
+                if starter
+                else ("another fitted model", "`kacap import`")
+            )
             raise ModelError(
-                f"The field in {file} was taught to another fitted model; start from that one with `kacap use` or "
-                "`kacap import`, or move the lessons with `kacap feedback export`."
+                f"The field in {file} was taught to {taught}; start from that one with {remedy}, "
+                "or move the lessons with `kacap feedback export`."
             )
         description["name"] = _unused(description["name"] if name is None else name, posterior)
         return with_facts(_with_field(posterior, description, tensors))
@@ -156,6 +176,14 @@ def _base(decoder: Decoder, training: dict[str, Any]) -> str:
     """What identifies the fitted model under the fields."""
     fitted = {name: compact(bank.loc[_members(decoder, name, 0)]) for name, bank in decoder.guide.banks.items()}
     return _checksum(json.dumps([decoder.name, decoder.encoders.fingerprint, training["epochs"]]), fitted)
+
+
+def _starter_with(base: str) -> str | None:
+    for name, folder in settings.STARTERS.items():
+        starter, about = load_model(folder, torch.device("cpu"))  # which needs no backbone
+        if _base(starter.decoder, about["fit"]) == base:
+            return name
+    return None
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:

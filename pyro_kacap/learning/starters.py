@@ -8,28 +8,42 @@ from typing import Any
 from pyro_kacap import settings
 from pyro_kacap.encoders import sources
 from pyro_kacap.errors import KacapError
+from pyro_kacap.learning import descriptions
 
 logger = logging.getLogger(__name__)
 
 
 def folder(name: str) -> Path:
     if name not in settings.STARTERS:
-        raise KacapError(f"The starters are {' and '.join(map(repr, settings.STARTERS))}, not {name!r}.")
+        raise KacapError(f"The starters are {', '.join(map(repr, settings.STARTERS))}, not {name!r}.")
     return settings.STARTERS[name]
 
 
 def default() -> str:
     """What a new workspace begins with."""
     backbone = settings.DEFAULT_BACKBONE
-    only_siglip = not sources.is_on_this_machine(backbone) and sources.is_on_this_machine(settings.DEFAULT_ENCODER)
-    if only_siglip and not sources.can_download(backbone):
-        logger.warning(
-            "%s is not on this machine and cannot be downloaded, so the small starter is used, which knows only "
-            "everyday photos and is for research only; copy it into KACAP_ENCODERS and run `kacap use vlm`.",
-            backbone,
-        )
-        return "mc3"
-    return "vlm"
+    if sources.is_on_this_machine(backbone) or not sources.is_on_this_machine(settings.DEFAULT_ENCODER):
+        return "vlm"
+    if sources.can_download(backbone):
+        return "vlm"
+    name = "vlm-small" if sources.is_on_this_machine(settings.SMALL_BACKBONE) else "mc3"
+    logger.warning(
+        "%s is not on this machine and cannot be downloaded, so %s; "
+        "copy it into KACAP_ENCODERS and run `kacap use vlm`.",
+        backbone,
+        "the small starter is used, which knows only everyday photos and is for research only"
+        if name == "mc3"
+        else "vlm-small is used, whose captions are less exact",
+    )
+    return name
+
+
+def name_of(model: Path) -> str | None:
+    """The starter that this folder is a copy of."""
+    checksum = descriptions.read(model)["weights_sha256"]
+    return next(
+        (n for n, own in settings.STARTERS.items() if descriptions.read(own)["weights_sha256"] == checksum), None
+    )
 
 
 def sources_of(description: dict[str, Any]) -> list[dict[str, str]]:

@@ -154,6 +154,8 @@ def _flatten(posterior: Posterior) -> tuple[dict[str, Any], dict[str, Tensor]]:
         **{name: getattr(router, name) for name in _THRESHOLDS},
         "longest_caption": posterior.longest_caption,
         "capitalized": posterior.capitalized,
+        "closed": posterior.closed,
+        "race_terms": sorted(posterior.race_terms),
         "narrow_fields": sorted(router.narrow_fields),
         "landmark_identities": router.identities,
         "fields": [{"number": n, **asdict(posterior.summary(n)), **own} for n, (own, _) in fields.items()],
@@ -224,4 +226,6 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor], encoders:
         int(description["longest_caption"]),
         bool(description["capitalized"]),
         fields,
+        bool(description.get("closed")),  # formats 1 and 2 have neither
+        frozenset(map(str, description.get("race_terms", ()))),
     )

@@ -6,6 +6,7 @@ below V writes that token, and action V + k pops keyword k, which the caption th
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyro
@@ -22,6 +23,7 @@ from pyro_kacap.text import Vocabulary
 
 MOST_COUNTED = 5  # more pending keywords look like this many. Roles up to it are a caption's tokens, by that count
 KEYWORD, TOPIC = MOST_COUNTED + 1, MOST_COUNTED + 2
+BARE = TOPIC + 1  # nothing that was learned acts on such a token
 _UNIT_GAIN = 0.3  # the units' output is relative to the size of a token's state, which grows a hundredfold with depth
 _BEHIND_SINK = 3.0  # nats
 _POINTER_WIDTH = 32
@@ -120,11 +122,14 @@ class VlmNetwork(Network):
         return observe_in_one_row(batch, "actions", predicted["caption"], observe)
 
     @torch.no_grad()
-    def read(self, inputs: Tensor, present: Tensor) -> Tensor:
-        """The keys and values of (images, length, width) prefixes, as in ``VlmBatch.prefix``."""
+    def read(self, inputs: Tensor, positions: Tensor, present: Tensor) -> Tensor:
+        """The keys and values of prefixes, as in ``VlmBatch.prefix``.
+
+        ``inputs`` is (images, length, width), or a multiple as wide if more is to be added after the first layers.
+        """
         (images, length), device = present.shape, present.device
         visible = present[:, None] & torch.ones(length, length, dtype=torch.bool, device=device).tril()
-        positions = torch.arange(length, device=device).expand(images, -1)
+        positions = positions[:, None].expand(-1, images, -1).to(device)
         _, memories = self._through_layers(inputs, positions, present, visible)
         return torch.stack([torch.stack(memory.cache) for memory in memories])
 
@@ -150,15 +155,15 @@ class VlmNetwork(Network):
 
     def forward(self, tokens: Tokens, memories: list[Memory], latents: Latents) -> tuple[Tensor, list[Memory]]:
         """The final state of each present token, and the memories with these tokens added."""
-        inputs = self.backbone.embed(tokens.ids) + F.embedding(tokens.roles, self.roles)
+        inputs = self.backbone.embed(tokens.ids) + F.embedding(tokens.roles, F.pad(self.roles, (0, 0, 0, 1)))
         return self._through_layers(
             inputs,
-            tokens.positions,
+            tokens.positions[None],
             tokens.present,
             tokens.visible,
             memories,
             latents,
-            self.strength[tokens.roles][..., None],
+            tokens.roles,
         )
 
     def logits(self, states: Tensor, keywords: Tensor, choices: Choices) -> Tensor:
@@ -186,33 +191,33 @@ class VlmNetwork(Network):
         visible: Tensor,
         memories: list[Memory] | None = None,
         latents: Latents | None = None,
-        strength: Tensor | None = None,
+        roles: Tensor | None = None,
     ) -> tuple[Tensor, list[Memory]]:
-        """The backbone's own layers, with its attention written out so that it takes our memories and masks."""
-        backbone, layout, extended = self.backbone, Layout(present), []
-        cos, sin = (part[:, None] for part in backbone.rotary(positions))
-        sin = sin * torch.tensor([-1, 1], device=sin.device).repeat_interleave(backbone.head_width // 2)
-        x, bias = layout.tokens(inputs), torch.where(visible, 0.0, -1e9)[:, None]
-        gain = 0.0 if strength is None else _UNIT_GAIN * self.shape.width**-0.5 * layout.tokens(strength)
-        key_heads = self.shape.key_width // backbone.head_width
-        for i, layer in enumerate(backbone.layers):
-            heads = layout.rows(layer.queries_keys_values(layer.attention_norm(x)))
-            heads = heads.unflatten(-1, (-1, backbone.head_width)).transpose(1, 2)
-            queries, keys = _rotated(heads[:, :-key_heads], cos, sin).tensor_split([-key_heads], 1)
-            cache, shown = KeysValues(keys, heads[:, -key_heads:].to(keys.dtype)), bias[:, :, :1, :0]
-            if memories:
-                earlier, shown = memories[i]
+        """The backbone's own layers, with our memories, masks and units."""
+        backbone, layout, extended = self.backbone, Layout(present), list[Memory]()
+        (x, *added), rotary = layout.tokens(inputs).split(self.shape.width, -1), backbone.rotary(positions)
+        bias = torch.where(visible, 0.0, -1e9)[:, None]
+        roles = torch.full_like(present, BARE, dtype=torch.long) if roles is None else roles
+        gain = _UNIT_GAIN * self.shape.width**-0.5 * layout.tokens(F.pad(self.strength, (0, 1))[roles][..., None])
+        unshown = torch.where(roles == BARE, -1e9, 0.0)[:, None, :, None]
+
+        def remember(earlier: KeysValues | None, shown: Tensor, keys: Tensor, values: Tensor) -> KeysValues:
+            cache = KeysValues(keys, values.to(keys.dtype))
+            if earlier:
                 cache = KeysValues(*(torch.cat(pair, 2) for pair in zip(earlier, cache, strict=True)))
             extended.append(Memory(cache, shown))
-            mask = torch.cat([shown.expand(-1, -1, bias.shape[2], -1), bias], -1).contiguous()
-            attended = F.scaled_dot_product_attention(queries, *cache, mask, enable_gqa=True)
-            x = x + layer.attention_output(layout.tokens(attended.transpose(1, 2).flatten(2)))
+            return cache
+
+        for i, layer in enumerate(backbone.layers):
+            earlier, shown = memories[i] if memories else (None, bias[:, :, :1, :0])
+            mask = torch.cat([shown + unshown, bias], -1)
+            x = x + layer.attention(layer.attention_norm(x), layout, rotary, mask, partial(remember, earlier, shown))
             normed = layer.mlp_norm(x)
             change = layer.mlp(normed)
             if latents:  # Eqs. 8 and 9
                 size = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True)
                 change = change + gain * size * feed_forward(_unit_size(normed), self._units(i, latents))
-            x = x + change
+            x = x + change + added[i] if i < len(added) else x + change
         return backbone.norm(x), extended
 
     def _units(self, layer: int, latents: Latents) -> Bank:
@@ -232,8 +237,3 @@ class VlmNetwork(Network):
 
 def _unit_size(x: Tensor) -> Tensor:
     return F.rms_norm(x, x.shape[-1:], eps=1e-6)
-
-
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """The first half of ``sin`` is negated."""
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)

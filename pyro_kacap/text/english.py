@@ -1,5 +1,8 @@
 """The closed word classes of English. They stand in for a part-of-speech tagger, which knows no specialist terms."""
 
+from collections.abc import Sequence
+from itertools import takewhile
+
 from pyro_kacap.text.tokens import is_word, token_key, tokenize
 
 _LEAD_INS = """a an the his its their my your our every another and or but nor as than that which who whose while when
@@ -10,9 +13,17 @@ inside next off out outside over past through throughout under underneath up he 
 this these those there here some any each other others all both such no not so too then do does did can could may might
 will would should what how itself himself herself themselves"""
 
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # A sentence that stops after one of these has been cut short.
 DANGLING = frozenset([*_LEAD_INS.split(), ",", ";", ":", "(", "[", "-", "&"])
-FUNCTION_WORDS = DANGLING | frozenset(_OTHERS.split())
+FUNCTION_WORDS = DANGLING | word_set(_OTHERS)
+_PLURALS = word_set("men women children people feet teeth geese mice oxen cattle")
+_SINGULARS = word_set("canvas lens gas atlas series species pancreas rhinoceros thermos christmas")
+_SINGULAR_ENDS = ("ss", "us", "is", "ics")
 
 
 def is_content_word(key: str) -> bool:
@@ -33,6 +44,14 @@ def wrong_article(article: str, word: str) -> bool:
     if article == "a":
         return word[0] in "aeio" and not word.startswith(("eu", "ewe", "one", "once"))
     return article == "an" and word[0] in "bcdgjkpqtvwz"
+
+
+def is_plural(phrase: Sequence[str]) -> bool:
+    """For lower-case words, by the spelling of the last before any "of" or "with". "Runs" counts too."""
+    head = [*takewhile(is_content_word, phrase)][-1:]
+    return any(
+        w in _PLURALS or (w.endswith("s") and not w.endswith(_SINGULAR_ENDS) and w not in _SINGULARS) for w in head
+    )
 
 
 def same_but_for_number(first: str, second: str) -> bool:

@@ -31,11 +31,15 @@ def parse_keywords(keywords: str | Iterable[str] | None) -> tuple[str, ...]:
         items = [_unquoted(item) for item in _ITEM.finditer(keywords)]
     distinct: dict[tuple[str, ...], str] = {}
     for item in items:
-        if keyword := " ".join(regex.sub(r"\p{Cc}", " ", item).split()):
+        if keyword := one_line(item):
             distinct.setdefault(token_keys(keyword), keyword)
     _check_limit(len(distinct), MAX_KEYWORDS, "keywords")
     _check_limit(sum(map(len, distinct)), MAX_KEYWORD_TOKENS, "words and punctuation marks as keywords")
     return tuple(distinct.values())
+
+
+def one_line(text: str) -> str:
+    return " ".join(regex.sub(r"[\p{Cc}\p{Cs}]", " ", text).split())
 
 
 def join_keywords(keywords: Iterable[str]) -> str:

@@ -33,6 +33,7 @@ _TOKEN = regex.compile(
         (?(DEFINE) (?<sign>(?!\$)[\p{Sm}\p{Sc}°^@]) (?<letters>[\w\p{No}]+) )""",
     regex.VERBOSE,
 )
+_ORDINARY = regex.compile(r"(?![ßµ])(?=\p{Latin})[\p{Ll}\p{M}'’-]+(?![\p{L}\p{M}\p{N}'’-])")
 
 
 def tokenize(text: str) -> list[str]:
@@ -71,14 +72,24 @@ def takes_a_space(token: str) -> bool:
     return token not in _HUG_LEFT
 
 
-def capitalize_sentences(pieces: Sequence[str], verbatim: Sequence[bool], opens: bool = True) -> list[str]:
-    """Give each sentence a capital, except on keywords and on words with a case of their own ("pH").
+def is_closed(tokens: Sequence[str]) -> bool:
+    """Whether they end as a sentence does, also before a closing quotation mark or with an abbreviation."""
+    return any(token[-1] in SENTENCE_ENDS for token in tokens[-2 if tokens and tokens[-1] in '"”’)' else -1 :])
+
+
+def mostly_closed(captions: Sequence[Sequence[str]]) -> bool:
+    return 4 * sum(map(is_closed, captions)) >= 3 * len(captions)
+
+
+def capitalize_sentences(pieces: Sequence[str], typed: Sequence[bool], opens: bool = True) -> list[str]:
+    """Give each sentence a capital, except on a word with a case of its own: "pH", or a ``typed`` "p53" or "µm".
 
     ``opens`` says whether the first piece begins a sentence.
     """
     return [
         piece[0].upper() + piece[1:]
-        if not verbatim[i] and piece.islower() and (pieces[i - 1] in SENTENCE_ENDS if i else opens)
+        if (_ORDINARY.match(piece) if typed[i] else piece.islower())
+        and (pieces[i - 1] in SENTENCE_ENDS if i else opens)
         else piece
         for i, piece in enumerate(pieces)
     ]

@@ -29,7 +29,7 @@ class Backend:
         spare_threads = max(1, torch.get_num_threads() - 1)
         self.tasks = Tasks(workspace, self.gallery.folder, device, spare_threads)
         # By version, since an old model has to be loaded to list them.
-        self.learned_fields = lru_cache(1)(lambda _: [field.name for field in workspace.fields()])
+        self.learned_fields = lru_cache(1)(lambda _: {field.name: field for field in workspace.fields()})
         self.problem: str | None = None  # what stops the indexing
         # One caption is too small to share between cores, and sharing is very slow while other work has one of them.
         self._typing = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(1,))

@@ -59,7 +59,9 @@ async def caption(
     """A caption that holds the keywords. Nothing is recorded. The work stops if the client hangs up."""
     model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
     write = model.preview if asked.quick else model.caption
-    written = await run_first(partial(write, encoded, asked.keywords, beam=BEAM, field=backend.field_in(model)))
+    written = await run_first(
+        partial(write, encoded, asked.keywords, beam=BEAM, field=backend.field_in(model), **backend.gallery.wording)
+    )
     found = asdict(written)
     if asked.quick:
         found["confidence"] = None

@@ -21,11 +21,14 @@ def state(backend: BackendDep) -> schemas.State:
     """Counts, the current version, and the last task."""
     task = backend.tasks.last  # first, so that a finished update is never shown with the version before it
     status, items = backend.gallery.status(), backend.workspace.feedback()
+    kept = backend.learned_fields(status.version.number).get(backend.gallery.field or "")
+    own = {"instruction": kept.instruction, "max_chars": kept.max_chars} if kept else {}
     return schemas.State(
         run=backend.run,
         place=backend.place,
         folder=backend.gallery.folder.name.encode("utf-8", "replace").decode(),
         field=backend.gallery.field,
+        wording=schemas.Wording(**own if backend.gallery.field else backend.gallery.wording),
         fields=sorted({*backend.learned_fields(status.version.number), *(item.field for item in items if item.field)}),
         images=status.images,
         read=status.read,
@@ -45,6 +48,19 @@ def state(backend: BackendDep) -> schemas.State:
 def choose_field(backend: BackendDep, asked: schemas.FieldRequest) -> schemas.State:
     """Choose the field that the page teaches and writes for. It need not exist yet."""
     backend.gallery.field = asked.name
+    if backend.gallery.field:
+        backend.gallery.set_wording()
+    return state(backend)
+
+
+@api.put("/wording")
+def set_wording(backend: BackendDep, asked: schemas.Wording) -> schemas.State:
+    """Keep an instruction and a limit with the page's field, in a new version. With no field they last for this run."""
+    if field := backend.gallery.field:
+        backend.tasks.require_idle()
+        backend.workspace.set_field(field, instruction=asked.instruction, max_chars=asked.max_chars or 0)
+    else:
+        backend.gallery.set_wording(**asked.model_dump())
     return state(backend)
 
 
@@ -109,6 +125,7 @@ def export(backend: BackendDep, asked: schemas.ExportRequest) -> schemas.Task:
         paths=list(map(str, paths)),
         out=str(backend.gallery.folder / _TABLES[asked.format]) if asked.format in _TABLES else None,
         field=backend.field_in(backend.gallery.current()[1]),
+        **backend.gallery.wording,
         **asked.model_dump(exclude={"search", "status"}),
     )
 

@@ -55,7 +55,7 @@ class Caption(BaseModel):
     field: str | None = Field(description="The taught field that it was written for.")
     confidence: float | None = Field(description="The chance that it is usable as it stands; null in a quick answer.")
     doubtful: bool
-    capitalized: bool = Field(description="The model's sentences begin with a capital, unless with a keyword.")
+    capitalized: bool = Field(description="The model's sentences begin with a capital.")
 
 
 class FeedbackRequest(BaseModel):
@@ -97,6 +97,11 @@ class Replacements(BaseModel):
 
 class FieldRequest(BaseModel):
     name: str | None = Field(description="Null lets each image decide.")
+
+
+class Wording(BaseModel):
+    instruction: str = Field("", description="What to write, in words.")
+    max_chars: int | None = Field(None, description="The most characters in a caption.")
 
 
 class RenameRequest(BaseModel):
@@ -156,6 +161,7 @@ class State(BaseModel):
     place: str = Field(description="Differs for another folder or workspace.")
     folder: str
     field: str | None = Field(description="The field that the page teaches.")
+    wording: Wording = Field(description="That field's, or with no field the page's own.")
     fields: list[str] = Field(description="Those of the model, and those that feedback names.")
     images: int
     read: int = Field(description="Images whose files have been looked at.")

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
-from pyro_kacap.data import find_images, read_captions
+from pyro_kacap.data import find_images
+from pyro_kacap.data.captions import read_source
+from pyro_kacap.data.records import Chosen, Reading
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import DataError, ImageError, KacapError, KeywordError
 from pyro_kacap.learning.distributed import ProcessGroup
@@ -20,14 +23,25 @@ from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback, processes
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Options, chunks
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, Options, chunks
 from pyro_kacap.workspace.results import CaptionedFile, plural
 from pyro_kacap.workspace.sources import warn_of_problems
 from pyro_kacap.workspace.store import Store
 
 log = logging.getLogger(__name__)
 
-KeywordSource = Callable[[Path], tuple[Keywords, str | None]]  # an image's keywords and its own prefix, if it has them
+
+class Given(NamedTuple):
+    """What a user gives for one image."""
+
+    keywords: Keywords = None  # None: the image is not listed
+    prefix: str | None = None
+    facts: Known = ()
+
+
+class KeywordSource(NamedTuple):
+    of: Callable[[Path], Given]
+    catalogue: Sequence[Known] = ()
 
 
 def require_images(paths: Sequence[Path], ignore: Sequence[str]) -> None:
@@ -46,23 +60,25 @@ def image_bar(paths: Sequence[Path], ignore: Sequence[str], progress: bool) -> t
     )
 
 
-def keyword_source(keywords: Keywords, table: str | Path | None, tags: bool, options: Options) -> KeywordSource:
+def keyword_source(
+    paths: Sequence[Path], keywords: Keywords, table: str | Path | None, columns: Chosen, tags: bool, options: Options
+) -> KeywordSource:
     """Refuses what it can before a model is loaded."""
     shared = parse_keywords(keywords)
     if bool(shared) + bool(table) + tags > 1:
         raise ValueError("Give only one of keywords, keywords_file and tags.")
     options.style.check(shared, options.keep_order)
     if table is None:
+        if any(columns):
+            raise DataError("--facts, --keywords-column and --id-column name columns of --keywords-file; give one.")
         nearby = Neighbourhood()
-        return lambda file: (nearby.tags(file) if tags else shared, None)
-    dataset = read_captions(table := Path(table))
+        return KeywordSource(lambda file: Given(nearby.tags(file) if tags else shared))
+    dataset = read_source(table := Path(table), Reading(columns=columns._replace(to_ask=True), among=tuple(paths)))
     warn_of_problems(dataset.problems, table)
-    by_image = {
-        row.image.resolve(): (row.keywords or "", row.prefix) for row in dataset.records if row.keywords or row.prefix
-    }
-    if not by_image:
+    rows = ((row.image, Given(row.keywords or "", row.prefix, row.facts)) for row in dataset.records)
+    if not (by_image := {image.resolve(): given for image, given in rows if any(given)}):
         raise DataError(f"{table} gives no keywords; it needs the columns image and keywords, or prefix.")
-    return lambda file: by_image.get(file.resolve(), (None, None))
+    return KeywordSource(lambda file: by_image.get(file.resolve(), Given()), [each.facts for each in by_image.values()])
 
 
 def framed(caption: str, trigger: str, suffix: str) -> str:
@@ -78,7 +94,7 @@ def caption_files(
     store: Store,
     paths: Sequence[Path],
     ignore: Sequence[str],
-    keywords_of: KeywordSource,
+    source: KeywordSource,
     options: Options,
     field: str | None,
     uncertainty: bool,
@@ -93,15 +109,17 @@ def caption_files(
     # A folder or a wildcard is a batch however few images it gives, so that scripts see one behaviour.
     batch = len(paths) > 1 or not paths[0].is_file()
     record, tally = not batch if record is None else record, Counter[str]()
-    captioner = BatchCaptioner(store, store.usable(), device, batch, batch, uncertainty, group=group)
+    captioner = BatchCaptioner(
+        store, store.usable(), device, batch, batch, uncertainty, group=group, catalogue=source.catalogue
+    )
 
     def job_for(file: Path) -> Job | KacapError:
         try:
-            (keywords, prefix), own = keywords_of(file), options
+            (keywords, prefix, facts), own = source.of(file), options
             tally["unlisted"] += keywords is None
             if prefix:
-                own = replace(options, style=Style.of(options.style.exclude, prefix, options.style.max_words))
-            return Job(file, identify(store, file), parse_keywords(keywords), own, field)
+                own = replace(options, style=Style.of(**replace(options.style, prefix=prefix).given()))
+            return Job(file, identify(store, file), parse_keywords(keywords), own, field, facts)
         except KacapError as error:
             return error
 

@@ -1,17 +1,18 @@
-"""Renaming, dropping and sharing fields. Each change is a version, and a rebuild makes the same changes again."""
+"""Setting, renaming, dropping and sharing fields. Each change is a version, which a rebuild makes again."""
 
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.errors import ImageError, WorkspaceError
 from pyro_kacap.feedback import Feedback, field_name
 from pyro_kacap.learning import descriptions
+from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback
 from pyro_kacap.workspace.results import FeedbackItem, Version, plural
 from pyro_kacap.workspace.store import Store
@@ -53,6 +54,36 @@ def rename(store: Store, old: str, new: str) -> Version:
 
         details = {"change": "rename", "name": old, "to": new, "feedback": moved}
         return store.add_version(renamed, "fields", current, details, alongside=rename_feedback)
+
+
+def set_field(store: Store, name: str, instruction: str | None, max_chars: int | None) -> Version:
+    given = Style.of(max_chars=max_chars or None, instruction=instruction)  # a mistake creates no workspace
+    if given.instruction and not store.reads_text(store.usable()):
+        raise WorkspaceError("The current model cannot read an instruction; run `kacap use vlm` first.")
+    with store.model_lock():
+        model = store.load(current := store.usable(), "cpu")
+        changed = model.set_field(name, instruction=instruction, max_chars=max_chars)
+        if changed.fields == model.fields:
+            return current
+        [kept] = (field for field in changed.fields if field.name == name)
+        details = {"change": "set", "name": name, "instruction": kept.instruction, "max_chars": kept.max_chars}
+        return store.add_version(changed, "fields", current, details)
+
+
+def with_kept_settings(store: Store, model: "Captioner", names: Collection[str | None]) -> "Captioner":
+    """A field that is learned anew, as after a move to another starter, gets back what was last set for it."""
+    if not (current := store.current()):
+        return model
+    kept: dict[str, dict[str, Any]] = {}
+    for details in reversed([version.details for version in _line(store.versions(), current)]):
+        if details.get("change") == "set":
+            kept[details["name"]] = details
+        elif details.get("change") in ("rename", "drop") and (old := kept.pop(details["name"], None)):
+            kept |= {details["to"]: old} if "to" in details else {}
+    for name in sorted((kept.keys() & set(names)) - {field.name for field in model.fields}):
+        instruction = kept[name]["instruction"] if store.reads_text(current) else ""
+        model = model.set_field(name, instruction=instruction, max_chars=kept[name]["max_chars"])
+    return model
 
 
 def drop(store: Store, name: str) -> Version:
@@ -121,6 +152,18 @@ def changes(store: Store) -> list[Version]:
     return [version for version in since_fit if version.kind == "fields"][::-1]
 
 
+def imported(store: Store) -> list[str]:
+    """The current version's fields that came from a file, by their present names."""
+    names = list[str]()
+    for details in (version.details for version in (changes(store) if store.current() else ())):
+        if details["change"] == "import":
+            names.append(details["name"])
+        elif details["change"] != "set" and details["name"] in names:
+            names.remove(details["name"])
+            names += [details["to"]] if "to" in details else []
+    return names
+
+
 def with_changes(store: Store, fitted: "Captioner") -> "Captioner":
     """Where a rebuild starts: with every field that came from elsewhere, as it came, and under its present name."""
     model = fitted
@@ -128,6 +171,10 @@ def with_changes(store: Store, fitted: "Captioner") -> "Captioner":
         change, name = version.details["change"], version.details["name"]
         if change == "import":
             model = _import_again(store, model, version.details["file"], name)
+        elif change == "set":
+            model = model.set_field(
+                name, instruction=version.details["instruction"], max_chars=version.details["max_chars"] or 0
+            )
         elif any(field.name == name for field in model.fields):  # any other is yet to be learned from the feedback
             model = model.drop_field(name) if change == "drop" else model.rename_field(name, version.details["to"])
     return model

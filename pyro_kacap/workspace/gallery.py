@@ -10,10 +10,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -24,7 +24,8 @@ from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.learning.descriptions import DESCRIPTION
 from pyro_kacap.text.english import content_words
-from pyro_kacap.workspace import feedback, ledger, provenance
+from pyro_kacap.text.style import Style
+from pyro_kacap.workspace import feedback, ledger, provenance, versions
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.gallery_files import GalleryFile, SidecarWatch, replaced, search_terms
@@ -49,7 +50,7 @@ class Gallery:
     def __init__(
         self, workspace: Workspace, folder: str | Path, *, field: str | None = None, device: str = "cpu"
     ) -> None:
-        self._field = feedback.optional_field(field)
+        self._field, self._style = feedback.optional_field(field), Style()
         if not Path(folder).is_dir():
             raise ImageError(f"{folder} is not a folder; name the folder that holds the images.")
         self.folder = Path(folder).resolve()
@@ -83,6 +84,20 @@ class Gallery:
     def field(self, name: str | None) -> None:
         if (name := feedback.optional_field(name)) != self._field:
             self._field = name
+            for file in self._files:
+                file.version = None
+
+    @property
+    def wording(self) -> dict[str, Any]:
+        """The ``instruction`` and ``max_chars`` that its captions follow, beside what their field keeps."""
+        return {"instruction": self._style.instruction, "max_chars": self._style.max_chars}
+
+    def set_wording(self, *, instruction: str | None = None, max_chars: int | None = None) -> None:
+        """For this gallery alone. ``Workspace.set_field`` keeps them with a field."""
+        style = Style.of(max_chars=max_chars, instruction=instruction)
+        versions.require_prompts(self._store, style.instruction)
+        if style != self._style:
+            self._style = style
             for file in self._files:
                 file.version = None
 
@@ -229,22 +244,22 @@ class Gallery:
         yield from self._caption(self._shuffled)
 
     def _caption(self, files: list[GalleryFile]) -> Iterator[None]:
-        """Ends early when another version becomes current, or another field is chosen."""
+        """Ends early when another version becomes current, or another field or wording is chosen."""
         (version, captioner, encode), taught = self._model(), feedback.by_digest(self._store)
         pool = {*self._shuffled[:POOL], *(file for file in files if file.digest in taught)}
         waiting = sorted((file for file in files if file.is_behind(version)), key=lambda f: f.digest not in taught)
         for file in waiting:
             file.automatic = None  # another version's caption would look as if nothing had been learned
         batch = BatchCaptioner(self._store, version, self._device, captioner=captioner)
-        queue, size, field = iter(waiting), 1, self.field
+        queue, size, field, style = iter(waiting), 1, self.field, self._style
         while True:
             yield
             upcoming = (file for file in chain(self._on_view, queue) if file.is_behind(version))
             chunk = list(dict.fromkeys(islice(upcoming, size)))
-            if not chunk or self.current()[1] is not captioner or self.field != field:
+            if not chunk or self.current()[1] is not captioner or (self.field, self._style) != (field, style):
                 return
             began, read = time.monotonic(), self._read(chunk)
-            jobs = {file: replace(found.job, field=field or found.job.field) for file, found in read.items()}
+            jobs = {file: found.job.styled(style, field) for file, found in read.items()}
             for file, result in zip(jobs, batch.caption(list(jobs.values())), strict=True):
                 if isinstance(result, KacapError):
                     file.problem = str(result)
@@ -252,7 +267,7 @@ class Gallery:
                 file.automatic, file.confidence, file.doubt = result.text, result.confidence, doubt(result)
                 file.doubtful = result.doubtful or result.unfamiliar
                 file.pooled = encode(file.path, file.signature).pooled.clone() if file in pool else None
-                file.version = version.number if self.field == field else None
+                file.version = version.number if (self.field, self._style) == (field, style) else None
             size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))
 
     def _read(self, files: Sequence[GalleryFile]) -> dict[GalleryFile, provenance.Provenance]:

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from pyro_kacap.data import Dataset, Record
+from pyro_kacap.data.records import Chosen
 from pyro_kacap.data.sidecars import TEXT_SUFFIXES
 from pyro_kacap.data.text import cleaned, decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError, KeywordError
@@ -25,11 +26,9 @@ log = logging.getLogger(__name__)
 _MOST_SENTENCES, _MOST_SENTENCE_BYTES = 10_000, 10_000_000
 
 
-def import_table(
-    store: Store, table: Path, images: str | Path | None, caption_column: str | None, edits_only: bool
-) -> None:
+def import_table(store: Store, table: Path, images: str | Path | None, columns: Chosen, edits_only: bool) -> None:
     reader = Reader(store, table)
-    dataset, tally = reader.read(images, caption_column), Counter[str]()
+    dataset, tally = reader.read(images, columns), Counter[str]()
     problems, rows = list(dataset.problems), list[tuple[Record, Authorship]]()
     for row in _with_whole_texts(dataset):
         try:

@@ -5,7 +5,8 @@ import logging
 import math
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from pyro_kacap.errors import ImageError, KacapError, WorkspaceError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption, Word
+from pyro_kacap.text.known import Column
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace.database import now
 from pyro_kacap.workspace.ledger import fingerprint, note_generated
@@ -27,8 +29,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
+Known = tuple[tuple[str, str], ...]  # a catalogue's columns, each with its value for one image
 CHUNK = 32
-SEARCH_REVISION = 6  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 7  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,17 @@ class Job:
     keywords: tuple[str, ...] = ()
     options: Options = field(default_factory=Options)
     field: str | None = None
+    facts: Known = ()
+
+    def styled(self, style: Style, field: str | None) -> "Job":
+        """Whatever is set in these replaces its own."""
+        return replace(
+            self, options=replace(self.options, style=style.over(self.options.style)), field=field or self.field
+        )
 
     def request(self) -> str:
-        return json.dumps([self.keywords, *astuple(self.options), self.field])
+        style = [*self.options.style.given().values()]
+        return json.dumps([self.keywords, self.options.keep_order, self.options.beam, style, self.field, self.facts])
 
     @cached_property
     def key(self) -> str:
@@ -66,6 +77,7 @@ class Share(NamedTuple):
     jobs: list[Job]
     file_digests: list[str | None]
     uncertainty: bool
+    catalogue: Sequence[Known]
 
 
 @dataclass
@@ -81,6 +93,7 @@ class BatchCaptioner:
     captioner: "Captioner | None" = None  # loaded only if a caption is missing
     reused: int = 0
     group: ProcessGroup = ALONE
+    catalogue: Sequence[Known] = ()  # the facts of all its rows; by default, those that batches were last given
 
     def caption(self, jobs: list[Job]) -> list[Caption | KacapError]:
         [(_, results)] = self.caption_chunks([(None, jobs)])
@@ -107,6 +120,7 @@ class BatchCaptioner:
     def write_share(self, share: Share) -> Results:
         """For the first process. Another machine may have another file under the same name."""
         results: Results = {}
+        self.catalogue = share.catalogue
         for job, digest in zip(share.jobs, share.file_digests, strict=True):
             if _file_digest(job) != digest:
                 remedy = "give every machine the same files under the same paths"
@@ -118,7 +132,9 @@ class BatchCaptioner:
         ours, *theirs = parts + [[]] * (self.group.size - len(parts))
         if not any(theirs):
             return self._write_here(ours, self.uncertainty)
-        self.group.from_leader([None, *(Share(jobs, [*map(_file_digest, jobs)], self.uncertainty) for jobs in theirs)])
+        self.group.from_leader(
+            [None, *(Share(jobs, [*map(_file_digest, jobs)], self.uncertainty, self.catalogue) for jobs in theirs)]
+        )
         written = self.group.gather(self._write_here(ours, self.uncertainty))
         return {job: result for part in written for job, result in part.items()}
 
@@ -128,18 +144,35 @@ class BatchCaptioner:
             self.captioner = self.captioner or self.store.load(self.version, self.device)
             alike = [job for job in jobs if (job.options, job.field) == (options, name)]
             captions = self.captioner.caption_many(
-                [(job.path, job.keywords) for job in alike],
+                [(job.path, job.keywords, {self._column(name): value for name, value in job.facts}) for job in alike],
                 keep_order=options.keep_order,
                 beam=options.beam,
                 uncertainty=uncertainty,
                 field=name,
-                **asdict(options.style),
+                **options.style.given(),
             )
             results.update(zip(alike, captions, strict=True))
         return results
 
+    def _column(self, name: str) -> Column:
+        return self._columns.get(name) or Column(name, ())
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        values = defaultdict[str, list[str]](list)
+        for name, value in chain.from_iterable(self.catalogue or _last_facts(self.store)):
+            values[name].append(value)
+        return {name: Column(name, own) for name, own in values.items()}
+
     def _as_possible(self, job: Job) -> Job:
+        """It may have been asked of another version."""
+        if (job.facts or job.options.style.instruction) and not self._reads_text:
+            job = replace(job, facts=(), options=replace(job.options, style=replace(job.options.style, instruction="")))
         return replace(job, field=None) if job.field and job.field not in self._fields else job
+
+    @cached_property
+    def _reads_text(self) -> bool:
+        return self.store.reads_text(self.version)
 
     @cached_property
     def _fields(self) -> set[str]:
@@ -188,9 +221,20 @@ def last_job(db: sqlite3.Connection, path: Path, digest: str) -> tuple[Job, str]
     query = "SELECT request, changed FROM files WHERE digest = ? ORDER BY path = ? DESC, changed DESC"
     if (row := db.execute(query, (digest, os.fsencode(absolute(path)))).fetchone()) is None:
         return Job(path, digest), ""
-    keywords, keep_order, beam, (exclude, prefix, max_words), *named = json.loads(row["request"])  # format 1 names none
-    options = Options(keep_order, beam, Style(tuple(exclude), prefix, max_words))
-    return Job(path, digest, tuple(keywords), options, *named), row["changed"]
+    return _job(path, digest, row["request"]), row["changed"]
+
+
+def _job(path: Path, digest: str, request: str) -> Job:
+    """Format 1 names no field, and format 2 no facts."""
+    keywords, keep_order, beam, (exclude, *style), *rest = json.loads(request)
+    name, facts = rest[0] if rest else None, rest[1] if rest[1:] else ()
+    options = Options(keep_order, beam, Style(tuple(exclude), *style))
+    return Job(path, digest, tuple(keywords), options, name, tuple((column, value) for column, value in facts))
+
+
+def _last_facts(store: Store) -> list[Known]:
+    with store.reading() as db:
+        return [_job(Path(), *row).facts for row in db.execute("SELECT digest, request FROM files")]
 
 
 def known_files(store: Store) -> list[Path]:

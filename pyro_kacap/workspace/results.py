@@ -61,6 +61,7 @@ class Status:
     version: Version | None  # None when there is neither a stored version nor a starter
     pending: int
     outdated: int  # items that the current version learned, and that were deleted or replaced since
+    advice: str | None = None  # how to move to a better starter than the one that the workspace began with
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from pyro_kacap.data import Dataset, Record
 from pyro_kacap.data.captions import read_source
 from pyro_kacap.data.discovery import names_image
-from pyro_kacap.data.records import Reading, Said
+from pyro_kacap.data.records import Chosen, Reading, Said
 from pyro_kacap.data.text import decode, read_bytes
 from pyro_kacap.errors import DataError, ImageError
 from pyro_kacap.workspace import ledger
@@ -40,7 +40,7 @@ def read_captioned(
     to_score: bool = False,
 ) -> list[Record]:
     reader = Reader(store, source)
-    dataset = reader.read(images, caption_column, need_images)
+    dataset = reader.read(images, Chosen(caption_column), need_images)
     warn_of_problems(dataset.problems, source)
     records = [record for record in dataset.records if record.caption]
     if not records:
@@ -61,7 +61,7 @@ class Reader:
         self.store, self.source, self.receipts = store, source, Receipts()
         self._authors: dict[Path, Authorship] = {}
 
-    def read(self, images: str | Path | None, caption_column: str | None, need_images: bool = True) -> Dataset:
+    def read(self, images: str | Path | None, columns: Chosen, need_images: bool = True) -> Dataset:
         """A text file that an export wrote is never taken for a list of tags."""
         exported = ledger.exported_texts(self.store) if self.source.is_dir() else set()
         receipts = [Receipt(file.parent) for file in self.source.rglob(NAME)] if self.source.is_dir() else []
@@ -70,7 +70,7 @@ class Reader:
             return fingerprint(text) in exported or any(receipt.has(text) for receipt in receipts)
 
         folder = None if images is None else Path(images)
-        return read_source(self.source, Reading(folder, caption_column, need_images, is_caption, self._is_second_hand))
+        return read_source(self.source, Reading(folder, columns, need_images, is_caption, self._is_second_hand))
 
     def authors(self, image: Path) -> Authorship:
         if image not in self._authors:

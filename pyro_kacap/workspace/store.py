@@ -1,5 +1,6 @@
 """The workspace's folder. Keeps the database and the models' folders in step, under crashes and between processes."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -81,7 +82,7 @@ class Store:
                 if _current_number(db) is None and _starter_exists():
                     if not (self._models / "0").exists():  # a killed first write may have got this far
                         self._write_folder(0, partial(_copy_model, starters.folder(self.first_starter)))
-                    details = {"starter": read_metadata(self._models / "0").decoder}
+                    details = {"starter": starters.name_of(self._models / "0")}
                     _insert_current(db, Version(0, "starter", details=details))
                 with forgetting.watching(db, partial(changes.append, None)):
                     yield db
@@ -189,13 +190,18 @@ class Store:
         self.forget()
         return self.captioner_class().load(self.model_folder(version), device=device)
 
+    def reads_text(self, version: Version) -> bool:
+        """Whether it has a language model, which reads instructions and facts, and learns from sentences alone."""
+        return read_metadata(self.model_folder(version)).decoder == "vlm"
+
     def fields(self, version: Version) -> tuple[Field, ...]:
         """The model is loaded only if it was saved before ``model.json`` listed them."""
         if version.kind in ("starter", "fit"):
             return ()
         try:
             listed = descriptions.read(self.model_folder(version))["fields"]
-            return tuple(Field(each["name"], each["images"], each["sentences"], each["units"]) for each in listed)
+            names = [field.name for field in dataclasses.fields(Field)]
+            return tuple(Field(**{name: each[name] for name in names if name in each}) for each in listed)
         except (OSError, ValueError, KeyError, TypeError):
             return self.load(version, "cpu").fields
 

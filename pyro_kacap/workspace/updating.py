@@ -8,7 +8,7 @@ from pyro_kacap.errors import ModelError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.workspace import feedback, fields
 from pyro_kacap.workspace.results import FeedbackItem, UpdateOutcome, Version, plural
-from pyro_kacap.workspace.store import Store, read_metadata
+from pyro_kacap.workspace.store import Store
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
@@ -30,7 +30,7 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
         # Whatever arrives after this line is not in the snapshot, and so stays pending.
         examples, current = feedback.snapshot(store), store.current()
         parent = store.usable(current.fitted if rebuild and current else None)
-        if options["method"] == "paper" or not learns_sentences(store, parent):
+        if options["method"] == "paper" or not store.reads_text(parent):
             examples = _without_sentences(examples)
         examples = identity.with_sound_copies(store, examples)
         new = {item: example for item, example in examples.items() if rebuild or item.pending}
@@ -41,7 +41,10 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
             new = _in_their_fields(store, current, new, device)
             start = fields.with_changes(store, store.load(parent, device))
         else:
+            if left := _moved_from(store, parent):
+                new = _in_their_fields(store, left, new, device)
             start = store.load(parent, device)
+        start = fields.with_kept_settings(store, start, {example.field for example in new.values()})
         # A corrected image is among the learned too: an older model cannot tell it from a near twin by itself.
         with store.reading() as db:
             corrected = set() if rebuild else feedback.learned_ids(db)
@@ -58,10 +61,6 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
         return UpdateOutcome(version, report)
 
 
-def learns_sentences(store: Store, version: Version) -> bool:
-    return read_metadata(store.model_folder(version)).decoder == "vlm"
-
-
 def _without_sentences(examples: dict[FeedbackItem, Feedback]) -> dict[FeedbackItem, Feedback]:
     if waiting := sum(item.pending and not item.has_image for item in examples):
         sentences = plural(waiting, "sentence")
@@ -76,6 +75,12 @@ def _without_feedback(store: Store, fitted: Version, device: str) -> Version:
         if (changed := fields.with_changes(store, plain)) is not plain:
             return store.add_version(changed, "rebuild", fitted, {})
     return store.make_current(fitted)
+
+
+def _moved_from(store: Store, version: Version) -> Version | None:
+    """The taught version that this starter has taken the place of."""
+    before = next((other for other in store.versions() if other.number == version.previous), None)
+    return before if version.kind == "starter" and before and before.learned else None
 
 
 def _in_their_fields(

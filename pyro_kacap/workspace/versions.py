@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pyro_kacap.errors import ModelError, WorkspaceError
 from pyro_kacap.learning import descriptions, starters
 from pyro_kacap.learning.distributed import ProcessGroup
-from pyro_kacap.settings import KEPT_FROM_START, FitSettings
+from pyro_kacap.settings import KEPT_FROM_START, SMALL_BACKBONE, FitSettings
 from pyro_kacap.workspace import archives, fields
 from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store, read_metadata
@@ -60,11 +60,41 @@ def _needs_small_starter(store: Store, parent: Version, settings: FitSettings, e
     )
 
 
+def require_prompts(store: Store, needed: object) -> None:
+    """Refuses once, and early, what the model would refuse for each image."""
+    if needed and not store.reads_text(store.usable()):
+        raise WorkspaceError("The current model cannot read an instruction or facts; run `kacap use vlm` first.")
+
+
 def use(store: Store, name: str) -> Version:
     starters.folder(name)  # first, so that a wrong name creates no workspace
     store.first_starter = name
     with store.model_lock():
-        return store.add_starter(name)
+        imported = fields.imported(store)
+        version = store.add_starter(name)
+    if imported and version.previous is not None:
+        log.warning(
+            "The imported %s cannot move to another starter; `kacap rollback` goes back to the version with it.",
+            f"field {imported[0]}" if len(imported) == 1 else f"fields {', '.join(imported)}",
+        )
+    return version
+
+
+def advice(store: Store) -> str | None:
+    """For a workspace that got vlm-small when that was the default, and has not tried today's."""
+    current, all_versions = store.current(), store.versions()
+    as_default = [v for v in all_versions if v.kind == "starter" and v.details.get("starter") == "vlm" and not v.pruned]
+    if not current or current.fitted not in (version.number for version in as_default):
+        return None
+    try:
+        if any(read_metadata(store.model_folder(version)).encoder != SMALL_BACKBONE for version in as_default):
+            return None
+    except ModelError:  # whoever needs the model says so
+        return None
+    return (
+        "This workspace is on the vlm-small starter. For truer captions run `kacap use vlm` and then `kacap update`: "
+        "all feedback stays, and `kacap rollback` goes back."
+    )
 
 
 def import_model(store: Store, source: Path) -> Version:

@@ -32,6 +32,7 @@ from pyro_kacap.workspace.store import Store, read_metadata
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
     from pyro_kacap.data import ImageLike
+    from pyro_kacap.data.records import Chosen
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Workspace:
 
     def status(self) -> Status:
         _, pending, outdated = feedback.counts(self._store)
-        return Status(self._store.current(), pending, outdated)
+        return Status(self._store.current(), pending, outdated, versions.advice(self._store))
 
     def info(self) -> Info:
         version, (total, pending, _) = self._store.current(), feedback.counts(self._store)
@@ -85,12 +86,17 @@ class Workspace:
         keywords: Keywords = None,
         *,
         keywords_file: str | Path | None = None,
+        id_column: str | None = None,
+        keywords_column: str | None = None,
+        facts: str | Iterable[str] = (),
         tags: bool = False,
         keep_order: bool = False,
         beam: int | None = None,
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        max_chars: int | None = None,
+        instruction: str | None = None,
         trigger: str | None = None,
         suffix: str | None = None,
         ignore: str | Iterable[str] = (),
@@ -105,12 +111,15 @@ class Workspace:
 
         With ``tags``, each image's keywords are those in the files beside it or in its metadata. They become feedback
         if ``record`` is true; by default, only when ``paths`` is a single file. A batch's captions are kept.
+        ``facts`` names the columns of ``keywords_file`` that the model is to see.
         Under torchrun, ``distributed`` shares the work. All processes make this call, and the first gets the results.
         """
         from pyro_kacap.workspace import captioning
 
-        named, options = _paths(paths), Options(keep_order, beam, Style.of(exclude, prefix, max_words))
-        keywords_of = captioning.keyword_source(keywords, keywords_file, tags, options)
+        options = Options(keep_order, beam, Style.of(exclude, prefix, max_words, max_chars, instruction))
+        named, columns = _paths(paths), _columns(None, id_column, keywords_column, facts)
+        versions.require_prompts(self._store, options.style.instruction or columns.facts)
+        keywords_of = captioning.keyword_source(named, keywords, keywords_file, columns, tags, options)
         captioning.require_images(named, patterns := _listed(ignore))
         field, group = fields.require(self._store, field), ProcessGroup.launched() if distributed else ALONE
         files = captioning.caption_files(
@@ -129,6 +138,8 @@ class Workspace:
         into: str | Path | None = None,
         id_column: str | None = None,
         caption_column: str | None = None,
+        keywords_column: str | None = None,
+        facts: str | Iterable[str] = (),
         status_column: str | None = None,
         metadata_field: str | Iterable[str] = (),
         sidecar_name: str | None = None,
@@ -139,6 +150,8 @@ class Workspace:
         exclude: Keywords = None,
         prefix: str | None = None,
         max_words: int | None = None,
+        max_chars: int | None = None,
+        instruction: str | None = None,
         trigger: str | None = None,
         suffix: str | None = None,
         ignore: str | Iterable[str] = (),
@@ -160,7 +173,9 @@ class Workspace:
         """
         from pyro_kacap.workspace import exporting
 
-        style, field = Style.of(exclude, prefix, max_words), fields.require(self._store, field)
+        style, field = Style.of(exclude, prefix, max_words, max_chars, instruction), fields.require(self._store, field)
+        columns = _columns(caption_column, id_column, keywords_column, facts)
+        versions.require_prompts(self._store, style.instruction or columns.facts)
         group = ProcessGroup.launched() if distributed else ALONE
         literals = _literal(trigger), _literal(suffix), _listed(ignore)
         choices = exporting.Choices(
@@ -178,9 +193,7 @@ class Workspace:
             status_column,
         )
         out, into = (None if path is None else Path(path) for path in (out, into))
-        to = exporting.Destination(
-            format, out, extension, embed, into, id_column, caption_column, _listed(metadata_field), sidecar_name
-        )
+        to = exporting.Destination(format, out, extension, embed, into, columns, _listed(metadata_field), sidecar_name)
         return exporting.export(self._store, None if paths is None else _paths(paths), to, choices)
 
     def serve(
@@ -200,7 +213,7 @@ class Workspace:
         serve(self, Path(folder), host, port, token, open_browser, field, device)
 
     def use(self, starter: str) -> Version:
-        """Make the "vlm" or the "mc3" starter current. Feedback stays, and is pending."""
+        """Make the "vlm", "vlm-small" or "mc3" starter current. Feedback stays, and is pending."""
         version = versions.use(self._store, starter)
         self._log_status()
         return version
@@ -238,6 +251,8 @@ class Workspace:
         *,
         images: str | Path | None = None,
         caption_column: str | None = None,
+        id_column: str | None = None,
+        keywords_column: str | None = None,
         edits_only: bool = False,
         field: str | None = None,
         rebuild: bool = False,
@@ -259,7 +274,9 @@ class Workspace:
         if table is not None:
             from pyro_kacap.workspace import importing
 
-            importing.import_table(self._store, Path(table), images, caption_column, edits_only)
+            importing.import_table(
+                self._store, Path(table), images, _columns(caption_column, id_column, keywords_column), edits_only
+            )
         options = {"method": method, "concentration": concentration, "seed": seed, "progress": progress}
         outcome = updating.update(self._store, field, rebuild, force, device, **options)
         if not outcome.refused:
@@ -316,7 +333,7 @@ class Workspace:
         from pyro_kacap.workspace import importing
 
         items = importing.import_sentences(self._store, Path(file), field_name(field))
-        if items and not updating.learns_sentences(self._store, self._store.usable()):
+        if items and not self._store.reads_text(self._store.usable()):
             log.warning("Only a vlm model learns sentences without images, so these wait for `kacap use vlm`.")
         self._log_status()
         return items
@@ -367,6 +384,10 @@ class Workspace:
         """Rename a field in the feedback, and in a new version if the model has it. Returns the current version."""
         return fields.rename(self._store, field_name(old), field_name(new))
 
+    def set_field(self, name: str, *, instruction: str | None = None, max_chars: int | None = None) -> Version:
+        """Keep an instruction or a limit with a field, in a new version. ``None`` leaves one; "" or 0 removes it."""
+        return fields.set_field(self._store, field_name(name), instruction, max_chars)
+
     def drop_field(self, name: str) -> Version:
         """Make a new version without the field. Its feedback stays, and is pending."""
         return fields.drop(self._store, field_name(name))
@@ -409,6 +430,12 @@ class Workspace:
 
 def _paths(paths: str | Path | Iterable[str | Path]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+
+
+def _columns(caption: str | None, ids: str | None, keywords: str | None, facts: str | Iterable[str] = ()) -> "Chosen":
+    from pyro_kacap.data.records import Chosen
+
+    return Chosen(caption, ids, keywords, ",".join(_listed(facts)) or None)
 
 
 def _listed(texts: str | Iterable[str]) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ def world(tmp_path_factory):
     """A folder whose tiny random SigLIP and SmolVLM stand in for the real ones."""
     folder = tmp_path_factory.mktemp("world")
     toy_world.write_siglip(folder / "encoders" / "siglip-base-patch16-224")
-    toy_world.write_backbone(folder / "encoders" / "SmolVLM-256M-Instruct")
+    toy_world.write_backbone(folder / "encoders" / "SmolVLM-500M-Instruct")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KACAP_ENCODERS", str(folder / "encoders"))
         patch.setenv("KACAP_CACHE", str(folder / "cache"))

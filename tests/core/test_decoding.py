@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from toy_world import example, random_posterior
+from toy_world import example, holds, placed_keywords, random_posterior
 
 from pyro_kacap.decoding import Request, Search
 from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES
@@ -68,9 +68,9 @@ def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(
     except KeywordError:
         assume(False)
     result = caption(keywords, ordered=ordered, beam=beam, seed=seed, gain=gain, longest=longest, decoder=decoder)
-    placed = [word.text for word in result.words if word.keyword]
+    placed = placed_keywords(result)
     assert placed == list(keywords) if ordered else sorted(placed) == sorted(keywords)
-    assert all(keyword in text for keyword in keywords for text in (result.text, *result.alternatives))
+    assert all(holds(text, keyword) for keyword in keywords for text in (result.text, *result.alternatives))
     assert all(word.keyword or word.text.lower() in WORDS for word in result.words)
     assert all(0 <= word.uncertainty <= 1 for word in result.words)
 
@@ -92,7 +92,7 @@ def test_every_keyword_is_in_the_caption_for_any_keywords_and_weights(
 @either_decoder
 def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(typed, seed, decoder):
     result = caption(typed, seed=seed, gain=3.0, decoder=decoder)
-    assert sorted(word.text for word in result.words if word.keyword) == sorted(parse_keywords(typed))
+    assert sorted(placed_keywords(result)) == sorted(parse_keywords(typed))
     texts = [result.text, *result.alternatives]
     assert len({text.lower() for text in texts}) == len(texts)
     assert not any(re.search(r"\b(\w+) \1\b", text.lower()) for text in texts)
@@ -235,7 +235,7 @@ def test_a_style_holds_beside_the_keywords(keywords, exclude, prefix, max_words,
     assume(not isinstance(result, KeywordError))
     for text in (result.text, *result.alternatives):
         assert text.startswith(prefix)
-        assert all(keyword in text for keyword in keywords)
+        assert all(holds(text, keyword) for keyword in keywords)
         assert not any(re.search(rf"\b{phrase}\b", text, re.IGNORECASE) for phrase in exclude)
         assert max_words is None or len(text.split()) <= max_words
 

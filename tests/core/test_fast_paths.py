@@ -7,13 +7,16 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from toy_world import balls
+from toy_world import balls, holds
 from transformers import SiglipImageProcessorPil
 from vlm_world import FEATURES, untrained
 
 from pyro_kacap import KacapError
 from pyro_kacap.decoding import Request
-from pyro_kacap.encoders import backbone, fast_siglip, int8, products, towers
+from pyro_kacap.encoders import fast_siglip, int8, products, towers
+from pyro_kacap.encoders.backbones.config import TextConfig
+from pyro_kacap.encoders.backbones.packed import packed
+from pyro_kacap.encoders.backbones.smolvlm import FAMILY
 from pyro_kacap.encoders.checkpoints import Checkpoint
 from pyro_kacap.encoders.devices import uses_bfloat16
 from pyro_kacap.encoders.encoders import Encoders
@@ -35,7 +38,7 @@ def siglip(world):
 
 @pytest.fixture
 def smolvlm(world):
-    return world / "encoders" / "SmolVLM-256M-Instruct"
+    return world / "encoders" / "SmolVLM-500M-Instruct"
 
 
 def relative_error(ours, exact):
@@ -50,7 +53,7 @@ def test_each_tower_follows_the_librarys(siglip, smolvlm, precision, amx, monkey
     monkeypatch.setattr(fast_siglip, "_TOKENS_AT_ONCE", 5)
     if precision == "bfloat16":
         monkeypatch.setattr(fast_siglip, "uses_bfloat16", lambda device: True)
-    for load, folder in ((towers.siglip_image_tower, siglip), (towers.smolvlm_image_tower, smolvlm)):
+    for load, folder in ((towers.siglip_image_tower, siglip), (FAMILY.image_tower, smolvlm)):
         fast, exact = (load(folder, CPU, each) for each in (precision, "float32"))
         pixels = torch.stack([exact.prepare(image) for image, _ in balls(3, seed=0)])
         assert 0 < relative_error(fast.encode(pixels), exact.encode(pixels)) < 0.04
@@ -84,11 +87,11 @@ def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, ki
         monkeypatch.setattr(products, "_works", lambda pack: False)
     decoder, results = untrained().decoder, []
     model = decoder.encoders.language_model
-    for each in (model.backbone, backbone.packed(Checkpoint(smolvlm), model.config, kind != "float16")):
+    for each in (model.backbone, packed(Checkpoint(smolvlm), FAMILY.stack, model.config, kind != "float16")):
         monkeypatch.setitem(vars(model), "backbone", each)
         inputs, present = each.embed(torch.tensor([[5, 9, 200, 7]])).requires_grad_(), torch.ones(1, 4, dtype=bool)
         states, _ = decoder.network._through_layers(
-            inputs, torch.tensor([[0, 1, 40, 90]]), present, torch.ones(1, 4, 4, dtype=bool).tril()
+            inputs, torch.tensor([[[0, 1, 40, 90]]]), present, torch.ones(1, 4, 4, dtype=bool).tril()
         )
         (logits := each.head(states)).logsumexp(1).sum().backward()
         results.append((logits.detach(), inputs.grad))
@@ -99,9 +102,9 @@ def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, ki
 def test_a_backbone_with_other_options_runs_as_the_librarys(smolvlm):
     given = Checkpoint(smolvlm).config()["text_config"]
     older = {name: value for name, value in given.items() if name != "rope_parameters"} | {"rope_theta": 5.0}
-    assert backbone.TextConfig.of(older).usual and backbone.TextConfig.of(older).rope_theta == 5
+    assert TextConfig.of({"text_config": older}).usual and TextConfig.of({"text_config": older}).rope_theta == 5
     for option in ({"rope_scaling": {"rope_type": "linear"}}, {"hidden_act": "gelu"}, {"mlp_bias": True}):
-        assert not backbone.TextConfig.of(older | option).usual
+        assert not TextConfig.of({"text_config": older | option}).usual
 
 
 def test_the_plain_path_uses_none_of_the_cpus_kernels(monkeypatch):
@@ -111,7 +114,7 @@ def test_the_plain_path_uses_none_of_the_cpus_kernels(monkeypatch):
     posterior = untrained()
     features = posterior.decoder.encoders.features([balls(1, seed=31)[0][0]]).complete()[[0]][0]
     assert features.shape == FEATURES.shape
-    assert "zebu" in posterior.caption([Request(features, ("zebu",))])[0].text
+    assert holds(posterior.caption([Request(features, ("zebu",))])[0].text, "zebu")
 
 
 def test_a_full_cache_takes_no_more_from_a_batch_and_changes_no_result(fitted, monkeypatch):

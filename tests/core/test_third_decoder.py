@@ -81,7 +81,7 @@ def test_it_is_fitted_updated_saved_and_loaded_like_the_others(records, tmp_path
 
     fitted = Captioner.fit(records, settings=replace(SETTINGS, decoder="toy"))
     assert words(fitted, balls(3, seed=1)) == ["Red", "Green", "Blue"]
-    assert fitted.caption(records[0].image, "zebu").text == "zebu red"
+    assert fitted.caption(records[0].image, "zebu").text == "Zebu red"
     assert words(fitted, scans(2, seed=1)) != ["MRI", "PET"]
 
     taught = fitted.update([Feedback(image, caption=caption) for image, caption in scans(8, seed=0)])

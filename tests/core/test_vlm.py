@@ -1,6 +1,5 @@
 """The pretrained decoder, on a tiny random backbone."""
 
-import itertools
 import re
 from dataclasses import replace
 
@@ -12,21 +11,21 @@ from hypothesis import strategies as st
 from PIL import Image
 from pyro import poutine
 from pyro.infer import Predictive, TraceMeanField_ELBO
-from toy_world import balls, scans
-from transformers import Idefics3ForConditionalGeneration, Idefics3ImageProcessorPil
-from vlm_world import FEATURES, SETTINGS, untrained
+from toy_world import balls, holds, placed_keywords, scans
+from vlm_world import FEATURES, SETTINGS, logits, untrained, written
 
 from pyro_kacap import Captioner, ExactKL_ELBO, Feedback, FitSettings, KacapError, KeywordError, Workspace
 from pyro_kacap.cli import main
 from pyro_kacap.decoding import Request, Search
 from pyro_kacap.decoding.decoder import POSTERIOR_SAMPLES
 from pyro_kacap.decoding.rules import Verdict
-from pyro_kacap.decoding.vlm import prefix as template
-from pyro_kacap.decoding.vlm.batches import Written, lay_out
+from pyro_kacap.decoding.vlm import reader
+from pyro_kacap.decoding.vlm.batches import Written
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.decoding.vlm.prefix import Prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row
-from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
+from pyro_kacap.decoding.vlm.search import beam_search
+from pyro_kacap.decoding.vlm.subwords import SubwordRules
 from pyro_kacap.models import Bank
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
@@ -39,34 +38,6 @@ WORDS = ["a", "with", "dog", "hot", "red", "sand", "ball", "zebu", "."]
 @pytest.fixture(scope="module")
 def vlm(records):
     return Captioner.fit(records, settings=SETTINGS)
-
-
-@torch.no_grad()
-def logits(decoder, captions, latents=None, features=(FEATURES,)):
-    model = decoder.encoders.language_model
-    prefixes = Prefixes(model, 10**6)
-    batch = lay_out(captions, prefixes, prefixes(decoder.network, features), model, 1, 0)
-    return decoder.network.predict(batch, latents or decoder.latents(0))["caption"]
-
-
-def written(decoder, text, keywords=(), image=0):
-    """In ``text``, a number between bars is the pop of that keyword."""
-    model = decoder.encoders.language_model
-    parts = ([len(model.spellings) + int(p)] if p.isdigit() else model.encode(p) for p in text.split("|"))
-    actions = [*itertools.chain(*parts), model.end]
-    return Written(image, [model.encode(f" {k}") for k in keywords], False, actions, [1.0] * len(actions))
-
-
-def test_with_its_members_shut_it_is_the_stock_backbone(world):
-    decoder, image = untrained(gain=0.0).decoder, balls(1, seed=0)[0][0].resize((32, 32))
-    model, caption = decoder.encoders.language_model, written(decoder, " A zebu lies on the snow.")
-    stock = Idefics3ForConditionalGeneration.from_pretrained(world / "encoders" / "SmolVLM-256M-Instruct")
-    sizes = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 32}, "do_image_splitting": False}
-    pixels = Idefics3ImageProcessorPil(**sizes)([image], return_tensors="pt").pixel_values
-    prompt = model.encode_template(f"{template._BEFORE}{'<image>' * 4}{template._INSTRUCTION}{template._TURN}:")
-    expected = stock(input_ids=torch.tensor([prompt + caption.actions[:-1]]), pixel_values=pixels).logits[0]
-    ours = logits(decoder, [caption], features=[decoder.encoders.features([image])[[0]][0]])
-    torch.testing.assert_close(ours[:, 1:-1], expected[len(prompt) - 1 :, 1:], atol=0.03, rtol=0)
 
 
 def test_captions_that_share_a_row_or_a_batch_do_not_see_each_other():
@@ -111,13 +82,21 @@ def test_all_samples_in_one_pass_equal_each_sample_alone():
 
 
 @torch.no_grad()
-def test_the_cached_search_scores_its_captions_as_the_whole_pass_does():
+def test_the_cached_search_scores_its_captions_as_whole_passes_of_the_decoder_and_the_bare_backbone_do():
     decoder = untrained().decoder
     model, requests = decoder.encoders.language_model, [Request(FEATURES, ("hot zebu", "dog")), Request(-FEATURES)]
     prefixes, given = Prefixes(model, 10**6), [[model.encode(f" {k}") for k in r.keywords] for r in requests]
     starts = [(k, k.open()) for k in (Keywords(Row(prefixes.start, prefixes.turn), tokens, False) for tokens in given)]
     rules, prefix = [SubwordRules.of(r, 4, model) for r in requests], prefixes(decoder.network, [FEATURES, -FEATURES])
     found = beam_search(decoder.network, decoder.latents(0), prefix, starts, rules, None, Search(0, 4, beam=3))
+    size = len(model.spellings)
+
+    def read(request, before, keyword):
+        """The bare backbone's log-probability of a keyword after some tokens."""
+        caption = Written(0, [], False, [*before, *keyword], [1.0] * (len(before) + len(keyword)))
+        scores = logits(decoder.bare(), [caption], features=[request.features]).log_softmax(-1)
+        return scores[range(len(before), len(caption.actions)), keyword].sum().item()
+
     for request, tokens, hypotheses in zip(requests, given, found, strict=True):
         assert hypotheses
         for hypothesis in hypotheses:
@@ -125,9 +104,15 @@ def test_the_cached_search_scores_its_captions_as_the_whole_pass_does():
             scores = logits(
                 decoder, [Written(0, tokens, False, actions, [1.0] * len(actions))], features=[request.features]
             ).log_softmax(-1)
-            assert hypothesis.log_probability == pytest.approx(
-                scores[range(len(actions)), actions].sum().item(), abs=0.05
-            )
+            text, gain = [], 0.0
+            for action in actions:
+                if action >= size:
+                    keyword = tokens[action - size]
+                    gain += read(request, text, keyword) - read(request, model.encode(reader.ANYWHERE), keyword)
+                text += tokens[action - size] if action >= size else [action]
+            assert not tokens or abs(gain) > 0.5
+            expected = scores[range(len(actions)), actions].sum().item() + reader.WEIGHT * gain
+            assert hypothesis.log_probability == pytest.approx(expected, abs=0.05)
 
 
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
@@ -149,12 +134,12 @@ def test_keywords_and_style_hold_for_any_keywords_and_weights(typed, exclude, pr
     request = Request(FEATURES, keywords, ordered, style)
     [result] = untrained(len(typed), gain, longest=3).caption([request], beam)
     assume(not (exclude and isinstance(result, KeywordError)))
-    placed = [word.text for word in result.words[bool(prefix) :] if word.keyword]
+    placed = placed_keywords(result, skip=bool(prefix))
     assert placed == list(request.pending) if ordered else sorted(placed) == sorted(request.pending)
     assert all(0 <= word.uncertainty <= 1 for word in result.words)
     for text in (result.text, *result.alternatives):
         assert text.startswith(prefix)
-        assert all(re.search(re.escape(k) + r"(?!\w)" * k[-1].isalnum(), text) for k in keywords)
+        assert all(holds(text, k, r"(?!\w)" * k[-1].isalnum()) for k in keywords)
         assert not any(re.search(rf"(?<![\w'’]){phrase}(?![\w'’])", text, re.IGNORECASE) for phrase in exclude)
         assert max_words is None or len(text.split()) <= max_words
 
@@ -173,7 +158,7 @@ def test_keywords_and_style_hold_for_any_keywords_and_weights(typed, exclude, pr
 )
 def test_keywords_stand_as_typed_in_sentences_that_neither_stutter_nor_dangle(vlm, typed):
     result = vlm.caption(balls(1, seed=1)[0][0], typed)
-    assert sorted(word.text for word in result.words if word.keyword) == sorted(parse_keywords(typed))
+    assert sorted(placed_keywords(result)) == sorted(parse_keywords(typed))
     texts = [result.text, *result.alternatives]
     assert len({text.lower() for text in texts}) == len(texts)
     assert not any(re.search(r"\b(\w+) \1\b", text.lower()) for text in texts)
@@ -273,5 +258,5 @@ def test_the_two_kinds_of_decoder_cannot_start_from_each_other(records, fitted, 
     for start, decoder in ((fitted, "vlm"), (vlm, "insertion")):
         with pytest.raises(KacapError, match="cannot start from"):
             Captioner.fit(records[:8], settings=FitSettings(decoder=decoder), start=start)
-    with pytest.raises(KacapError, match="needs a SmolVLM backbone"):
+    with pytest.raises(KacapError, match="needs a backbone with a language model"):
         Captioner.fit(records[:8], settings=SETTINGS, encoder="google/siglip-base-patch16-224")

@@ -19,7 +19,7 @@ if __name__ == "__main__":
         if rank == "1" and len(calls) == int(os.environ["KILLED_AT"]):
             os.kill(os.getpid(), signal.SIGKILL)
         with Path(f"captioned{rank}.txt").open("a") as file:
-            file.writelines(f"{path}\n" for path, _ in requests)
+            file.writelines(f"{path}\n" for path, *_ in requests)
         return caption_many(self, requests, **options)
 
     Captioner.caption_many, kept_captions.CHUNK = noted, CHUNK

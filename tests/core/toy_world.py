@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import string
 
 import sentencepiece
@@ -56,8 +57,8 @@ def write_siglip(folder):
         (folder / name).write_text("{}")
 
 
-def write_backbone(folder):
-    """A random SmolVLM. It has a token for each word of the balls' captions, and spells the rest in pieces."""
+def byte_tokenizer(*special):
+    """It has a token for each word of the balls' captions, and spells the rest in pieces."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -65,8 +66,14 @@ def write_backbone(folder):
         special_tokens=["<|endoftext|>", "<|im_start|>"], initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator([*(f" {caption}" for _, caption in balls(6, 0)), " a with dog hot sand"], trainer)
-    tokenizer.add_special_tokens(["<global-img>", "<fake_token_around_image>", "<image>", "<end_of_utterance>"])
-    torch.manual_seed(0)
+    tokenizer.add_special_tokens([*special])
+    return tokenizer
+
+
+def write_backbone(folder, seed=0):
+    """A random SmolVLM."""
+    tokenizer = byte_tokenizer("<global-img>", "<fake_token_around_image>", "<image>", "<end_of_utterance>")
+    torch.manual_seed(seed)
     text = {
         "model_type": "llama",
         "hidden_size": 64,
@@ -185,3 +192,18 @@ class RandomEncoders:
 
     def meanings(self, words, progress=False):
         return torch.stack([torch.tensor([random.Random(f"{word}{i}").gauss() for i in range(5)]) for word in words])
+
+
+def placed_keywords(caption, skip=0):
+    """In the caption's order, and as typed: only one that opens a sentence may have gained a capital."""
+    capitals = {keyword[0].upper() + keyword[1:]: keyword for keyword in caption.keywords}
+    opens = [True, *(word.text[-1] in ".!?" for word in caption.words)]
+    found = [(word.text, first) for word, first in zip(caption.words, opens, strict=False) if word.keyword]
+    found = found[skip and caption.words[0].keyword :]
+    return [capitals.get(text, text) if first and text not in caption.keywords else text for text, first in found]
+
+
+def holds(text, keyword, after=""):
+    """``after`` is a pattern that must follow."""
+    opening = rf"(^|[.!?] ){re.escape(keyword[0].upper() + keyword[1:])}"
+    return bool(re.search(f"({re.escape(keyword)}|{opening}){after}", text))

@@ -80,7 +80,7 @@ def write_exports(kinds):
 
 
 def write_pretrained_model(table, scratch):
-    toy_world.write_backbone(Path("encoders", "SmolVLM-256M-Instruct"))
+    toy_world.write_backbone(Path("encoders", "SmolVLM-500M-Instruct"))
     first, second, third = toy_world.write_records(Path("menu"), toy_world.scans(3, seed=2))
     workspace = Workspace("pretrained")
     workspace.fit(table, settings=FitSettings(decoder="vlm", units=24, epochs=2, learning_rate=0.03))

@@ -10,6 +10,7 @@ from PIL import Image
 
 from pyro_kacap.data import read_captions
 from pyro_kacap.data.catalogues import open_catalogue
+from pyro_kacap.data.records import Chosen
 from pyro_kacap.data.writers import TABLE_FORMATS, Exported
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import parse_keywords
@@ -33,7 +34,7 @@ def table(tmp_path):
 
 
 def matched(table, id_column=None, caption_column=None, status_column=None):
-    return match(open_catalogue(table), table, [], None, (), id_column, caption_column, status_column)
+    return match(open_catalogue(table), table, [], None, (), Chosen(caption_column, id_column), status_column)
 
 
 def filled(table, **options):

@@ -20,7 +20,7 @@ def test_use_keeps_the_feedback_pending_and_stores_each_starter_once(workspace):
 
 
 def test_a_new_workspace_that_is_told_begins_with_that_starter(workspace):
-    with pytest.raises(KacapError, match="'vlm' and 'mc3'"):
+    with pytest.raises(KacapError, match="'vlm', 'vlm-small', 'mc3'"):
         workspace.use("insertion")
     assert not workspace.folder.exists()
     assert workspace.use("mc3").number == 0
@@ -33,10 +33,12 @@ def test_a_new_workspace_that_is_told_begins_with_that_starter(workspace):
         (["siglip"], False, "small"),
         (["siglip"], True, "starter"),
         ([], False, "starter"),
-        (["siglip", "Smol"], False, "starter"),
+        (["siglip", "500M"], False, "starter"),
+        (["siglip", "256M"], False, "older"),
+        (["siglip", "256M"], True, "starter"),
     ],
 )
-def test_only_a_machine_that_is_offline_with_siglip_alone_gets_the_small_starter(
+def test_only_a_machine_that_is_offline_gets_a_lesser_starter_whose_encoders_it_has(
     monkeypatch, caplog, here, online, knows
 ):
     monkeypatch.setattr(sources, "is_on_this_machine", lambda name: any(part in name for part in here))

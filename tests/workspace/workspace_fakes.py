@@ -105,12 +105,14 @@ class FakeCaptioner:
         exclude=(),
         prefix="",
         max_words=None,
+        max_chars=None,
+        instruction="",
         uncertainty=True,
         field=None,
     ):
         if field is not None and field not in self.taught:
             raise KacapError(f"There is no field {field}.")
-        for image, keywords in requests:
+        for image, keywords, facts in requests:
             try:
                 colour, given = load_image(image).getpixel((0, 0)), parse_keywords(keywords)
             except KacapError as error:
@@ -118,7 +120,9 @@ class FakeCaptioner:
                 continue
             words = (Word("a", False, 0.5), *(Word(k, True, 0.0) for k in (given if keep_order else sorted(given))))
             knows = self.knows[1:] if field is None else [lesson for lesson, _ in self.taught[field]]
-            text = " ".join([*prefix.split(), *(word.text for word in words), "picture", *knows][:max_words])
+            told = [*instruction.split(), *(f"{column.name}={value}" for column, value in facts.items())]
+            text = " ".join([*prefix.split(), *(word.text for word in words), "picture", *knows, *told][:max_words])
+            text = text[:max_chars]
             judged = {"field": field or self.field_of(image), "confidence": 0.25 if colour == DOUBTFUL else 0.75}
             yield Caption(text, given, words, ("another",) * ((beam or 4) - 1), colour == UNFAMILIAR, **judged)
 
@@ -134,8 +138,9 @@ def _lesson(item):
 def install(starter: Path, patch: pytest.MonkeyPatch) -> None:
     if not starter.exists():
         FakeCaptioner(["starter"]).save(starter)
+        FakeCaptioner(["older"]).save(starter / "older")
         FakeCaptioner(["small"]).save(starter / "small")
-    patch.setattr(settings, "STARTERS", {"vlm": starter, "mc3": starter / "small"})
+    patch.setattr(settings, "STARTERS", {"vlm": starter, "vlm-small": starter / "older", "mc3": starter / "small"})
     patch.setattr(sources, "is_on_this_machine", lambda name: True)
     patch.setattr(Store, "captioner_class", staticmethod(lambda: FakeCaptioner))
 

@@ -63,7 +63,7 @@ class SlotRules:
         # A keyword beyond a full stop would be tacked on as a fragment.
         if word in SENTENCE_ENDS and any(cell.keyword for cell in cells[slot + 1 :]):
             return False
-        return not (self.style.exclude and self._excluded((*cells[: slot + 1], Cell(0, word), *cells[slot + 1 :])))
+        return not self._excluded((*cells[: slot + 1], Cell(0, word), *cells[slot + 1 :]))
 
     def needs_word(self, cells: Cells, slot: int) -> bool:
         """Whether leaving the slot empty would stop the caption too early, or leave two keywords badly joined."""
@@ -75,12 +75,12 @@ class SlotRules:
         if same_but_for_number(left.word, right.word):
             return True
         before, after = cells[: slot + 1], cells[slot + 1 :]
-        return bool(self.style.exclude) and self._excluded(cells) and not any(map(self._excluded, (before, after)))
+        return self._excluded(cells) and not any(map(self._excluded, (before, after)))
 
     def finished(self, cells: Cells) -> Cells | None:
         """The cells tidied of what parallel choices get wrong, or None if they break the user's style."""
         tidy = [self._agreeing(*pair) for pair in pairwise(_trimmed(_unstuttered(cells)))] + [cells[-1]]
-        return None if self.style.exclude and self._excluded(tidy) else tuple(tidy)
+        return None if self._excluded(tidy) else tuple(tidy)
 
     def _agreeing(self, cell: Cell, following: Cell) -> Cell:
         """An article can be inserted before the word that will follow it."""

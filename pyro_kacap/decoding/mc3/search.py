@@ -54,7 +54,7 @@ def beam_search(
         previous = np.array([[h.actions[-1] if h.actions else START for h in row] for row in rows], np.int64)
         pending = np.array([[h.pending + (False,) * (slots - len(h.pending)) for h in row] for row in rows])
         so_far = np.array([[[h.log_probability] for h in row] for row in rows])
-        options = best_options(cache.step(previous, pending).cpu(), so_far, pending, width, words, END, noise)
+        options = best_options(cache.step(previous, pending).cpu(), so_far, pending, width, words, [END], noise)
         parents = [beam.advance(choices) for beam, choices in zip(running, options, strict=True)]
 
         if not (unfinished := _gaps_filled([bool(found) for found in parents])):

@@ -1,7 +1,8 @@
 """Whole captions as the network reads them in one pass: to learn from, or to measure their uncertainty."""
 
 import random
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +10,13 @@ import torch
 from torch import Tensor
 
 from pyro_kacap.decoding.examples import Example, KeywordSampler, Span, features_of
-from pyro_kacap.decoding.vlm.prefix import Prefixes, shared_prefixes
+from pyro_kacap.decoding.vlm.prefix import INSTRUCTION, Prefix, Prefixes, shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, choices, take_tokens
 from pyro_kacap.decoding.vlm.worth import opens_content_word
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.encoders.devices import fast_precision
-from pyro_kacap.encoders.language_model import LanguageModel
-from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models.lexicon import NEVER
-from pyro_kacap.models.model import Latents, pad_rows
+from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import VlmBatch, VlmNetwork
 from pyro_kacap.models.wording import USUAL_FROM, StandIns, wording_share
 from pyro_kacap.text.english import is_content_word
@@ -36,17 +36,18 @@ class Written(NamedTuple):
     opening: Sequence[int] = ()  # the tokens of a user's prefix
     topics: Sequence[int] = ()
     opened: Sequence[int | None] = ()  # for each action, the place of the word that it begins to write
+    shares: Sequence[float] = ()  # for each word, how far it is learned as itself
 
 
 def lay_out(
     captions: Sequence[Written],
     prefixes: Prefixes,
-    prefix: tuple[Tensor, Tensor],
+    prefix: Prefix,
     model: LanguageModel,
     total: int,
     field: int,
 ) -> VlmBatch:
-    rows = [Row(prefixes.start, prefixes.turn) for _ in prefix[1]]
+    rows = [Row(prefixes.start, prefixes.turn) for _ in prefix.ends]
     topic_columns, places, images = [row.add_topic() for row in rows], [], []
     for caption in captions:
         keywords = Keywords(rows[caption.image], caption.keywords, caption.ordered)
@@ -54,7 +55,7 @@ def lay_out(
         for action in caption.actions[:-1]:
             places.append((keywords, keywords.after(places[-1][1], action, model.config.vocab_size)))
         images += [caption.image] * len(caption.actions)
-    tokens, shifts = take_tokens(rows, prefix[1])
+    tokens, shifts = take_tokens(rows, prefix.present, prefix.ends)
     slots, shift = max(1, *(len(caption.keywords) for caption in captions)), torch.tensor(shifts)[images]
     actions, allowed = (
         torch.tensor([a for caption in captions for a in caption.actions]),
@@ -67,7 +68,7 @@ def lay_out(
         action_weights=torch.tensor([weight for caption in captions for weight in caption.weights]) * writable,
         total=total,
         field=field,
-        prefix=prefix[0],
+        prefix=prefix.keys_values,
         tokens=tokens,
         choices=allowed,
         columns=torch.tensor([cursor.column for _, cursor in places]) + shift,
@@ -80,14 +81,15 @@ def lay_out(
 class VlmBatcher:
     def __init__(self, network: VlmNetwork, model: LanguageModel, corpus: Sequence[Example], unaided: float) -> None:
         self._network, self._model, self._sample_keywords = network, model, KeywordSampler(corpus, unaided)
-        self._prefixes = shared_prefixes(model)
+        self._prefixes, self._prompt = shared_prefixes(model), INSTRUCTION
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
         return self._laid_out(examples, [self._drawn(example, rng) for example in examples], total, field)
 
     def _laid_out(self, examples: Sequence[Example], captions: Sequence[Written], total: int, field: int) -> VlmBatch:
         distinct = {id(example.features): example for example in examples}
-        images, prefix = list(distinct), self._prefixes(self._network, list(features_of([*distinct.values()])))
+        images = list(distinct)
+        prefix = self._prefixes(self._network, list(features_of([*distinct.values()])), [self._prompt] * len(images))
         captions = [c._replace(image=images.index(id(e.features))) for e, c in zip(examples, captions, strict=True)]
         return lay_out(captions, self._prefixes, prefix, self._model, total, field)
 
@@ -99,8 +101,10 @@ class VlmBatcher:
     def _written(self, example: Example, spans: Sequence[Span]) -> Written:
         """With those runs of its words as keywords."""
         words, encode = list(example.tokens), self._model.encode
-        if any(start == 0 for start, _ in spans):  # people do not type the capital that opens a sentence
+        # People do not type the capital that only opens a sentence.
+        if any(start == 0 for start, _ in spans) and words[0] not in example.typed:
             words[0] = token_key(words[0])
+        shares = self._learned_shares(words, spans)
         pops = {start: k for k, (start, _) in enumerate(spans)}
         inside = {place for start, end in spans for place in range(start + 1, end)}
         weights, steps, text = example.weights or (1.0,) * (len(words) + 1), list[tuple[int, float, int | None]](), ""
@@ -109,18 +113,18 @@ class VlmBatcher:
             if place in pops:
                 steps.append((self._model.config.vocab_size + pops[place], weights[place], None))
             elif place not in inside:
-                weight, tokens = weights[place] * self._learned_share(words[place]), encode(text[len(before) :])
+                weight, tokens = weights[place] * shares[place], encode(text[len(before) :])
                 steps += [(token, weight, None if i else place) for i, token in enumerate(tokens)]
         actions, action_weights, opened = zip(*steps, (self._model.end, weights[-1], None), strict=True)
         keywords = [encode(f" {join_tokens(words[start:end])}") for start, end in spans]
-        return Written(0, keywords, False, actions, action_weights, opened=opened)
+        return Written(0, keywords, False, actions, action_weights, opened=opened, shares=shares)
 
-    def _learned_share(self, word: str) -> float:
-        return 1.0
+    def _learned_shares(self, words: Sequence[str], keywords: Sequence[Span]) -> list[float]:
+        return [1.0] * len(words)
 
 
 class WordingBatcher(VlmBatcher):
-    """For a taught field, whose units learn its rare words only as "some content word". See ``models/wording.py``."""
+    """For units that learn rare words only as "some content word". See ``models/wording.py``."""
 
     def __init__(
         self,
@@ -128,28 +132,33 @@ class WordingBatcher(VlmBatcher):
         model: LanguageModel,
         corpus: Sequence[Example],
         unaided: float,
-        lesson: Lesson,
-        fitted: Latents,
+        uses: Counter[str],
+        before: Callable[[VlmBatch], dict[str, Tensor]],
+        instruction: str = "",
     ) -> None:
+        """``uses`` counts the captions that have each word, and ``before`` predicts without what is being learned."""
         super().__init__(network, model, corpus, unaided)
-        self._uses, self._fitted = lesson.uses, fitted
-        self._choices: dict[Example, dict[int, tuple[Tensor, Tensor]]] = {}  # the fitted model's, by a word's place
+        self._uses, self._before, self._prompt = uses, before, instruction or INSTRUCTION
+        self._choices: dict[Example, dict[int, tuple[Tensor, Tensor]]] = {}  # those of ``before``, by a word's place
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
-        if unread := [example for example in dict.fromkeys(examples) if example not in self._choices]:
-            self._read(unread)
-        captions = [self._drawn(example, rng)._replace(topics=()) for example in examples]  # the facts learn those
+        captions = [self._drawn(example, rng) for example in examples]
+        if field:  # its facts learn the topics
+            captions = [caption._replace(topics=()) for caption in captions]
         batch = self._laid_out(examples, captions, total, field)
-        steps = ((example, place) for example, each in zip(examples, captions, strict=True) for place in each.opened)
-        found = {i: self._choices[e][place] for i, (e, place) in enumerate(steps) if place in self._choices[e]}
-        if not found:
+        steps = ((e, place, each.shares) for e, each in zip(examples, captions, strict=True) for place in each.opened)
+        rare = {i: (e, at, 1 - own[at]) for i, (e, at, own) in enumerate(steps) if at is not None and own[at] < 1}
+        if not rare:
             return batch
-        places, (tokens, shares) = torch.tensor([*found]), map(torch.stack, zip(*found.values(), strict=True))
+        if unread := [e for e in dict.fromkeys(e for e, *_ in rare.values()) if e not in self._choices]:
+            self._read(unread)
+        tokens, shares = map(torch.stack, zip(*(self._choices[e][at] for e, at, _ in rare.values()), strict=True))
+        places, rests = torch.tensor([*rare]), torch.tensor([[rest] for *_, rest in rare.values()])
         allowed = (batch.choices.barred[places, None] != tokens[..., None]).all(-1)
-        return replace(batch, stand_ins=StandIns(places, tokens, shares * allowed))
+        return replace(batch, stand_ins=StandIns(places, tokens, rests * shares * allowed))
 
-    def _learned_share(self, word: str) -> float:
-        return wording_share(self._uses[token_key(word).lower()]) if is_content_word(word) else 1.0
+    def _learned_shares(self, words: Sequence[str], keywords: Sequence[Span]) -> list[float]:
+        return [wording_share(self._uses[token_key(w).lower()]) if is_content_word(w) else 1.0 for w in words]
 
     def _is_usual(self, word: str) -> bool:
         return not is_content_word(word) or self._uses[token_key(word).lower()] >= USUAL_FROM
@@ -159,15 +168,15 @@ class WordingBatcher(VlmBatcher):
         captions = [self._written(example, ()) for example in examples]
         batch = self._laid_out(examples, captions, len(examples), 0).to(self._network.roles.device)
         with fast_precision(batch.prefix.device):
-            logits = self._network.predict(batch, self._fitted)["caption"][:, : len(self._model.spellings)]
+            logits = self._before(batch)["caption"][:, : len(self._model.spellings)]
         rows = iter(logits.float().cpu().masked_fill(~opens_content_word(self._model), NEVER))
         for example, caption in zip(examples, captions, strict=True):
             self._choices[example] = {}
             for place, row in zip(caption.opened, rows, strict=False):
-                if place is not None and (rest := 1 - self._learned_share(word := example.tokens[place])):
+                if place is not None and is_content_word(word := example.tokens[place]):
                     row[self._after_rare_words(example.tokens[place + 1 :])] += _LEFT_OUT
                     best, tokens = row.topk(_STAND_INS)
-                    self._choices[example][place] = self._cased_like(word, tokens.tolist()), rest * best.softmax(0)
+                    self._choices[example][place] = self._cased_like(word, tokens.tolist()), best.softmax(0)
 
     def _after_rare_words(self, words: Sequence[str]) -> list[int]:
         """The tokens with which the caption would go on, if its rare words were left out."""

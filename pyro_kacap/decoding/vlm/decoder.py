@@ -1,17 +1,17 @@
 """The pretrained decoder as a ``Decoder``."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import groupby
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_kacap.decoding.beam import DEFAULT_BEAM
 from pyro_kacap.decoding.decoder import (
     POSTERIOR_SAMPLES,
     Decoder,
@@ -24,19 +24,20 @@ from pyro_kacap.decoding.decoder import (
 )
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, WordingBatcher, Written, lay_out
-from pyro_kacap.decoding.vlm.prefix import shared_prefixes
+from pyro_kacap.decoding.vlm.prefix import Prefix, prompt_of, shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
-from pyro_kacap.decoding.vlm.search import SubwordRules, beam_search
-from pyro_kacap.decoding.vlm.taught import doubt, sure_facts, taught_caption
+from pyro_kacap.decoding.vlm.search import beam_search
+from pyro_kacap.decoding.vlm.subwords import SubwordRules
+from pyro_kacap.decoding.vlm.taught import in_field
 from pyro_kacap.decoding.vlm.worth import Worth
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.encoders.encoders import Encoders
-from pyro_kacap.encoders.language_model import LanguageModel
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.confidence import PRETRAINED
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
-from pyro_kacap.guides import inherit
+from pyro_kacap.guides import inherit, initial_pair
 from pyro_kacap.models import Tempering
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.vlm import VlmNetwork, VlmShape
@@ -44,6 +45,7 @@ from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
+_LONGEST_ASKED = 80  # words and marks, after an instruction
 
 
 class VlmDecoder(Decoder):
@@ -68,13 +70,17 @@ class VlmDecoder(Decoder):
         most_woken={"units": 8, "tokens": 0},
         confidence=PRETRAINED,
     )
-    growth, reads_facts = "pyro_kacap.learning.update.passes:grow", True
+    growth, reads_facts, reads_prompts = "pyro_kacap.learning.update.passes:grow", True, True
 
     @classmethod
     def encoders_named(cls, name: str | None, device: torch.device) -> Encoders:
-        if Source.find(name or DEFAULT_BACKBONE).family != "smolvlm":
-            raise KacapError(f"The vlm decoder needs a SmolVLM backbone, not {name}; leave out --encoder.")
-        return Encoders.named(name or DEFAULT_BACKBONE, device)
+        if not Source.find(name or DEFAULT_BACKBONE).is_backbone:
+            raise KacapError(
+                f"The vlm decoder needs a backbone with a language model, not {name}; leave out --encoder."
+            )
+        encoders = Encoders.named(name or DEFAULT_BACKBONE, device)
+        _ = encoders.language_model  # one that cannot work is refused before any image is encoded
+        return encoders
 
     @classmethod
     def new_network(
@@ -123,7 +129,10 @@ class VlmDecoder(Decoder):
     def field_batcher(self, corpus: Sequence[Example], unaided: float, field: TaughtField | None) -> VlmBatcher:
         if field is None:
             return self.batcher(corpus, unaided)
-        return WordingBatcher(self.network, self._language_model, corpus, unaided, field.lesson, self.mean(0))
+        fitted = partial(self.network.predict, latents=self.mean(0))
+        return WordingBatcher(
+            self.network, self._language_model, corpus, unaided, field.lesson.uses, fitted, field.instruction
+        )
 
     def learning(self) -> AbstractContextManager:
         return shared_prefixes(self._language_model).for_training()
@@ -147,7 +156,8 @@ class VlmDecoder(Decoder):
 
     def search(self, requests: Sequence[Request], search: Search) -> list[list[list[Piece]]]:
         count = max(1, min(_IMAGES_AT_ONCE, _HYPOTHESES_AT_ONCE // (search.beam or 1)))
-        chunks = (requests[start : start + count] for start in range(0, len(requests), count))
+        runs = ([*run] for _, run in groupby(requests, lambda request: _overrules(request, search)))
+        chunks = (run[start : start + count] for run in runs for start in range(0, len(run), count))
         return [captions for chunk in chunks for captions in self._search(chunk, search)]
 
     @torch.no_grad()
@@ -159,15 +169,26 @@ class VlmDecoder(Decoder):
         prefixes, latents = shared_prefixes(self._language_model), self.mean(0)
 
         def head(image: Tensor) -> Tensor:
-            (prefix, present), row = prefixes(self.network, [image]), Row(prefixes.start, prefixes.turn)
+            (prefix, present, ends), row = prefixes(self.network, [image]), Row(prefixes.start, prefixes.turn)
             row.add_topic()
-            tokens = take_tokens([row], present)[0].to(self.encoders.device)
+            tokens = take_tokens([row], present, ends)[0].to(self.encoders.device)
             states, _ = self.network(tokens, self.network.remember(prefix, latents), latents)
             return self.network.keyword_logits(states)[0].log_softmax(0).cpu()
 
         here, anywhere = head(features), self.cached("no image", 0, lambda _: head(torch.zeros_like(features)))
         words, first = _judged_words(self.network.vocabulary, self._language_model)
         return KeywordScores(words, torch.where(first > 0, here[first], NEVER), (here - anywhere)[first] * (first > 0))
+
+    def bare(self) -> "VlmDecoder":
+        """The backbone with nothing that was learned. Its pops are scored by their keywords' tokens alone."""
+
+        def empty(_: int) -> VlmDecoder:
+            shape = replace(self.network.shape, units=0, pseudo_tokens=0, expandable_units=False)
+            with torch.random.fork_rng([]):
+                network = VlmNetwork(shape, self.network.vocabulary, self.encoders)
+                return VlmDecoder(*initial_pair(network, self.model.tempering), self.encoders)
+
+        return self.cached("bare", 0, empty)
 
     @property
     def _language_model(self) -> LanguageModel:
@@ -179,25 +200,17 @@ class VlmDecoder(Decoder):
         return network
 
     def _search(self, requests: Sequence[Request], search: Search) -> Iterator[list[list[Piece]]]:
-        if (field := search.taught) is None:
-            yield from self._worded(requests, search, None)
-            return
-        chances = [field.chances(request.features[0], request.identities) for request in requests]
-        by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
-        added = [sure_facts(field, request, own) for request, own in zip(requests, by_word, strict=True)]
-        fuller = [replace(r, keywords=(*r.keywords, *facts)) for r, facts in zip(requests, added, strict=True)]
-        found = self._worded(fuller, search, Worth.of(field, chances, self._language_model) if field.facts else None)
-        for request, own, facts, captions in zip(requests, by_word, added, found, strict=True):
-            whole = taught_caption(field, request, own) if search.noise is None else None
-            captions = [[word for piece in pieces for word in _as_own(piece, facts)] for pieces in captions]
-            captions = _distinct([whole, *captions])[: search.beam or DEFAULT_BEAM] if whole else captions
-            unmeasured = ([p._replace(uncertainty=math.nan) for p in pieces] for pieces in captions[search.measured :])
-            yield [*captions[: search.measured], *unmeasured]
+        if _overrules(requests[0], search):
+            asked = search._replace(field=0, taught=None, longest=max(search.longest, _LONGEST_ASKED), quick=True)
+            return self.bare()._worded(requests, asked, None)
+        if search.taught is None:
+            return self._worded(requests, search, None)
+        return in_field(search.taught, requests, search, self._language_model, self._worded)
 
     def _worded(self, requests: Sequence[Request], search: Search, worth: Worth | None) -> Iterator[list[list[Piece]]]:
         model, prefixes = self._language_model, shared_prefixes(self._language_model)
         latents = self.mean(search.field) if search.noise is None else self.latents(search.field, search.noise)
-        prefix = prefixes(self.network, [request.features for request in requests])
+        prefix = prefixes(self.network, [request.features for request in requests], [*map(prompt_of, requests)])
         given = [
             Written(
                 0, [*map(self._as_read, r.pending)], r.ordered, (), (), model.encode(f" {r.style.opening}".rstrip())
@@ -207,16 +220,15 @@ class VlmDecoder(Decoder):
         keywords = [Keywords(Row(prefixes.start, prefixes.turn), each.keywords, each.ordered) for each in given]
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
         lesson = search.taught.lesson if search.taught else None
-        rules = [SubwordRules.of(request, search.longest, model, lesson) for request in requests]
+        rules = [SubwordRules.of(request, search.longest, model, lesson, search.closed) for request in requests]
         found = beam_search(self.network, latents, prefix, starts, rules, worth, search)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
-            own, captions = (prefix[0][:, :, i : i + 1], prefix[1][i : i + 1]), []
+            captions = []
             for rank, hypothesis in enumerate(hypotheses):
                 values = [math.nan] * len(actions := hypothesis.actions)
                 if rank < search.measured:
-                    values = self._uncertainties(
-                        given[i]._replace(actions=actions, weights=[1.0] * len(actions)), own, search
-                    )
+                    caption = given[i]._replace(image=i, actions=actions, weights=[1.0] * len(actions))
+                    values = self._uncertainties(caption, prefix, search)
                 pieces = rules[i].pieces(actions, request.pending, values)
                 captions.append([piece._replace(surprise=hypothesis.surprise) for piece in pieces])
             yield captions
@@ -227,28 +239,20 @@ class VlmDecoder(Decoder):
         words = (known.spellings[known.id(word)] if word in known else word for word in keyword.split())
         return self._language_model.encode(f" {' '.join(words)}")
 
-    def _uncertainties(self, caption: Written, prefix: tuple[Tensor, Tensor], search: Search) -> list[float]:
+    def _uncertainties(self, caption: Written, prefix: Prefix, search: Search) -> list[float]:
         """For each action. The caption is read under each posterior sample in one pass, or quickly at the mean."""
         field, model = search.field, self._language_model
         count, latents = (1, self.mean(field)) if search.quick else (POSTERIOR_SAMPLES, self.samples(field))
         copies = [caption._replace(image=i) for i in range(count)]
-        repeated = prefix[0].expand(-1, -1, len(copies), -1, -1, -1), prefix[1].expand(len(copies), -1)
-        batch = lay_out(copies, shared_prefixes(model), repeated, model, len(copies), field).to(self.encoders.device)
-        return uncertainty(self.network.predict(batch, latents)["caption"], len(model.spellings), count)
+        batch = lay_out(copies, shared_prefixes(model), prefix.of([caption.image] * count), model, count, field)
+        return uncertainty(
+            self.network.predict(batch.to(self.encoders.device), latents)["caption"], len(model.spellings), count
+        )
 
 
-def _as_own(piece: Piece, facts: Mapping[str, float]) -> list[Piece]:
-    """A fact was placed like a keyword, but it is the model's word and not the user's."""
-    if not (piece.keyword and piece.text in facts):
-        return [piece]
-    return [
-        piece._replace(text=word, keyword=False, uncertainty=doubt(facts[piece.text])) for word in piece.text.split()
-    ]
-
-
-def _distinct(captions: list[list[Piece]]) -> list[list[Piece]]:
-    texts = [[piece.text.lower() for piece in pieces] for pieces in captions]
-    return [pieces for i, pieces in enumerate(captions) if texts[i] not in texts[:i]]
+def _overrules(request: Request, search: Search) -> bool:
+    """Learned wording would drown an instruction that it was not learned with, so the backbone follows that alone."""
+    return request.style.instruction not in ("", search.taught and search.taught.worded_for)
 
 
 def _extended(vocabulary: Vocabulary, examples: Sequence[Example]) -> Vocabulary:

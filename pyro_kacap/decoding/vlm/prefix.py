@@ -5,50 +5,74 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
 
 import torch
 import xxhash
 from torch import Tensor
+from torch.nn import functional as F
 
-from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.decoding.decoder import Request
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.models.vlm import VlmNetwork
 
-# The backbone's chat template. A stored model was trained after exactly this prompt.
-_BEFORE = "<|im_start|>User:<fake_token_around_image><global-img>"
-_INSTRUCTION = "<fake_token_around_image>Describe the image in one short sentence."
-_TURN, _START = "<end_of_utterance>\nAssistant", ":"
+INSTRUCTION = "Describe the image in one short sentence."  # a stored model was trained after exactly this one
 
 _AT_ONCE = 4  # with more images the activations leave the CPU's cache
-_KEPT_FOR_CAPTIONS, _KEPT_FOR_TRAINING = 80 * 2**20, 800 * 2**20  # bytes; an image takes about 2 MB
+_KEPT_FOR_CAPTIONS, _KEPT_FOR_TRAINING = 120 * 2**20, 800 * 2**20  # bytes; an image takes about 3.5 MB
+
+
+class Prefix(NamedTuple):
+    keys_values: Tensor  # as ``VlmBatch.prefix``
+    present: Tensor  # (images, length). An image's token that is all 0 is not, nor what fills up a shorter prompt
+    ends: Tensor  # (images,): the position of the next token
+
+    def of(self, images: list[int]) -> "Prefix":
+        return Prefix(self.keys_values[:, :, images], self.present[images], self.ends[images])
+
+
+def prompt_of(request: Request) -> str:
+    """The instruction comes last, so that it has the last word over a fact that reads like one."""
+    known = "".join(f"{fact.column.name}: {fact.value}\n" for fact in request.known)
+    return known + (request.style.instruction or INSTRUCTION)
 
 
 class Prefixes:
     def __init__(self, language_model: LanguageModel, most_bytes: int) -> None:
-        self._before, instruction, turn, (self.start,) = map(
-            language_model.encode_template, (_BEFORE, _INSTRUCTION, _TURN, _START)
+        chat, self._model, self._most_bytes = language_model.family.chat, language_model, most_bytes
+        self._before, self._after, self._turn, (self.start,) = map(
+            language_model.encode_template, (chat.before_image, chat.after_image, chat.turn, ":")
         )
-        self._after, self.turn, self._most_bytes = instruction + turn, len(turn), most_bytes
-        self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
-        self._lock, self._embedded = threading.Lock(), language_model.embedded
+        self.turn, self._lock = len(self._turn), threading.Lock()
+        self._kept: OrderedDict[tuple[bytes, str], Tensor] = OrderedDict()
 
-    def __call__(self, network: VlmNetwork, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """As ``VlmBatch.prefix``, and which of its tokens are present. An image's token that is all 0 is not."""
-        image = torch.stack(list(features))[:, 1:, : network.shape.width].to(network.roles.device)
-        present = torch.nn.functional.pad(image.any(-1), (len(self._before), len(self._after)), value=True)
-        keys = [xxhash.xxh3_128_digest(row.contiguous().numpy().data) for row in features]
+    def __call__(self, network: VlmNetwork, features: Sequence[Tensor], prompts: Sequence[str] = ()) -> Prefix:
+        """A prompt is what the user's turn says after the image. It is read as plain text, whatever it spells."""
+        prompts, image = prompts or [INSTRUCTION] * len(features), torch.stack(list(features))[:, 1:]
+        image = image[..., : self._model.image_width].to(network.roles.device)
+        texts = [[*self._after, *self._model.encode(prompt), *self._turn] for prompt in prompts]
+        digests = (xxhash.xxh3_128_digest(row.contiguous().numpy().data) for row in features)
+        keys = list(zip(digests, prompts, strict=True))
         with self._lock:
             found = {key: self._kept[key] for key in keys if key in self._kept}
-        unread = list({key: i for i, key in enumerate(keys) if key not in found}.values())
-        for missing in (unread[start : start + _AT_ONCE] for start in range(0, len(unread), _AT_ONCE)):
-            before, after = (self._embedded(ids).expand(len(missing), -1, -1) for ids in (self._before, self._after))
-            read = network.read(torch.cat([before, image[missing], after], 1), present[missing])
-            found |= {keys[i]: read[:, :, row].half() for row, i in enumerate(missing)}
+        unread = {key: i for i, key in enumerate(keys) if key not in found}.values()
+        for _, (*alike,) in groupby(unread, lambda i: len(texts[i])):
+            for missing in (alike[start : start + _AT_ONCE] for start in range(0, len(alike), _AT_ONCE)):
+                read = self._read(network, image[missing], [texts[i] for i in missing])
+                found |= {keys[i]: read[:, :, row].half() for row, i in enumerate(missing)}
         with self._lock:
             for key, value in found.items():
                 self._kept[key] = value
                 self._kept.move_to_end(key)
             self._trim()
-        return torch.stack([found[key] for key in keys], 2), present
+        gaps = [max(map(len, texts)) - len(text) for text in texts]
+        present = [self._present(*each)[:, None] for each in zip(image, texts, strict=True)]
+        return Prefix(
+            torch.stack([*map(self._filled_up, (found[key] for key in keys), gaps)], 2),
+            torch.stack([*map(self._filled_up, present, gaps)])[..., 0],
+            torch.tensor([int(self._positions(image, text).max()) + 1 for text in texts]),
+        )
 
     @contextmanager
     def for_training(self) -> Iterator[None]:
@@ -61,9 +85,29 @@ class Prefixes:
                 self._most_bytes -= _KEPT_FOR_TRAINING - _KEPT_FOR_CAPTIONS
                 self._trim()
 
+    def _read(self, network: VlmNetwork, image: Tensor, texts: list[list[int]]) -> Tensor:
+        def embedded(rows: list[list[int]]) -> Tensor:
+            tokens = torch.stack([*map(self._model.embedded, rows)])
+            return F.pad(tokens, (0, image.shape[-1] - tokens.shape[-1]))
+
+        inputs = torch.cat([embedded([self._before] * len(image)), image, embedded(texts)], 1)
+        return network.read(inputs, self._positions(image, texts[0]), self._present(image, texts[0]))
+
+    def _positions(self, image: Tensor, text: list[int]) -> Tensor:
+        return self._model.family.positions(len(self._before), image.shape[1], len(text))
+
+    def _present(self, image: Tensor, text: list[int]) -> Tensor:
+        return F.pad(image.any(-1), (len(self._before), len(text)), value=True)
+
+    def _filled_up(self, rows: Tensor, gap: int) -> Tensor:
+        """Before the turn, so that this ends every prefix of a batch."""
+        body, turn = rows.tensor_split([-self.turn], -2)
+        return torch.cat([F.pad(body, (0, 0, 0, gap)), turn], -2) if gap else rows
+
     def _trim(self) -> None:
-        while self._kept and len(self._kept) * next(iter(self._kept.values())).nbytes > self._most_bytes:
-            self._kept.popitem(last=False)
+        excess = sum(value.nbytes for value in self._kept.values()) - self._most_bytes
+        while excess > 0:
+            excess -= self._kept.popitem(last=False)[1].nbytes
 
 
 @lru_cache(maxsize=1)

@@ -35,6 +35,14 @@ class Row:
         self.new.append(Token(token, position, role, sees | 1 << column))
         return column
 
+    def read(self, cursor: "Cursor", tokens: Sequence[int], role: int, shown: int = 0) -> "Cursor":
+        """The caption goes on with these tokens, which also see the columns ``shown``."""
+        pending, column, columns, written = cursor
+        for position, token in enumerate(tokens, len(written)):
+            column = self.add(token, position, role, columns | shown)
+            columns |= 1 << column
+        return Cursor(pending, column, columns, (*written, *tokens))
+
     def add_topic(self) -> int:
         return self.add(self.start, -self.turn, TOPIC)
 
@@ -76,15 +84,11 @@ class Keywords:
         return [waiting and not any(pending[:k]) for k, waiting in enumerate(pending)] if self._ordered else pending
 
     def _write(self, cursor: Cursor, tokens: Sequence[int]) -> Cursor:
-        pending, column, columns, written = cursor
-        shown, role = sum(compress(self._columns, self.poppable(pending))), min(sum(pending), MOST_COUNTED)
-        for position, token in enumerate(tokens, len(written)):
-            column = self.row.add(token, position, role, columns | shown)
-            columns |= 1 << column
-        return Cursor(pending, column, columns, (*written, *tokens))
+        shown = sum(compress(self._columns, self.poppable(cursor.pending)))
+        return self.row.read(cursor, tokens, min(sum(cursor.pending), MOST_COUNTED), shown)
 
 
-def take_tokens(rows: Sequence[Row], prefix_present: Tensor) -> tuple[Tokens, list[int]]:
+def take_tokens(rows: Sequence[Row], prefix_present: Tensor, ends: Tensor) -> tuple[Tokens, list[int]]:
     """The rows' new tokens, and for each row what turns its columns into places among the network's outputs."""
     length, prefix, taken = max(len(row.new) for row in rows), prefix_present.shape[1], rows[0].taken
     padded = [[*row.new, *[Token(0, 0, 0, 0)] * (length - len(row.new))] for row in rows]
@@ -99,7 +103,7 @@ def take_tokens(rows: Sequence[Row], prefix_present: Tensor) -> tuple[Tokens, li
     for row in rows:
         row.taken, row.new = taken + length, []
     visible = torch.cat([of_prefix, torch.from_numpy(sees).bool()], -1)
-    return Tokens(ids, positions + prefix, roles, present, visible), shifts
+    return Tokens(ids, positions + ends[:, None], roles, present, visible), shifts
 
 
 def choices(places: Sequence[tuple[Keywords, Cursor]], end: int, slots: int) -> Choices:

@@ -2,18 +2,44 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
-from pyro_kacap.decoding.decoder import Piece, Request
+import torch
+from torch import Tensor
+
+from pyro_kacap.decoding.beam import DEFAULT_BEAM
+from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.examples import MOST_KEYWORDS, Span, spans_of
+from pyro_kacap.decoding.vlm.worth import Worth
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
+from pyro_kacap.fields.columns import stated_facts
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models.wording import USUAL_FROM, stock_fit, sure_above
 from pyro_kacap.text.tokens import join_tokens, token_key, token_keys, tokenize
 
 Chances = Mapping[str, float]  # of the field's words for one image, in lower case
+Wording = Callable[[Sequence[Request], Search, Worth | None], Iterator[list[list[Piece]]]]
+
+
+def in_field(
+    field: TaughtField, requests: Sequence[Request], search: Search, model: LanguageModel, word: Wording
+) -> Iterator[list[list[Piece]]]:
+    """Each request's captions: those that the units ``word`` with the field's facts, after any that is taken whole."""
+    stated, chances = zip(*(catalogued(field, request) for request in requests), strict=True)
+    by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
+    stating = [*map(_with, requests, stated)]
+    added = [given | sure_facts(field, r, own) for r, own, given in zip(stating, by_word, stated, strict=True)]
+    found = word([*map(_with, requests, added)], search, Worth.of(field, chances, model) if field.facts else None)
+    for request, own, facts, worded in zip(stating, by_word, added, found, strict=True):
+        whole = taught_caption(field, request, own) if search.noise is None else None
+        captions = _distinct([whole, *worded])[: search.beam or DEFAULT_BEAM] if whole else worded
+        captions = [[own_word for piece in pieces for own_word in _as_own(piece, facts)] for pieces in captions]
+        unmeasured = ([p._replace(uncertainty=math.nan) for p in pieces] for pieces in captions[search.measured :])
+        yield [*captions[: search.measured], *unmeasured]
 
 
 def taught_caption(field: TaughtField, request: Request, chances: Chances) -> list[Piece] | None:
@@ -23,6 +49,19 @@ def taught_caption(field: TaughtField, request: Request, chances: Chances) -> li
         if (spans := _keyword_spans(tokens, request)) is not None:
             return _pieces(tokens, dict(zip(spans, request.pending, strict=True)), chances)
     return None
+
+
+def catalogued(field: TaughtField, request: Request) -> tuple[dict[str, float], Tensor]:
+    """The catalogue's values that are to be placed like keywords, and the chances of the field's words given those."""
+    (values, rivals), style = stated_facts(field.lesson, request.known), request.style
+    given, room = {*token_keys(" ".join([style.prefix, *request.keywords]).lower())}, request.room
+    placed: dict[str, float] = {}
+    for value in [] if request.ordered else values:
+        keys, words = token_keys(value.lower()), len(" ".join([*placed, value]).split())
+        if not (given.issuperset(keys) or style.excluded_in(keys) or (room is not None and 2 * words > room)):
+            placed[value], given = 1.0, given.union(keys)
+    chances = field.chances(request.features[0], request.identities)
+    return placed, chances * torch.tensor([word.lower() not in rivals for word in field.words])
 
 
 def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[str, float]:
@@ -49,6 +88,24 @@ def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[s
 def doubt(chance: float) -> float:
     """The entropy of a fact, over its largest possible value."""
     return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
+
+
+def _with(request: Request, facts: Mapping[str, float]) -> Request:
+    return replace(request, keywords=(*request.keywords, *facts))
+
+
+def _as_own(piece: Piece, facts: Mapping[str, float]) -> list[Piece]:
+    """A fact was placed like a keyword, but it is the model's word and not the user's."""
+    if not (piece.keyword and piece.text in facts):
+        return [piece]
+    return [
+        piece._replace(text=word, keyword=False, uncertainty=doubt(facts[piece.text])) for word in piece.text.split()
+    ]
+
+
+def _distinct(captions: list[list[Piece]]) -> list[list[Piece]]:
+    texts = [[piece.text.lower() for piece in pieces] for pieces in captions]
+    return [pieces for i, pieces in enumerate(captions) if texts[i] not in texts[:i]]
 
 
 def _stem(word: str) -> str:

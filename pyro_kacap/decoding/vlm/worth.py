@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.encoders.language_model import LanguageModel
+from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.models import wording
 from pyro_kacap.models.lexicon import NEVER

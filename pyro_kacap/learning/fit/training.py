@@ -29,7 +29,8 @@ from pyro_kacap.learning.svi import Schedule, Trainer, caption_loss, seeded
 from pyro_kacap.models import Tempering
 from pyro_kacap.progress import Bar
 from pyro_kacap.settings import KEPT_FROM_START, FitSettings
-from pyro_kacap.text.tokens import tokenize
+from pyro_kacap.text.style import race_terms
+from pyro_kacap.text.tokens import mostly_closed, tokenize
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +108,9 @@ def before_fit(
     if settings.concentration:
         model.concentration = settings.concentration
     capitalized = 2 * sum(example.tokens[0].islower() for example in examples) < len(examples)
-    return Posterior(kind(model, guide, encoders), router, max(len(e.tokens) for e in examples), capitalized)
+    captions = [example.tokens for example in examples]
+    closed, terms = mostly_closed(captions), race_terms(captions) | (start.race_terms if start else frozenset())
+    return Posterior(kind(model, guide, encoders), router, max(map(len, captions)), capitalized, {}, closed, terms)
 
 
 def teacher_examples(teacher: Posterior, corpus: Corpus, progress: bool) -> list[Example]:

@@ -29,6 +29,7 @@ from pyro_kacap.learning.update.weak_labels import plain_labels
 from pyro_kacap.models import Tempering
 from pyro_kacap.progress import Bar
 from pyro_kacap.results import UpdateReport
+from pyro_kacap.text.style import race_terms
 
 
 def update(
@@ -78,6 +79,8 @@ def _as_in_paper(old: Posterior, examples: list[Example], rng: random.Random, pr
     """Every Bayesian weight moves, for every image, held back by the KL at full weight."""
     posterior = before_update(old, examples, 0, Tempering(slab=old.decoder.model.tempering.slab), {}, progress)
     posterior = with_room_for(posterior, {example: [example] for example in examples})
+    said = (tokens for example in examples for tokens in (example.tokens, example.typed))
+    posterior = replace(posterior, race_terms=old.race_terms | race_terms(said))
     steps = planned_steps(old, len(examples))
     trainer = Trainer(posterior.decoder, Schedule(steps=steps, learning_rate=1e-3), point_estimates=False, only_field=0)
     labels = labelled(examples, partial(plain_labels, posterior))

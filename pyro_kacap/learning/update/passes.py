@@ -38,6 +38,7 @@ def grow(
         nonlocal posterior
         posterior = with_lesson(posterior, _lesson(earlier + examples), field)
         if labels := {example: [example] for example in examples if example.tokens}:
+            posterior = posterior.with_field(replace(own := posterior.fields[field], worded_for=own.instruction))
             terms.extend(train(trainer, endless_batches(posterior, [*labels], labels, field, rng), steps, bar))
 
     with Bar("Learning", schedule.steps, progress and captions > 0) as bar:

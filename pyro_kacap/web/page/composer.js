@@ -80,7 +80,7 @@ function showCaption(text) {
 
 function render() {
   const sheet = openSheet();
-  const epoch = server.state && `${server.state.version} ${server.state.field}`;
+  const epoch = server.state && JSON.stringify([server.state.version, server.state.field, server.state.wording]);
   follow(server.state && !$("teach").hidden ? record.open : null, sheet?.keywords, epoch);
   showPicture(sheet?.image);
   setValue(keywords, sheet?.keywords ?? record.early);

@@ -34,7 +34,7 @@ async function ask({ id, keywords }, signal, wait) {
     for (const quick of [true, false]) {
       const answer = await api("POST", `images/${id}/caption`, { keywords, quick }, signal);
       if (signal.aborted) return;
-      Object.assign(model, { draft: { ...capitalized(answer), asked: keywords, quick }, problem: null });
+      Object.assign(model, { draft: { ...answer, asked: keywords, quick }, problem: null });
       emit("drafted");
       if (!suggesting) suggest(id, (suggesting = new AbortController()).signal);
       await pause;
@@ -52,13 +52,4 @@ async function suggest(id, signal) {
   if (words) model.suggestions = words;
   else suggesting = null;
   emit("drafted");
-}
-
-// The model leaves a keyword as typed even where it opens the sentence. "pH", "p53" and "µm" have a case of their own.
-function capitalized(answer) {
-  const plain = /^[a-zà-öø-þ](?=[\p{Ll}\p{M}'’-]*(?![\p{L}\p{M}\p{N}'’-]))/u;
-  const open = (text) => (answer.capitalized ? text.replace(plain, (letter) => letter.toUpperCase()) : text);
-  const text = open(answer.text);
-  const words = answer.words.map((word, i) => (i ? word : { ...word, text: text.slice(0, word.text.length) }));
-  return { ...answer, text, words, alternatives: answer.alternatives.map(open) };
 }

@@ -1,4 +1,4 @@
-// Choosing the field that the page teaches, and renaming one.
+// Choosing the field that the page teaches, saying how its captions are to be written, and renaming one.
 
 import { $, api, element, emit, fill, memory, notify, on, server } from "./common.js";
 
@@ -20,12 +20,19 @@ const choose = (name) => send("PUT", "field", { name }, chosen);
 
 $("to-field").onclick = () => {
   $("field-name").value = server.state?.field ?? "";
+  $("instruction").value = server.state?.wording.instruction ?? "";
+  $("max-chars").value = server.state?.wording.max_chars ?? "";
   $("field-problem").textContent = $("new-name").value = "";
   $("field").showModal();
 };
 $("choose-field").onsubmit = (event) => {
   event.preventDefault();
   choose($("field-name").value.trim() || null);
+};
+$("set-wording").onsubmit = (event) => {
+  event.preventDefault();
+  const wording = { instruction: $("instruction").value, max_chars: $("max-chars").valueAsNumber || null };
+  send("PUT", "wording", wording, (name) => (name ? `Kept with the field “${name}”.` : "Captions follow this until kacap stops."));
 };
 $("rename-field").onsubmit = (event) => {
   event.preventDefault();
@@ -35,6 +42,7 @@ $("rename-field").onsubmit = (event) => {
 
 on("state", ({ now, before }) => {
   $("to-field").firstChild.textContent = `Field: ${now.field ?? "by image"}`;
+  $("keep-wording").textContent = now.field ? `Keep with “${now.field}”` : "Use for now";
   $("rename-field").hidden = !now.fields.length;
   for (const id of ["field-names", "old-name"]) fill($(id), now.fields, (names) => names.map((name) => element("option", {}, name)));
   // A server that was started again has forgotten the choice. One that was given a field keeps that.

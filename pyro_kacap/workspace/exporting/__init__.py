@@ -10,7 +10,7 @@ from typing import cast, get_args
 
 from pyro_kacap.data.discovery import has_image_suffix
 from pyro_kacap.data.metadata.photo import PARTS
-from pyro_kacap.data.records import Part
+from pyro_kacap.data.records import Chosen, Part
 from pyro_kacap.data.sidecars import Naming
 from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError
@@ -33,8 +33,7 @@ class Destination:
     extension: str | None
     embed: bool
     into: Path | None
-    id_column: str | None
-    caption_column: str | None
+    columns: Chosen  # of ``into``
     metadata_fields: tuple[str, ...]
     sidecar_name: str | None
 
@@ -43,8 +42,10 @@ class Destination:
         of_metadata = bool(self.metadata_fields or self.sidecar_name)
         if self.into and (self.format or self.out or self.embed or self.extension):
             raise DataError("--into fills the table that it names; leave out --format, --out, --embed and --extension.")
-        if not self.into and (self.id_column or self.caption_column):
-            raise DataError("--id-column and --caption-column describe the table of --into; name one.")
+        if not self.into and any(self.columns):
+            raise DataError(
+                "--id-column, --caption-column, --keywords-column and --facts describe the table of --into; name one."
+            )
         suffix = self.out.suffix.lower() if self.out and not self.out.is_dir() else ""
         if not (kind := self.format or _BY_SUFFIX.get(suffix)) and suffix:
             raise DataError(f"The format cannot be told from {self.out}; give --format {_FORMATS}.")
@@ -97,7 +98,7 @@ def _export(
         captioning.require_images(paths, choices.ignore)
     if to.into:
         run = Run(store, paths or [], choices)
-        catalogue.fill(run, to.into, to.id_column, to.caption_column)
+        catalogue.fill(run, to.into, to.columns)
         return run.report(to.into)
     run = Run(store, _known_images(store) if paths is None else paths, choices)
     if kind in TABLE_FORMATS:

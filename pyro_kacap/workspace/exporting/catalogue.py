@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pyro_kacap.data import catalogues
+from pyro_kacap.data.records import Chosen
 from pyro_kacap.data.rewriting import Original
+from pyro_kacap.errors import KeywordError
+from pyro_kacap.text import parse_keywords
 from pyro_kacap.workspace.authorship import Origin, Place
 from pyro_kacap.workspace.exporting.catalogue_rows import Cell, match
 from pyro_kacap.workspace.exporting.run import Run
@@ -14,19 +17,23 @@ from pyro_kacap.workspace.provenance import Provenance
 Changes = dict[catalogues.Place, str]
 
 
-def fill(run: Run, table: Path, id_column: str | None, caption_column: str | None) -> None:
+def fill(run: Run, table: Path, columns: Chosen) -> None:
     """A cell is filled if it is empty, or holds what kacap last put there."""
     original, catalogue, place = Original(table), catalogues.open_catalogue(table), Place(table, "catalogue")
-    root, columns = run.root if run.paths else None, (id_column, caption_column, run.choices.status_column)
-    matched = match(catalogue, table, run.paths, root, run.choices.ignore, *columns)
+    root = run.root if run.paths else None
+    matched = match(catalogue, table, run.paths, root, run.choices.ignore, columns, run.choices.status_column)
     run.tally["kept"] += matched.fixed
     run.notes += matched.notes
     cells, changes = defaultdict[Path, list[Cell]](list), dict(matched.headers)
     for cell in matched.cells:
-        cells[cell.image].append(cell)
+        try:
+            run.from_table[cell.image] = parse_keywords(cell.keywords), cell.facts
+            cells[cell.image].append(cell)
+        except KeywordError as error:
+            run.fail(f"{table}, {cell.label}: {error}")
 
     wanted = {image for image, own in cells.items() if _may_change(run, image, own, place)}
-    for cell in (cell for cell in matched.cells if cell.image not in wanted):
+    for cell in (cell for own in cells.values() for cell in own if cell.image not in wanted):
         run.tally["kept"] += 1
         changes |= _status(cell, "person")
     for chunk in run.captioned([image for image in cells if image in wanted]):

@@ -1,38 +1,37 @@
 """Matching the rows of a person's own table to images, and finding the cells to fill."""
 
-import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 from pyro_kacap.data import find_images
-from pyro_kacap.data.addresses import is_address
 from pyro_kacap.data.catalogues import Catalogue, Place
 from pyro_kacap.data.columns import (
     SAMPLE_ROWS,
+    Asked,
     Cells,
+    asked_columns,
     chosen_columns,
     columns_of_images,
     described_columns,
-    find_header,
+    has_column,
+    header_row,
     image_column,
     plain_name,
 )
-from pyro_kacap.data.discovery import is_picture
+from pyro_kacap.data.ids import Located, located_by_id
 from pyro_kacap.data.locator import ImageLocator
-from pyro_kacap.data.records import quoted
+from pyro_kacap.data.records import Chosen, quoted
 from pyro_kacap.data.tables import cell_texts
-from pyro_kacap.data.text import cleaned, folded
+from pyro_kacap.data.text import cleaned
 from pyro_kacap.errors import DataError
 from pyro_kacap.workspace.kept_captions import absolute
 from pyro_kacap.workspace.provenance import Status
 from pyro_kacap.workspace.results import plural
 
 STATUSES = get_args(Status)
-
-Located = dict[str, Path | str]  # for each name, its image or the reason why it has none
 
 
 class Cell(NamedTuple):
@@ -42,6 +41,8 @@ class Cell(NamedTuple):
     label: str  # such as "row 7"
     status: Place | None
     also: tuple[Path, ...] = ()  # the images of the rows below that it is merged with, and so describes too
+    keywords: str = ""  # these two are its row's
+    facts: tuple[tuple[str, str], ...] = ()
 
 
 class Matched(NamedTuple):
@@ -51,18 +52,13 @@ class Matched(NamedTuple):
     notes: list[str]
 
 
-class _Wanted(NamedTuple):
-    id_column: str | None
-    caption_column: str | None
-    status_column: str | None
-
-
 class _Layout(NamedTuple):
     top: int  # the header's row
     pairs: list[tuple[int, int]]  # a column that names images, and that of their captions
     status: int | None  # of the first pair
     added: dict[int, str]
     passed_over: list[str]  # other columns of images
+    asked: Asked
 
 
 class _Entry(NamedTuple):
@@ -70,6 +66,8 @@ class _Entry(NamedTuple):
     place: Place
     text: str
     status: Place | None
+    keywords: str
+    facts: tuple[tuple[str, str], ...]
 
 
 class _StatusError(DataError):
@@ -82,15 +80,14 @@ def match(
     paths: Sequence[Path],
     root: Path | None,
     ignore: Collection[str],
-    id_column: str | None,
-    caption_column: str | None,
+    chosen: Chosen,
     status_column: str | None,
 ) -> Matched:
     """``paths`` are the images that were named, if any, and ``root`` is the folder that holds them."""
     entries, headers, refused, notes = list[_Entry](), dict[Place, str](), [], []
     for sheet in range(len(catalogue.grids)):
         try:
-            layout = _layout(catalogue, sheet, table, _Wanted(id_column, caption_column, status_column))
+            layout = _layout(catalogue, sheet, table, chosen, status_column)
         except _StatusError:
             raise
         except DataError as error:
@@ -107,16 +104,15 @@ def match(
         raise refused[0] if refused else DataError(f"{table} has no rows; add one for each image.")
 
     names = list(dict.fromkeys(entry.name for entry in entries))
-    by_id = [name for name in names if id_column and not is_address(name)]
-    located = _by_id(by_id, paths or [table.parent], ignore) if by_id else {}
+    located = located_by_id(names, paths or [table.parent], ignore) if chosen.id else {}
     located |= _by_name([name for name in names if name not in located], table, paths, root)
     cells, fixed, unmatched = dict[Place, Cell](), [], []
-    for name, place, text, status in entries:
+    for name, place, text, status, keywords, facts in entries:
         label = catalogue.row_name(*place[:2])
         if isinstance(image := located[name], str):
             unmatched.append(f"{label}: {image}")
         elif not catalogue.is_fixed(place):
-            cells[place] = Cell(place, image, text, label, status)
+            cells[place] = Cell(place, image, text, label, status, (), keywords, facts)
         else:
             fixed.append(label)
             if above := cells.get(catalogue.shown_from(place)):
@@ -133,17 +129,16 @@ def match(
     return Matched(list(cells.values()), headers, len(fixed), notes)
 
 
-def _layout(catalogue: Catalogue, sheet: int, table: Path, wanted: _Wanted) -> _Layout:
-    (id_column, caption_column, status_column), grid = wanted, catalogue.grids[sheet]
+def _layout(catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, status_column: str | None) -> _Layout:
+    id_column, caption_column, grid = chosen.id, chosen.caption, catalogue.grids[sheet]
     numbers, sample = list(islice(grid, SAMPLE_ROWS)), list(islice(grid.values(), SAMPLE_ROWS))
-    named = (i for i, cells in enumerate(sample) if id_column and _has(cells, id_column))
-    if (first := next(named, find_header(sample)[0])) is None:
+    if (first := header_row(sample, id_column)) is None:
         raise DataError(f"{table} has no header with {quoted(id_column or 'image')}; add one, or correct --id-column.")
     top, header, rows = numbers[first], sample[first], sample[first + 1 :]
     key = chosen_columns(table, header, id_column, "--id-column")[0] if id_column else image_column(table, header, rows)
     captions, further, in_shop = described_columns(header, rows, key)
     if caption_column:
-        captions = list(chosen_columns(table, header, caption_column)) if _has(header, caption_column) else []
+        captions = list(chosen_columns(table, header, caption_column)) if has_column(header, caption_column) else []
         key = next((image for image, alt_text in further if [alt_text] == captions and not id_column), key)
     if len(captions) > 1:
         rivals = ", ".join(quoted(header[i]) for i in sorted(captions))
@@ -159,7 +154,7 @@ def _layout(catalogue: Catalogue, sheet: int, table: Path, wanted: _Wanted) -> _
             raise _StatusError(
                 f"{table}: {quoted(status_column)} is the column of captions; choose another status column."
             )
-        if _has(header, status_column):
+        if has_column(header, status_column):
             status = chosen_columns(table, header, status_column, "--status-column")[0]
         else:
             new.append(status_column)
@@ -171,11 +166,12 @@ def _layout(catalogue: Catalogue, sheet: int, table: Path, wanted: _Wanted) -> _
         status = free[-1]
     others = columns_of_images(header, rows) if in_shop and not (captions or id_column) else []
     passed_over = [quoted(header[i]) for i in others if i not in dict(pairs)]
-    return _Layout(top, pairs, status, dict(zip(free, new, strict=True)), passed_over)
-
-
-def _has(header: Cells, name: str) -> bool:
-    return plain_name(name) in map(plain_name, filter(None, header))
+    asked = asked_columns(table, header, chosen)
+    if {*asked.keywords, *asked.facts.values()} & set(captions):
+        raise DataError(
+            f"{table}: the column {quoted(caption_name)} is the one to fill; the model cannot also read it."
+        )
+    return _Layout(top, pairs, status, dict(zip(free, new, strict=True)), passed_over, asked)
 
 
 def _check_status(
@@ -203,7 +199,13 @@ def _entries(catalogue: Catalogue, sheet: int, layout: _Layout) -> Iterator[_Ent
         for key, caption in layout.pairs:
             if name := _text(cells, key):
                 free = status if status and not catalogue.is_fixed(status) else None
-                yield _Entry(name, (sheet, number, caption), _text(cells, caption), free)
+                yield _Entry(
+                    name,
+                    (sheet, number, caption),
+                    _text(cells, caption),
+                    free,
+                    *layout.asked.of(partial(cell_texts, cells)),
+                )
             status = None
 
 
@@ -224,26 +226,3 @@ def _by_name(names: list[str], table: Path, paths: Sequence[Path], root: Path | 
         return image if not chosen or image in chosen else f"{quoted(name)} is not among the images named"
 
     return {name: locate(name) for name in names}
-
-
-def _by_id(ids: list[str], paths: Sequence[Path], ignore: Collection[str]) -> Located:
-    """An id is a file's name without its extension. A name cannot hold a slash, so any mark may stand for another."""
-    exact, loose = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
-    for image in filter(is_picture, find_images(paths, ignore)):
-        for name in dict.fromkeys((image.stem, image.name)):
-            exact[folded(name)].append(image)
-            loose[_unmarked(name)].append(image)
-
-    def locate(name: str) -> Path | str:
-        match exact.get(folded(name)) or loose.get(_unmarked(name), []):
-            case [image]:
-                return absolute(image)
-            case [first, second, *_]:
-                return f"{quoted(name)} could be {first} or {second}"
-        return f"no image is named {quoted(name)}"
-
-    return {name: locate(name) for name in ids}
-
-
-def _unmarked(name: str) -> str:
-    return re.sub(r"[\W_]+", "-", folded(name)).strip("-")

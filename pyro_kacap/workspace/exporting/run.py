@@ -20,7 +20,7 @@ from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import captioning, provenance, replaced
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, absolute, chunks
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, absolute, chunks
 from pyro_kacap.workspace.provenance import Provenance
 from pyro_kacap.workspace.receipts import Receipts
 from pyro_kacap.workspace.results import ExportReport
@@ -52,6 +52,7 @@ class Run:
     def __init__(self, store: Store, paths: Sequence[Path], choices: Choices) -> None:
         self.store, self.paths, self.choices, self.nearby = store, paths, choices, Neighbourhood()
         self.tally, self.receipts = Counter[str](), Receipts()
+        self.from_table: dict[Path, tuple[tuple[str, ...], Known]] = {}  # the keywords and facts in a table to fill
         self._statuses = Counter[str]()
         self.outdated, self.stale, self.notes, self._failures = list[Path](), list[Path](), list[str](), list[str]()
 
@@ -66,7 +67,10 @@ class Run:
     def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
         """The model is not asked for what a reviewed export leaves out."""
         choices = self.choices
-        captioner = BatchCaptioner(self.store, self.store.usable(), choices.device, group=choices.group)
+        catalogue = [facts for _, facts in self.from_table.values() if facts]
+        captioner = BatchCaptioner(
+            self.store, self.store.usable(), choices.device, group=choices.group, catalogue=catalogue
+        )
         with captioning.image_bar(self.paths if paths is None else paths, choices.ignore, choices.progress) as files:
             for (unreviewed, found), captions in captioner.caption_chunks(map(self._looked_up, chunks(files))):
                 written = iter(captions)
@@ -199,9 +203,9 @@ class Run:
         return self.choices.reviewed and found.source != "person"
 
     def _styled(self, job: Job) -> Job:
-        given, last = self.choices.style, job.options.style
-        style = Style(given.exclude or last.exclude, given.prefix or last.prefix, given.max_words or last.max_words)
-        return replace(job, options=replace(job.options, style=style), field=self.choices.field or job.field)
+        keywords, facts = self.from_table.get(absolute(job.path), ((), ()))
+        asked = replace(job, keywords=keywords or job.keywords, facts=facts or job.facts)
+        return asked.styled(self.choices.style, self.choices.field)
 
     def _identified(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         for file in files:

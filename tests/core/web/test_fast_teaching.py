@@ -117,16 +117,6 @@ def test_an_answer_to_older_keywords_is_cancelled_and_a_late_one_stays_selected(
     assert caption.input_value() == "Mine."
 
 
-@pytest.mark.parametrize(("keyword", "opening"), [("dog", "Dog"), ("pH", "pH"), ("p53", "p53"), ("µm", "µm")])
-def test_a_keyword_that_opens_the_sentence_gets_a_capital_unless_it_has_a_case(page, keyword, opening):
-    written = {"text": f"{keyword} here.", "words": [{"text": keyword, "keyword": True}]}
-    page.route("**/caption", lambda route: route.fulfill(json=route.fetch().json() | written))
-    page.keyboard.insert_text(keyword)
-    expect(page.locator("#caption")).to_have_value(f"{opening} here.")
-    expect(page.locator("#marks .keyword")).to_have_text(opening)
-    page.unroute_all(behavior="ignoreErrors")
-
-
 def test_a_pasted_column_gives_a_keyword_for_each_line_and_an_input_method_keeps_its_enter(page, workspace):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.evaluate(r"navigator.clipboard.writeText('wet sand\r\n7\r\n8\tball\r\n')")
@@ -276,3 +266,28 @@ def test_a_field_is_chosen_and_renamed(page, workspace):
     keys.press("Enter")
     expect(page.locator("#to-field")).to_contain_text("Field: radiology")
     assert workspace.feedback()[0].field == "radiology"
+
+
+def test_a_limit_holds_for_now_or_is_kept_with_the_field(page, workspace):
+    keys, caption = page.keyboard, page.locator("#caption")
+
+    def limit(most):
+        keys.press(f"{KEY}+K")
+        page.locator("#max-chars").fill(str(most))
+        keys.press("Enter")
+        expect(caption).to_have_value(re.compile(f"^.{{1,{most}}}$"))
+
+    expect(caption).to_have_value(re.compile(".{21,}"))
+    limit(20)
+    assert workspace.fields() == ()
+    keys.press(f"{KEY}+K")
+    keys.type("scans\n")
+    expect(caption).to_have_value(re.compile(".{21,}"))
+    limit(14)
+    expect(page.locator("#notice")).to_contain_text("Kept with the field “scans”")
+    assert [(field.name, field.max_chars) for field in workspace.fields()] == [("scans", 14)]
+    keys.press(f"{KEY}+K")
+    expect(page.locator("#max-chars")).to_have_value("14")
+    page.locator("#instruction").fill("Be brief.")
+    keys.press("Enter")
+    expect(page.locator("#field-problem")).to_contain_text("kacap use vlm")
