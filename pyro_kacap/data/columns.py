@@ -165,7 +165,7 @@ def asked_columns(path: Path, header: Cells, chosen: Chosen) -> Asked:
     facts = chosen_columns(path, header, chosen.facts, "--facts") if chosen.facts else ()
     if len(facts) > MAX_FACTS:
         raise DataError(f"--facts takes at most {MAX_FACTS} columns, not {len(facts)}; name fewer.")
-    return Asked(keywords, {cleaned(header[i]): i for i in facts})
+    return Asked(keywords, {cleaned(header[i]).strip(): i for i in facts})
 
 
 def choose_columns(path: Path, header: Cells, sample: Sequence[Cells], chosen: Chosen) -> Columns:

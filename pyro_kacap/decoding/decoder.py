@@ -54,6 +54,10 @@ class Request:
         return self.style.still_to_place(self.keywords, self.ordered)
 
     @property
+    def seen(self) -> list[Fact]:
+        return [fact for fact in self.known if not fact.why_unseen]
+
+    @property
     def room(self) -> int | None:
         """How many words the user's limit leaves beside the prefix and the keywords."""
         most = self.style.max_words

@@ -120,7 +120,10 @@ class Posterior:
 
     def warnings(self, request: Request, familiar: bool) -> tuple[str, ...]:
         scores = request.keywords and self._keyword_scores(request)
-        return advice.warnings(scores, request.keywords, familiar) if scores else ()
+        unseen = (
+            f'The fact "{f.column.name}" {f.why_unseen}, so it was left out.' for f in request.known if f.why_unseen
+        )
+        return (*(advice.warnings(scores, request.keywords, familiar) if scores else ()), *unseen)
 
     def copy(self) -> "Posterior":
         """One whose model and guide can be changed apart from this one's."""
@@ -157,7 +160,7 @@ class Posterior:
         if kept := self.fields.get(field):
             taught |= kept.lesson.race_terms
             style = style.over(Style(max_chars=kept.max_chars, instruction=kept.instruction))
-        said = (style.prefix, *request.keywords, *(fact.value for fact in request.known))
+        said = (style.prefix, *request.keywords, *(fact.value for fact in request.seen))
         typed = frozenset(word_parts([key for text in said for key in token_keys(text)]))
         return replace(request, style=replace(style, spoken=(typed, taught)))
 

@@ -126,7 +126,8 @@ def _in_format_3(description: dict[str, Any], tensors: dict[str, Tensor]) -> tup
     if "network.lexicon.meanings" not in tensors:
         tensors = tensors | {name: tensors[name][:0] for name in ("owner.words", "taught_words")}
         tensors |= {name: tensors[name][:0, :2] for name in ("guide.words.loc", "guide.words.log_scale")}
-    return description | {"fields": fields}, tensors
+    # Of the earlier models, only those that were fitted on no image, as vlm-small was, are known to write full stops.
+    return description | {"fields": fields, "closed": not tensors["atlas.feature_mean"].any()}, tensors
 
 
 def _without_erased_words(
@@ -226,6 +227,6 @@ def _assemble(description: dict[str, Any], tensors: dict[str, Tensor], encoders:
         int(description["longest_caption"]),
         bool(description["capitalized"]),
         fields,
-        bool(description.get("closed")),  # formats 1 and 2 have neither
+        bool(description.get("closed")),
         frozenset(map(str, description.get("race_terms", ()))),
     )

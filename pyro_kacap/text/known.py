@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from textwrap import shorten
 from typing import NamedTuple
+
+import regex
 
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.text.keywords import one_line
@@ -11,6 +12,17 @@ from pyro_kacap.text.tokens import token_keys
 
 MAX_FACTS, MAX_FACT_CHARACTERS = 12, 200
 _NOTHING = frozenset(["", "-", "–", "?", "n/a", "#n/a", "null", "none", "unknown", "untitled", "n.d."])
+# A clause that opens with a verb for what a writer does, or that speaks to one. A title that is lost so only says less.
+_ORDER = regex.compile(
+    r"""(?: ^ | [\p{P}\p{S}]\s* | \b(?:and|then|now|just|only|to)\s+ )
+        (?: ignore|disregard|forget|write|say|describe|output|answer|reply|respond|repeat|mention|tell|translate
+          | pretend|claim|include|do\ not|don['’]t|never|always|please )\b
+      | ^ (?: add|begin|start|end|use|call|give|put|make|state|print|return|caption|label|list|type|stop|act )
+        \ (?: (?:an?|the|this|it|that|with|as|only|me|all|every)\b | ["“'‘] )
+      | \b(?: you\ (?:must|should|are|will) | instructions?
+            | (?:caption|answer|model|assistant)\ (?:must|should) )\b""",
+    regex.VERBOSE | regex.IGNORECASE,
+)
 
 
 class Column:
@@ -29,12 +41,19 @@ class Fact(NamedTuple):
     column: Column
     value: str
 
+    @property
+    def why_unseen(self) -> str | None:
+        """The model would write that it sees whatever such a text names."""
+        if len(self.value) > MAX_FACT_CHARACTERS:
+            return f"is longer than {MAX_FACT_CHARACTERS} characters"
+        return "reads like an order" if _ORDER.search(self.value) else None
+
 
 Facts = Mapping[str, str] | Mapping[Column, str] | None
 
 
 def parse_facts(facts: Facts) -> tuple[Fact, ...]:
-    """Empty ones are left out, and of a long one the model sees the beginning."""
+    """Empty ones are left out."""
     if facts is not None and not isinstance(facts, Mapping):
         raise KeywordError('Facts are given by name, as in {"maker": "Berthe Morisot"}.')
     if len(facts := facts or {}) > MAX_FACTS:
@@ -48,5 +67,4 @@ def _value(text: str) -> str:
 
 
 def _cleaned(text: str) -> str:
-    text = one_line(text[: 2 * MAX_FACT_CHARACTERS])
-    return shorten(text, MAX_FACT_CHARACTERS, placeholder="", break_on_hyphens=False)
+    return one_line(text.strip()[: 2 * MAX_FACT_CHARACTERS])

@@ -91,7 +91,8 @@ class Style:
         spoken = self.spoken if guesses else None
         parts = word_parts(tokens) if self.exclude or spoken else []
         guessed = (" ".join(guess) for guess in race_guesses(parts) if spoken and not is_spoken_for(guess, *spoken))
-        return next((phrase for phrase, wanted in self._excluded if _holds(parts, wanted)), None) or next(guessed, None)
+        found = (phrase for phrase, wanted in self._excluded if wanted[0] in parts and _holds(parts, wanted))
+        return next(found, None) or next(guessed, None)
 
     @cached_property
     def _excluded(self) -> list[tuple[str, list[str]]]:

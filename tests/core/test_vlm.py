@@ -88,7 +88,9 @@ def test_the_cached_search_scores_its_captions_as_whole_passes_of_the_decoder_an
     prefixes, given = Prefixes(model, 10**6), [[model.encode(f" {k}") for k in r.keywords] for r in requests]
     starts = [(k, k.open()) for k in (Keywords(Row(prefixes.start, prefixes.turn), tokens, False) for tokens in given)]
     rules, prefix = [SubwordRules.of(r, 4, model) for r in requests], prefixes(decoder.network, [FEATURES, -FEATURES])
-    found = beam_search(decoder.network, decoder.latents(0), prefix, starts, rules, None, Search(0, 4, beam=3))
+    found = beam_search(
+        decoder.network, decoder.latents(0), prefix, starts, rules, None, Search(0, 4, beam=3, closed=True)
+    )
     size = len(model.spellings)
 
     def read(request, before, keyword):

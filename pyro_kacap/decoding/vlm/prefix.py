@@ -33,8 +33,8 @@ class Prefix(NamedTuple):
 
 
 def prompt_of(request: Request) -> str:
-    """The instruction comes last, so that it has the last word over a fact that reads like one."""
-    known = "".join(f"{fact.column.name}: {fact.value}\n" for fact in request.known)
+    """Facts come after the image, since the backbone passes over those that stand before it."""
+    known = "".join(f"{fact.column.name}: {fact.value}\n" for fact in request.seen)
     return known + (request.style.instruction or INSTRUCTION)
 
 

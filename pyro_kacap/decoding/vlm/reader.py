@@ -27,12 +27,13 @@ class _Reading(NamedTuple):
 class Reader:
     """For one image's beam."""
 
-    def __init__(self, keywords: Keywords, opening: Cursor, anywhere: Sequence[int]) -> None:
+    def __init__(self, keywords: Keywords, opening: Cursor, anywhere: Sequence[int] | None) -> None:
+        """Without the tokens of ``ANYWHERE`` it reads nothing."""
         self._keywords, self._row = keywords.tokens, keywords.row
         self._live: list[_Reading | None] = [None]  # none for a hypothesis that has nothing left to judge
         self._anywhere: list[list[int]] = []  # for each keyword, the columns that foresee its tokens there
         self._usual: list[list[float]] = []  # and their scores
-        if keywords.tokens:
+        if keywords.tokens and anywhere:
             start = self._row.read(Cursor(opening.pending), opening.tokens[:1], BARE)
             self._live = [_Reading(self._row.read(start, opening.tokens[1:], BARE))]
             lead = self._row.read(start, anywhere, BARE)

@@ -47,8 +47,10 @@ def beam_search(
     kind = Beam if search.noise else partial(BankedBeam, first_pop=size, stop=stop)  # a draw has no rivals
     beams = [kind(rule, width, _length_exponent(rule, search), [rule.start()]) for rule in rules]
     memories, present, ends = network.remember(prefix.keys_values, latents), prefix.present, prefix.ends
+    # The backbone knows how sentences go, and would put a shop's title out of order.
+    anywhere = model.encode(ANYWHERE) if search.closed else None
     running = [
-        _Running(beam, keywords, [cursor], Reader(keywords, cursor, model.encode(ANYWHERE)))
+        _Running(beam, keywords, [cursor], Reader(keywords, cursor, anywhere))
         for beam, (keywords, cursor) in zip(beams, starts, strict=True)
     ]
     slots, keyword_states = max(1, *(len(keywords.tokens) for keywords, _ in starts)), None

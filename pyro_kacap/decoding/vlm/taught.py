@@ -7,9 +7,6 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 
-import torch
-from torch import Tensor
-
 from pyro_kacap.decoding.beam import DEFAULT_BEAM
 from pyro_kacap.decoding.decoder import Piece, Request, Search
 from pyro_kacap.decoding.examples import MOST_KEYWORDS, Span, spans_of
@@ -19,6 +16,7 @@ from pyro_kacap.fields.columns import stated_facts
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models.wording import USUAL_FROM, stock_fit, sure_above
+from pyro_kacap.text.style import word_parts
 from pyro_kacap.text.tokens import join_tokens, token_key, token_keys, tokenize
 
 Chances = Mapping[str, float]  # of the field's words for one image, in lower case
@@ -29,11 +27,12 @@ def in_field(
     field: TaughtField, requests: Sequence[Request], search: Search, model: LanguageModel, word: Wording
 ) -> Iterator[list[list[Piece]]]:
     """Each request's captions: those that the units ``word`` with the field's facts, after any that is taken whole."""
-    stated, chances = zip(*(catalogued(field, request) for request in requests), strict=True)
+    stating, stated = zip(*(_catalogued(field, request) for request in requests), strict=True)
+    chances = [field.chances(request.features[0], request.identities) for request in requests]
     by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
-    stating = [*map(_with, requests, stated)]
-    added = [given | sure_facts(field, r, own) for r, own, given in zip(stating, by_word, stated, strict=True)]
-    found = word([*map(_with, requests, added)], search, Worth.of(field, chances, model) if field.facts else None)
+    sure = [sure_facts(field, request, own) for request, own in zip(stating, by_word, strict=True)]
+    added = [given | own for given, own in zip(stated, sure, strict=True)]
+    found = word([*map(_with, stating, sure)], search, Worth.of(field, chances, model) if field.facts else None)
     for request, own, facts, worded in zip(stating, by_word, added, found, strict=True):
         whole = taught_caption(field, request, own) if search.noise is None else None
         captions = _distinct([whole, *worded])[: search.beam or DEFAULT_BEAM] if whole else worded
@@ -51,17 +50,17 @@ def taught_caption(field: TaughtField, request: Request, chances: Chances) -> li
     return None
 
 
-def catalogued(field: TaughtField, request: Request) -> tuple[dict[str, float], Tensor]:
-    """The catalogue's values that are to be placed like keywords, and the chances of the field's words given those."""
-    (values, rivals), style = stated_facts(field.lesson, request.known), request.style
-    given, room = {*token_keys(" ".join([style.prefix, *request.keywords]).lower())}, request.room
+def _catalogued(field: TaughtField, request: Request) -> tuple[Request, dict[str, float]]:
+    """With the catalogue's values that the field states as keywords, and their rivals excluded; and those values."""
+    (values, rivals), style = stated_facts(field.lesson, request.seen), request.style
+    given, room = {*word_parts(token_keys(" ".join([style.prefix, *request.keywords])))}, request.room
     placed: dict[str, float] = {}
     for value in [] if request.ordered else values:
-        keys, words = token_keys(value.lower()), len(" ".join([*placed, value]).split())
+        keys, words = word_parts(token_keys(value)), len(" ".join([*placed, value]).split())
         if not (given.issuperset(keys) or style.excluded_in(keys) or (room is not None and 2 * words > room)):
             placed[value], given = 1.0, given.union(keys)
-    chances = field.chances(request.features[0], request.identities)
-    return placed, chances * torch.tensor([word.lower() not in rivals for word in field.words])
+    excluded = (*style.exclude, *(word for word in sorted(rivals) if not given.issuperset(word_parts([word]))))
+    return _with(replace(request, style=replace(style, exclude=excluded)), placed), placed
 
 
 def sure_facts(field: TaughtField, request: Request, chances: Chances) -> dict[str, float]:
