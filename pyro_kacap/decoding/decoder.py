@@ -48,6 +48,7 @@ class Request:
     preferred: frozenset[str] | None = None  # if given, every other content word is discouraged
     identities: tuple[str, ...] = ()  # under which the image may have been taught
     known: tuple[Fact, ...] = ()  # from a catalogue
+    added: int = 0  # so many of the keywords, the last ones, are a field's facts and not the user's
 
     @property
     def pending(self) -> tuple[str, ...]:

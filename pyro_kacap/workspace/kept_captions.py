@@ -77,7 +77,7 @@ class Share(NamedTuple):
     jobs: list[Job]
     file_digests: list[str | None]
     uncertainty: bool
-    catalogue: Sequence[Known]
+    catalogue: Sequence[Known] = ()
 
 
 @dataclass

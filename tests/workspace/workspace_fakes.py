@@ -112,7 +112,7 @@ class FakeCaptioner:
     ):
         if field is not None and field not in self.taught:
             raise KacapError(f"There is no field {field}.")
-        for image, keywords, facts in requests:
+        for image, keywords, *facts in requests:
             try:
                 colour, given = load_image(image).getpixel((0, 0)), parse_keywords(keywords)
             except KacapError as error:
@@ -120,7 +120,7 @@ class FakeCaptioner:
                 continue
             words = (Word("a", False, 0.5), *(Word(k, True, 0.0) for k in (given if keep_order else sorted(given))))
             knows = self.knows[1:] if field is None else [lesson for lesson, _ in self.taught[field]]
-            told = [*instruction.split(), *(f"{column.name}={value}" for column, value in facts.items())]
+            told = [*instruction.split(), *(f"{column.name}={value}" for column, value in dict(*facts).items())]
             text = " ".join([*prefix.split(), *(word.text for word in words), "picture", *knows, *told][:max_words])
             text = text[:max_chars]
             judged = {"field": field or self.field_of(image), "confidence": 0.25 if colour == DOUBTFUL else 0.75}

@@ -53,7 +53,9 @@ class BankedBeam(Beam):
 
     def rank(self, hypothesis: Hypothesis) -> tuple[bool, float]:
         whole = self._abrupt.isdisjoint((hypothesis.actions, hypothesis.actions[:-1]))
-        outlook = hypothesis.log_probability - PENDING_COST * sum(hypothesis.pending)
+        # The reader's gains can lift all sentences alike. Divided by the length, that would favour the shortest.
+        lift = max([0.0, hypothesis.popped, *(other.popped for other in self.finished.values())])
+        outlook = hypothesis.log_probability - lift - PENDING_COST * sum(hypothesis.pending)
         return whole, hypothesis._replace(log_probability=outlook).score(self.length_exponent)
 
     def _is_abrupt(self, option: Option) -> bool:

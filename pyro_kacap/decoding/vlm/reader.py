@@ -28,28 +28,30 @@ class Reader:
     """For one image's beam."""
 
     def __init__(self, keywords: Keywords, opening: Cursor, anywhere: Sequence[int] | None) -> None:
-        """Without the tokens of ``ANYWHERE`` it reads nothing."""
-        self._keywords, self._row = keywords.tokens, keywords.row
+        """Without the tokens of ``ANYWHERE`` the decoder is its own reader, of the tokens that a pop did not score."""
+        self._keywords, self._row, self._bare = keywords.tokens, keywords.row, anywhere is not None
         self._live: list[_Reading | None] = [None]  # none for a hypothesis that has nothing left to judge
         self._anywhere: list[list[int]] = []  # for each keyword, the columns that foresee its tokens there
         self._usual: list[list[float]] = []  # and their scores
-        if keywords.tokens and anywhere:
-            start = self._row.read(Cursor(opening.pending), opening.tokens[:1], BARE)
-            self._live = [_Reading(self._row.read(start, opening.tokens[1:], BARE))]
-            lead = self._row.read(start, anywhere, BARE)
+        if keywords.tokens:
+            role = BARE if self._bare else 0
+            start = self._row.read(Cursor(opening.pending), opening.tokens[:1], role)
+            self._live = [_Reading(self._row.read(start, opening.tokens[1:], role) if self._bare else opening)]
+            lead = self._row.read(start, anywhere or (), role)
             for tokens in keywords.tokens:
-                last = self._row.read(lead, tokens[:-1], BARE).column
+                last = self._row.read(lead, tokens[:-1], role).column
                 self._anywhere.append([lead.column, *range(last + 2 - len(tokens), last + 1)])
 
     def columns(self) -> list[int]:
         """Those whose predictions ``judge`` needs."""
         live = [reading for reading in self._live if reading]
-        choosing = (reading.cursor.column for reading in live if any(reading.cursor.pending))
+        choosing = (reading.cursor.column for reading in live if self._bare and any(reading.cursor.pending))
         return [*choosing, *(column for own in (*map(self._inside, live), *self._anywhere) for column in own)]
 
     def judge(self, logits: Tensor) -> tuple[list[float], Tensor]:
         """What each hypothesis gains for the rest of a keyword that it has just popped, and would for each next pop."""
-        scores = dict(zip(self.columns(), WEIGHT * logits.log_softmax(-1).nan_to_num(NEVER), strict=True))
+        weight = WEIGHT if self._bare else 1.0
+        scores = dict(zip(self.columns(), weight * logits.log_softmax(-1).nan_to_num(NEVER), strict=True))
 
         def spelled(columns: Sequence[int], tokens: Sequence[int]) -> list[float]:
             return [float(scores[column][token]) for column, token in zip(columns, tokens, strict=True)]
@@ -60,7 +62,7 @@ class Reader:
         for n, reading in enumerate(self._live):
             if reading and (k := reading.popped) is not None:
                 gains[n] = sum(spelled(self._inside(reading), self._keywords[k][1:])) - sum(self._usual[k][1:])
-            if reading and any(reading.cursor.pending):
+            if reading and self._bare and any(reading.cursor.pending):
                 pops[n] = scores[reading.cursor.column][firsts] - usual
         return gains, pops
 
@@ -71,7 +73,8 @@ class Reader:
     def _after(self, parent: int, written: Cursor) -> _Reading | None:
         if not (reading := self._live[parent]) or not any((before := reading.cursor).pending):
             return None
-        cursor = self._row.read(before._replace(pending=written.pending), written.tokens[len(before.tokens) :], BARE)
+        new = written.tokens[len(before.tokens) :]
+        cursor = self._row.read(before._replace(pending=written.pending), new, BARE) if self._bare else written
         return _Reading(cursor, next((k for k, was in enumerate(before.pending) if was != written.pending[k]), None))
 
     def _inside(self, reading: _Reading) -> range:

@@ -47,11 +47,11 @@ def beam_search(
     kind = Beam if search.noise else partial(BankedBeam, first_pop=size, stop=stop)  # a draw has no rivals
     beams = [kind(rule, width, _length_exponent(rule, search), [rule.start()]) for rule in rules]
     memories, present, ends = network.remember(prefix.keys_values, latents), prefix.present, prefix.ends
-    # The backbone knows how sentences go, and would put a shop's title out of order.
+    # The backbone knows how sentences go, and would put a shop's title, or a field's own facts, out of order.
     anywhere = model.encode(ANYWHERE) if search.closed else None
     running = [
-        _Running(beam, keywords, [cursor], Reader(keywords, cursor, anywhere))
-        for beam, (keywords, cursor) in zip(beams, starts, strict=True)
+        _Running(beam, keywords, [cursor], Reader(keywords, cursor, anywhere if rule.typed else None))
+        for beam, rule, (keywords, cursor) in zip(beams, rules, starts, strict=True)
     ]
     slots, keyword_states = max(1, *(len(keywords.tokens) for keywords, _ in starts)), None
     while running:
@@ -103,7 +103,7 @@ def _length_exponent(rules: SubwordRules, search: Search) -> float:
     """Where nothing asks for length, the backbone would pad a caption with guesses, such as "in front of a crowd"."""
     if rules.style.instruction or (search.taught and search.taught.lesson.styled):
         return search.length_exponent
-    return 0.0 if rules.keywords else _UNAIDED * search.length_exponent
+    return 0.0 if rules.typed else _UNAIDED * search.length_exponent
 
 
 def _hear_readers(running: Sequence[_Running], logits: Tensor, rewards: Tensor) -> None:

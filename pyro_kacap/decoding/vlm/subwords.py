@@ -32,6 +32,7 @@ class OpenWord(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SubwordRules(ActionRules):
     language_model: LanguageModel
+    typed: bool = False  # the user gave some of the keywords
     most_repeats: float = math.inf  # of a content word. The search could repeat one to put an awkward keyword off
     fewest_sentences: int = 0  # a beam would stop after the first, since each further word lowers the probability
 
@@ -54,6 +55,7 @@ class SubwordRules(ActionRules):
             closed=closed,
             end=language_model.end,
             language_model=language_model,
+            typed=len(keywords) > request.added,
             most_repeats=lesson.most_repeats if lesson else math.inf,
             fewest_sentences=lesson.fewest_sentences if lesson and request.room is None else 0,
         )

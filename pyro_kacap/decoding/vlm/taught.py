@@ -31,8 +31,13 @@ def in_field(
     chances = [field.chances(request.features[0], request.identities) for request in requests]
     by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
     sure = [sure_facts(field, request, own) for request, own in zip(stating, by_word, strict=True)]
-    added = [given | own for given, own in zip(stated, sure, strict=True)]
-    found = word([*map(_with, stating, sure)], search, Worth.of(field, chances, model) if field.facts else None)
+    worth, added = Worth.of(field, chances, model) if field.facts else None, [*stated]
+    found = [*word(stating, search, worth)]
+    # The units put a fact best by themselves, so it is placed for them only if they leave it out.
+    if lacking := [i for i, captions in enumerate(found) if not _has_all(captions, sure[i])]:
+        again = word([_with(stating[i], sure[i]) for i in lacking], search, worth and worth.only(lacking))
+        for i, captions in zip(lacking, again, strict=True):
+            found[i], added[i] = captions, stated[i] | sure[i]
     for request, own, facts, worded in zip(stating, by_word, added, found, strict=True):
         whole = taught_caption(field, request, own) if search.noise is None else None
         captions = _distinct([whole, *worded])[: search.beam or DEFAULT_BEAM] if whole else worded
@@ -89,8 +94,13 @@ def doubt(chance: float) -> float:
     return -sum(p * math.log2(p) for p in (chance, 1 - chance) if p > 0)
 
 
+def _has_all(captions: list[list[Piece]], facts: Mapping[str, float]) -> bool:
+    said = {_stem(key) for pieces in captions[:1] for piece in pieces for key in token_keys(piece.text)}
+    return said.issuperset(_stem(key) for fact in facts for key in token_keys(fact))
+
+
 def _with(request: Request, facts: Mapping[str, float]) -> Request:
-    return replace(request, keywords=(*request.keywords, *facts))
+    return replace(request, keywords=(*request.keywords, *facts), added=request.added + len(facts))
 
 
 def _as_own(piece: Piece, facts: Mapping[str, float]) -> list[Piece]:
