@@ -63,10 +63,15 @@ export async function showChanges() {
   request?.abort();
   const { signal } = (request = new AbortController());
   if (server.state?.task?.kind === "learn" && server.state.task.state === "done") emit("dismissed");
-  try {
-    for (const examples of [false, true]) render(await api("GET", `changes?examples=${examples}`, undefined, signal), !examples);
-  } catch (error) {
-    if (!signal.aborted) throw error;
+  for (const examples of [false, true]) {
+    try {
+      render(await api("GET", `changes?examples=${examples}`, undefined, signal), !examples);
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!examples) throw error;
+      // They come late, so in the notice this would wipe the answer to whatever was done meanwhile.
+      $("examples-title").textContent = `The two versions' captions cannot be compared. ${error.message}`;
+    }
   }
 }
 

@@ -119,6 +119,9 @@ def test_the_whole_loop(page, server, workspace, folder):
         expect(page.locator("#counts")).to_contain_text(f"version {version}")
         expect(notice).to_contain_text(f"Version {version} is current again")
         expect(page.locator("#forward")).to_be_visible(visible=version == 1)
+    # Version 1 replaced the starter, whose backbone this world lacks.
+    expect(page.locator("#examples-title")).to_contain_text("cannot be compared. The weights in")
+    expect(notice).to_contain_text("Version 1 is current again")
     keys.press(f"{KEY}+T")
     expect(caption).to_have_value(before)
 
