@@ -59,10 +59,13 @@ class Request:
         return [fact for fact in self.known if not fact.why_unseen]
 
     @property
+    def given_words(self) -> int:
+        return sum(len(text.split()) for text in (self.style.prefix, *self.pending))
+
+    @property
     def room(self) -> int | None:
         """How many words the user's limit leaves beside the prefix and the keywords."""
-        most = self.style.max_words
-        return None if most is None else most - sum(len(text.split()) for text in (self.style.prefix, *self.pending))
+        return None if self.style.max_words is None else self.style.max_words - self.given_words
 
 
 class Search(NamedTuple):

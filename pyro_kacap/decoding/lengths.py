@@ -34,7 +34,7 @@ def within_limits(
 
 
 def _with_fewer_words(request: Request, words: list[str], most: int) -> Request | None:
-    given = sum(len(text.split()) for text in (request.style.prefix, *request.pending))
+    given = max(1, request.given_words)
     fitting = sum(length <= most for length in accumulate(len(word) + 1 for word in words))
-    fewer = min(max(fitting, given, 1), (request.style.max_words or len(words)) - 1, len(words) - 1)
-    return replace(request, style=replace(request.style, max_words=fewer)) if fewer >= max(given, 1) else None
+    fewer = min(max(fitting, given), (request.style.max_words or len(words)) - 1, len(words) - 1)
+    return replace(request, style=replace(request.style, max_words=fewer)) if fewer >= given else None

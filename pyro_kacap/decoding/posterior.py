@@ -111,7 +111,12 @@ class Posterior:
         field, noise = self.field_of(request), torch.Generator().manual_seed(seed)
         write = partial(self._written, search=self._search(field)._replace(beam=1, noise=noise))
         draws = (within_limits([self._styled(request, field)], write)[0] for _ in range(_TRIES * count))
-        return [found[0].text for found in islice(filter(None, draws), count)]
+        if len(texts := [found[0].text for found in islice(filter(None, draws), count)]) < count:
+            raise KeywordError(
+                f"Only {len(texts)} of {_TRIES * count} draws fit the field's limit of characters; "
+                "give fewer keywords, or raise the limit."
+            )
+        return texts
 
     def suggest_keywords(self, request: Request, count: int) -> list[str]:
         self.decoder.notice_edits()

@@ -60,6 +60,15 @@ def trust(novelty: float) -> float:
     return (1 - novelty) ** 2
 
 
+def left_out(dispensable: float, share: float, novelty: float) -> float:
+    """The chance that a caption is learned without a word whose ``wording_share`` is ``share``.
+
+    Units that had always seen a brand would always write one, however doubtful. So they learn to do without a word
+    as far as it is a fact of one image, or the facts can be trusted to bring it back.
+    """
+    return dispensable * (1 - share * (1 - trust(novelty)))
+
+
 def evidence(chances: Tensor, usual: Tensor, habits: Tensor, novelty: float) -> tuple[Tensor, float]:
     """What the facts add to the logit of each of the field's words, and to that of any other content word.
 

@@ -58,8 +58,7 @@ def rename(store: Store, old: str, new: str) -> Version:
 
 def set_field(store: Store, name: str, instruction: str | None, max_chars: int | None) -> Version:
     given = Style.of(max_chars=max_chars or None, instruction=instruction)  # a mistake creates no workspace
-    if given.instruction and not store.reads_text(store.usable()):
-        raise WorkspaceError("The current model cannot read an instruction; run `kacap use vlm` first.")
+    store.require_prompts(given.instruction)
     with store.model_lock():
         model = store.load(current := store.usable(), "cpu")
         changed = model.set_field(name, instruction=instruction, max_chars=max_chars)
@@ -74,12 +73,7 @@ def with_kept_settings(store: Store, model: "Captioner", names: Collection[str |
     """A field that is learned anew, as after a move to another starter, gets back what was last set for it."""
     if not (current := store.current()):
         return model
-    kept: dict[str, dict[str, Any]] = {}
-    for details in reversed([version.details for version in _line(store.versions(), current)]):
-        if details.get("change") == "set":
-            kept[details["name"]] = details
-        elif details.get("change") in ("rename", "drop") and (old := kept.pop(details["name"], None)):
-            kept |= {details["to"]: old} if "to" in details else {}
+    kept = _last("set", [*_line(store.versions(), current)][::-1])
     for name in sorted((kept.keys() & set(names)) - {field.name for field in model.fields}):
         instruction = kept[name]["instruction"] if store.reads_text(current) else ""
         model = model.set_field(name, instruction=instruction, max_chars=kept[name]["max_chars"])
@@ -154,14 +148,7 @@ def changes(store: Store) -> list[Version]:
 
 def imported(store: Store) -> list[str]:
     """The current version's fields that came from a file, by their present names."""
-    names = list[str]()
-    for details in (version.details for version in (changes(store) if store.current() else ())):
-        if details["change"] == "import":
-            names.append(details["name"])
-        elif details["change"] != "set" and details["name"] in names:
-            names.remove(details["name"])
-            names += [details["to"]] if "to" in details else []
-    return names
+    return [*_last("import", changes(store) if store.current() else [])]
 
 
 def with_changes(store: Store, fitted: "Captioner") -> "Captioner":
@@ -189,6 +176,17 @@ def follow_renames(versions: Sequence[Version], target: Version, db: sqlite3.Con
     for version in (version for version in reversed(entered) if version not in left):
         for item_id, before in version.details["feedback"]:
             feedback.rename_field(db, item_id, before, version.details["to"])
+
+
+def _last(change: str, oldest_first: Sequence[Version]) -> dict[str, dict[str, Any]]:
+    """The details of each field's last such change, by the name that it has now. A dropped field has none."""
+    found: dict[str, dict[str, Any]] = {}
+    for details in (version.details for version in oldest_first):
+        if details.get("change") == change:
+            found[details["name"]] = details
+        elif details.get("change") in ("rename", "drop") and (old := found.pop(details["name"], None)):
+            found |= {details["to"]: old} if "to" in details else {}
+    return found
 
 
 def _import_again(store: Store, model: "Captioner", digest: str, name: str) -> "Captioner":

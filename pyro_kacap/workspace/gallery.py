@@ -25,7 +25,7 @@ from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
 from pyro_kacap.learning.descriptions import DESCRIPTION
 from pyro_kacap.text.english import content_words
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback, ledger, provenance, versions
+from pyro_kacap.workspace import feedback, ledger, provenance
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.gallery_files import GalleryFile, SidecarWatch, replaced, search_terms
@@ -95,7 +95,7 @@ class Gallery:
     def set_wording(self, *, instruction: str | None = None, max_chars: int | None = None) -> None:
         """For this gallery alone. ``Workspace.set_field`` keeps them with a field."""
         style = Style.of(max_chars=max_chars, instruction=instruction)
-        versions.require_prompts(self._store, style.instruction)
+        self._store.require_prompts(style.instruction)
         if style != self._style:
             self._style = style
             for file in self._files:

@@ -194,6 +194,11 @@ class Store:
         """Whether it has a language model, which reads instructions and facts, and learns from sentences alone."""
         return read_metadata(self.model_folder(version)).decoder == "vlm"
 
+    def require_prompts(self, needed: object) -> None:
+        """Refuses once, and early, what the model would refuse for each image."""
+        if needed and not self.reads_text(self.usable()):
+            raise WorkspaceError("The current model cannot read an instruction or facts; run `kacap use vlm` first.")
+
     def fields(self, version: Version) -> tuple[Field, ...]:
         """The model is loaded only if it was saved before ``model.json`` listed them."""
         if version.kind in ("starter", "fit"):

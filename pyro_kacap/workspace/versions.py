@@ -60,12 +60,6 @@ def _needs_small_starter(store: Store, parent: Version, settings: FitSettings, e
     )
 
 
-def require_prompts(store: Store, needed: object) -> None:
-    """Refuses once, and early, what the model would refuse for each image."""
-    if needed and not store.reads_text(store.usable()):
-        raise WorkspaceError("The current model cannot read an instruction or facts; run `kacap use vlm` first.")
-
-
 def use(store: Store, name: str) -> Version:
     starters.folder(name)  # first, so that a wrong name creates no workspace
     store.first_starter = name

@@ -118,7 +118,7 @@ class Workspace:
 
         options = Options(keep_order, beam, Style.of(exclude, prefix, max_words, max_chars, instruction))
         named, columns = _paths(paths), _columns(None, id_column, keywords_column, facts)
-        versions.require_prompts(self._store, options.style.instruction or columns.facts)
+        self._store.require_prompts(options.style.instruction or columns.facts)
         keywords_of = captioning.keyword_source(named, keywords, keywords_file, columns, tags, options)
         captioning.require_images(named, patterns := _listed(ignore))
         field, group = fields.require(self._store, field), ProcessGroup.launched() if distributed else ALONE
@@ -175,7 +175,7 @@ class Workspace:
 
         style, field = Style.of(exclude, prefix, max_words, max_chars, instruction), fields.require(self._store, field)
         columns = _columns(caption_column, id_column, keywords_column, facts)
-        versions.require_prompts(self._store, style.instruction or columns.facts)
+        self._store.require_prompts(style.instruction or columns.facts)
         group = ProcessGroup.launched() if distributed else ALONE
         literals = _literal(trigger), _literal(suffix), _listed(ignore)
         choices = exporting.Choices(

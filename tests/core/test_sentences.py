@@ -62,6 +62,8 @@ def test_a_field_keeps_its_limit_through_teaching_saving_and_sharing(model, tmp_
             < len(each.caption(IMAGE, field="balls", max_chars=99).text)
         )
         assert all(len(text) <= 20 for text in each.sample(IMAGE, count=3, field="balls"))
+    with pytest.raises(KeywordError, match="Only 0 of 10 draws fit"):
+        taught.set_field("balls", max_chars=2).sample(IMAGE, count=1, field="balls")
     assert taught.set_field("balls", max_chars=0).fields[0].max_chars is None
 
 

@@ -24,6 +24,7 @@ from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.facts import learn_facts
 from pyro_kacap.learning.update import held_out
+from pyro_kacap.models.wording import left_out
 from pyro_kacap.results import Word
 from pyro_kacap.text.style import Style
 from pyro_kacap.text.tokens import join_tokens, tokenize
@@ -41,7 +42,8 @@ def field_of(captions):
     return TaughtField(1, "toys", lesson, learn_facts(lesson, untrained().decoder.encoders))
 
 
-def test_the_units_learn_a_shared_word_and_only_that_some_word_stands_where_a_rare_one_does():
+def test_the_units_learn_a_shared_word_and_only_that_some_word_stands_where_a_rare_one_does(monkeypatch):
+    monkeypatch.setattr("pyro_kacap.decoding.vlm.batches.left_out", lambda *_: 0.0)
     decoder, captions = untrained().decoder, ["A red ball", "A blue ball", "A blue ball", "A green ball"]
     model, examples = decoder.encoders.language_model, [Example(FEATURES.numpy(), tokenize(t)) for t in captions[:2]]
     batcher = decoder.field_batcher(examples, 1.0, TaughtField(1, "toys", lesson_of(captions, torch.eye(64)[:4])))
@@ -52,6 +54,25 @@ def test_the_units_learn_a_shared_word_and_only_that_some_word_stands_where_a_ra
     likeliest = batch.stand_ins.tokens[batch.stand_ins.shares > 1e-4].tolist()
     assert {model.spellings[token] for token in likeliest}.isdisjoint({" A", " on", " the", "."})
     assert poutine.trace(decoder.model).get_trace(batch).nodes["stand_ins"]["is_observed"]
+
+
+def test_the_units_learn_to_do_without_a_word_that_the_next_one_does_not_need():
+    decoder, titles = untrained().decoder, ["Red ball on sand"] * 6
+    model, rng = decoder.encoders.language_model, random.Random(0)
+    field = TaughtField(1, "toys", lesson_of(titles, torch.eye(64)[:6]))
+
+    def learned(*typed):
+        examples = [Example(FEATURES.numpy(), tokenize(titles[0]), typed)]
+        batcher = decoder.field_batcher(examples, float(not typed), field)
+        drawn = (batcher(examples, 1, rng, 1).actions.tolist()[:-1] for _ in range(30))
+        return {"".join(model.spellings[a] if a < len(model.spellings) else " *" for a in each) for each in drawn}
+
+    assert learned() == {" Red ball on sand", " Ball on sand"}
+    assert learned("red") == {" * ball on sand"}
+
+
+def test_a_usual_word_is_left_out_only_as_far_as_the_facts_can_bring_it_back():
+    assert [left_out(0.5, share, novelty) for share, novelty in [(0, 1), (1, 0), (1, 1)]] == [0.5, 0.5, 0]
 
 
 def test_a_doubtful_fact_costs_and_a_likely_one_earns_once():

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,12 +18,11 @@ from pyro_kacap.encoders.devices import fast_precision
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import VlmBatch, VlmNetwork
-from pyro_kacap.models.wording import USUAL_FROM, StandIns, wording_share
+from pyro_kacap.models.wording import USUAL_FROM, StandIns, left_out, wording_share
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import join_tokens, token_key
 
 _ORDERED_SHARE = 0.15
-_LEFT_OUT = 5.0  # nats in favour of going on without a rare word, which counts only where that reads well
 _STAND_INS = 24  # the likeliest, which have nearly all of the probability
 
 
@@ -95,12 +94,15 @@ class VlmBatcher:
 
     def _drawn(self, example: Example, rng: random.Random) -> Written:
         (spans, topics), ordered = self._sample_keywords(example, rng), rng.random() < _ORDERED_SHARE
-        caption = self._written(example, sorted(spans) if ordered else spans)
+        caption = self._written(example, sorted(spans) if ordered else spans, self._unsaid(example, spans, rng))
         return caption._replace(ordered=ordered, topics=[self._model.encode(f" {topic}")[0] for topic in topics[:1]])
 
-    def _written(self, example: Example, spans: Sequence[Span]) -> Written:
-        """With those runs of its words as keywords."""
+    def _written(self, example: Example, spans: Sequence[Span], unsaid: Collection[int] = ()) -> Written:
+        """With those runs of its words as keywords, and without the words at the ``unsaid`` places."""
         words, encode = list(example.tokens), self._model.encode
+        said = [place for place in range(len(words)) if place not in unsaid]
+        if said[:1] > [0] and words[0][0].isupper() and not any(start == said[0] for start, _ in spans):
+            words[said[0]] = words[said[0]][0].upper() + words[said[0]][1:]
         # People do not type the capital that only opens a sentence.
         if any(start == 0 for start, _ in spans) and words[0] not in example.typed:
             words[0] = token_key(words[0])
@@ -108,8 +110,8 @@ class VlmBatcher:
         pops = {start: k for k, (start, _) in enumerate(spans)}
         inside = {place for start, end in spans for place in range(start + 1, end)}
         weights, steps, text = example.weights or (1.0,) * (len(words) + 1), list[tuple[int, float, int | None]](), ""
-        for place in range(len(words)):
-            before, text = text, f" {join_tokens(words[: place + 1])}"
+        for count, place in enumerate(said, 1):
+            before, text = text, f" {join_tokens([words[each] for each in said[:count]])}"
             if place in pops:
                 steps.append((self._model.config.vocab_size + pops[place], weights[place], None))
             elif place not in inside:
@@ -121,6 +123,18 @@ class VlmBatcher:
 
     def _learned_shares(self, words: Sequence[str], keywords: Sequence[Span]) -> list[float]:
         return [1.0] * len(words)
+
+    def _unsaid(self, example: Example, keywords: Sequence[Span], rng: random.Random) -> set[int]:
+        return set()
+
+
+class _Reading(NamedTuple):
+    """What the fitted model makes of a content word in its place."""
+
+    stand_ins: Tensor
+    shares: Tensor
+    until: int  # the place of the next usual word
+    dispensable: float  # from 0 to 1: how well the caption goes on from there without the words between
 
 
 class WordingBatcher(VlmBatcher):
@@ -135,13 +149,16 @@ class WordingBatcher(VlmBatcher):
         uses: Counter[str],
         before: Callable[[VlmBatch], dict[str, Tensor]],
         instruction: str = "",
+        novelty: float = 1.0,
     ) -> None:
         """``uses`` counts the captions that have each word, and ``before`` predicts without what is being learned."""
         super().__init__(network, model, corpus, unaided)
         self._uses, self._before, self._prompt = uses, before, instruction or INSTRUCTION
-        self._choices: dict[Example, dict[int, tuple[Tensor, Tensor]]] = {}  # those of ``before``, by a word's place
+        self._novelty, self._readings = novelty, dict[Example, dict[int, _Reading]]()  # by a word's place
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
+        if unread := [example for example in dict.fromkeys(examples) if example not in self._readings]:
+            self._read(unread)
         captions = [self._drawn(example, rng) for example in examples]
         if field:  # its facts learn the topics
             captions = [caption._replace(topics=()) for caption in captions]
@@ -150,15 +167,23 @@ class WordingBatcher(VlmBatcher):
         rare = {i: (e, at, 1 - own[at]) for i, (e, at, own) in enumerate(steps) if at is not None and own[at] < 1}
         if not rare:
             return batch
-        if unread := [e for e in dict.fromkeys(e for e, *_ in rare.values()) if e not in self._choices]:
-            self._read(unread)
-        tokens, shares = map(torch.stack, zip(*(self._choices[e][at] for e, at, _ in rare.values()), strict=True))
+        readings = [self._readings[example][place] for example, place, _ in rare.values()]
+        tokens, shares = torch.stack([r.stand_ins for r in readings]), torch.stack([r.shares for r in readings])
         places, rests = torch.tensor([*rare]), torch.tensor([[rest] for *_, rest in rare.values()])
         allowed = (batch.choices.barred[places, None] != tokens[..., None]).all(-1)
         return replace(batch, stand_ins=StandIns(places, tokens, rests * shares * allowed))
 
     def _learned_shares(self, words: Sequence[str], keywords: Sequence[Span]) -> list[float]:
         return [wording_share(self._uses[token_key(w).lower()]) if is_content_word(w) else 1.0 for w in words]
+
+    def _unsaid(self, example: Example, keywords: Sequence[Span], rng: random.Random) -> set[int]:
+        typed, unsaid = {place for span in keywords for place in range(*span)}, set[int]()
+        shares = self._learned_shares(example.tokens, keywords)
+        for place, (*_, until, dispensable) in self._readings[example].items():
+            # A word is dispensable only as long as the one before it stays.
+            if dispensable and typed.isdisjoint(run := range(place, until)) and place - 1 not in unsaid:
+                unsaid.update(run if rng.random() < left_out(dispensable, shares[place], self._novelty) else ())
+        return unsaid
 
     def _is_usual(self, word: str) -> bool:
         return not is_content_word(word) or self._uses[token_key(word).lower()] >= USUAL_FROM
@@ -169,19 +194,25 @@ class WordingBatcher(VlmBatcher):
         batch = self._laid_out(examples, captions, len(examples), 0).to(self._network.roles.device)
         with fast_precision(batch.prefix.device):
             logits = self._before(batch)["caption"][:, : len(self._model.spellings)]
-        rows = iter(logits.float().cpu().masked_fill(~opens_content_word(self._model), NEVER))
+        rows = iter(logits.float().cpu().masked_fill(~opens_content_word(self._model), NEVER).log_softmax(1))
         for example, caption in zip(examples, captions, strict=True):
-            self._choices[example] = {}
-            for place, row in zip(caption.opened, rows, strict=False):
-                if place is not None and is_content_word(word := example.tokens[place]):
-                    row[self._after_rare_words(example.tokens[place + 1 :])] += _LEFT_OUT
-                    best, tokens = row.topk(_STAND_INS)
-                    self._choices[example][place] = self._cased_like(word, tokens.tolist()), best.softmax(0)
+            at = {place: row for place, row in zip(caption.opened, rows, strict=False) if place is not None}
+            content = [place for place in at if is_content_word(example.tokens[place])]
+            self._readings[example] = {place: self._reading(example.tokens, place, at) for place in content}
 
-    def _after_rare_words(self, words: Sequence[str]) -> list[int]:
-        """The tokens with which the caption would go on, if its rare words were left out."""
-        word = next((word for word in words if self._is_usual(word)), ".")
-        return [self._model.encode(f" {form}")[0] for form in {word.lower(), word.capitalize()}]
+    def _reading(self, words: Sequence[str], place: int, at: Mapping[int, Tensor]) -> _Reading:
+        """``at`` has the log-probabilities of the content words, at each word's place.
+
+        The odds of being dispensable are how much likelier the next usual word is here than where it stands. "Men"
+        needs no brand before it, but "standing" needs its heron.
+        """
+        best, tokens = at[place].topk(_STAND_INS)
+        until = next((later for later in range(place + 1, len(words)) if self._is_usual(words[later])), len(words))
+        forms = [self._model.encode(f" {f}")[0] for w in words[until : until + 1] for f in (w.lower(), w.capitalize())]
+        dispensable = 0.0
+        if opens_content_word(self._model)[forms].any() and is_content_word(words[until]):
+            dispensable = float((at[place][forms].logsumexp(0) - at[until][forms].logsumexp(0)).sigmoid())
+        return _Reading(self._cased_like(words[place], tokens.tolist()), best.softmax(0), until, dispensable)
 
     def _cased_like(self, word: str, tokens: Sequence[int]) -> Tensor:
         """Capitals are a matter of wording."""

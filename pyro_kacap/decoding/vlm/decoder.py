@@ -130,8 +130,9 @@ class VlmDecoder(Decoder):
         if field is None:
             return self.batcher(corpus, unaided)
         fitted = partial(self.network.predict, latents=self.mean(0))
+        lesson, model = field.lesson, self._language_model
         return WordingBatcher(
-            self.network, self._language_model, corpus, unaided, field.lesson.uses, fitted, field.instruction
+            self.network, model, corpus, unaided, lesson.uses, fitted, field.instruction, lesson.novelty
         )
 
     def learning(self) -> AbstractContextManager:
