@@ -74,7 +74,8 @@ def stages(fresh: Iterator[Path]) -> Rows:
     prefix = partial(Prefixes(model, 0), posterior.decoder.network, list(features))
     pooling = towers.siglip_image_tower(encoders.words.folder(), encoders.device, encoders.precision)
     reading = encoders.language_model.family.image_tower(encoders.images.folder(), encoders.device, encoders.precision)
-    picture, layers, head = vlm_peers.Image.open(images[0]).convert("RGB"), 2 * 106.2e6, 2 * 28.4e6
+    picture = vlm_peers.Image.open(images[0]).convert("RGB")
+    layers, head = 2 * 314.6e6, 2 * 47.3e6  # for each token, twice the weights of the 500M backbone
 
     def tower(length: int) -> float:
         return 12 * (24 * length * 768**2 + 4 * length**2 * 768)

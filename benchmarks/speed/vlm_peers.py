@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-BACKBONE, INSTRUCTION = "HuggingFaceTB/SmolVLM-256M-Instruct", "Describe the image in one short sentence."
+BACKBONE, INSTRUCTION = "HuggingFaceTB/SmolVLM-500M-Instruct", "Describe the image in one short sentence."
 _SLOTS, _LONGEST_PROMPT = 4, 120  # a second tile would make the prompt longer
 
 
