@@ -89,9 +89,9 @@ class Beam:
     def extended(self, option: Option) -> Hypothesis:
         return self.rules.extend(self.live[option[0]], *option[1:])
 
-    def rank(self, hypothesis: Hypothesis) -> tuple[bool, float]:
-        """Whether it is a whole sentence, as far as this beam can tell, and then its score."""
-        return True, hypothesis.score(self.length_exponent)
+    def rank(self, hypothesis: Hypothesis) -> tuple[int, float]:
+        """How whole it is, as far as this beam can tell, and then its score."""
+        return 0, hypothesis.score(self.length_exponent)
 
     def best(self) -> list[Hypothesis]:
         return sorted(self.finished.values(), key=self.rank, reverse=True)[: self.width]

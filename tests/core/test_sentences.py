@@ -119,6 +119,21 @@ def test_a_hypothesis_that_places_a_keyword_survives_likelier_ones_that_put_it_o
     assert [hypothesis.words for hypothesis in beam.live] == [("red",), ("hot",), ("zebu",)]
 
 
+def test_leaving_out_a_later_sentence_is_better_than_breaking_it_off():
+    language = untrained().decoder.encoders.language_model
+    rules, [stop] = SubwordRules.of(Request(FEATURES), 9, language), language.encode(".")
+    beam = BankedBeam(rules, 2, 1.0, [], first_pop=len(language.spellings), stop=stop)
+
+    def rank(text, *last_costs):
+        actions, beam.live = [*language.encode(text), language.end], [rules.start()]
+        for action, cost in zip(actions, [*[0.1] * (len(actions) - 2), *last_costs], strict=True):
+            beam.live = [beam.extended((0, action, beam.live[0].log_probability - cost))]
+        return beam.rank(beam.live[0])
+
+    broken_off, left_out = rank(" A red ball. A dog on hot.", 5, 0.1), rank(" A red ball.", 0.1, 20)
+    assert broken_off < left_out < rank(" A ball.", 3, 3)
+
+
 @pytest.mark.parametrize(
     ("text", "typed", "guess"),
     [

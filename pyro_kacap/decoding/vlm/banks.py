@@ -51,8 +51,11 @@ class BankedBeam(Beam):
             self._abrupt.add(hypothesis.actions)
         return hypothesis
 
-    def rank(self, hypothesis: Hypothesis) -> tuple[bool, float]:
-        whole = self._abrupt.isdisjoint((hypothesis.actions, hypothesis.actions[:-1]))
+    def rank(self, hypothesis: Hypothesis) -> tuple[int, float]:
+        actions = hypothesis.actions
+        whole = 2 * self._abrupt.isdisjoint((actions, actions[:-1]))
+        # Where the backbone would go on and on, leaving its later sentences out is better than breaking one off.
+        whole = whole or int(actions[-2:] == (self.stop, self.rules.end) and actions[:-1] not in self._abrupt)
         # The reader's gains can lift all sentences alike. Divided by the length, that would favour the shortest.
         lift = max([0.0, hypothesis.popped, *(other.popped for other in self.finished.values())])
         outlook = hypothesis.log_probability - lift - PENDING_COST * sum(hypothesis.pending)
