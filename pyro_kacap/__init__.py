@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from pyro_kacap.learning.svi import ExactKL_ELBO
     from pyro_kacap.text import join_keywords
     from pyro_kacap.workspace import Workspace
+    from pyro_kacap.workspace.auditing.audit import Audit
     from pyro_kacap.workspace.feedback import ConflictError
     from pyro_kacap.workspace.gallery import Gallery
-    from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, ReplacedText, Version
+    from pyro_kacap.workspace.results import AuditItem, AuditResult, FeedbackItem, GalleryImage, ReplacedText, Version
     from pyro_kacap.workspace.sources import read_training_data
 
 __all__ = [
+    "Audit",
+    "AuditItem",
+    "AuditResult",
     "Caption",
     "Captioner",
     "ConflictError",
@@ -62,6 +66,8 @@ _LAZY = {
     **dict.fromkeys(("Captioner", "EncodedImage"), "captioner"),
     **dict.fromkeys(("Record", "read_captions"), "data"),
     **dict.fromkeys(("FeedbackItem", "GalleryImage", "ReplacedText", "Version"), "workspace.results"),
+    **dict.fromkeys(("AuditItem", "AuditResult"), "workspace.results"),
+    "Audit": "workspace.auditing.audit",
     "ConflictError": "workspace.feedback",
     "ExactKL_ELBO": "learning.svi",
     "Gallery": "workspace.gallery",

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from pyro_kacap import KacapError
+from pyro_kacap.cli.audit import audit
 from pyro_kacap.cli.captions import caption, export
 from pyro_kacap.cli.evaluation import analyze, evaluate
 from pyro_kacap.cli.feedback import feedback, serve, teach
@@ -61,7 +62,7 @@ def _is_lack_of_memory(error: BaseException | None) -> bool:
 @click.group(
     cls=_Kacap,
     commands=[
-        *(caption, teach, update, serve, fit, export, evaluate, analyze),
+        *(caption, teach, update, serve, fit, audit, export, evaluate, analyze),
         *(feedback, replaced, fields, use, history, rollback, import_model, prune, info, clear),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},

@@ -124,6 +124,7 @@ def caption(
     metavar="X",
     help="Leave out the model's captions whose confidence is below X.",
 )
+@options.rate_option("--audited", None, "Of the model's captions, only those that an audit shows usable at this rate.")
 @options.field_option("The taught field to write captions for.")
 @options.style_options
 @options.device_option

@@ -58,6 +58,9 @@ facts_option = click.option(
     "--facts", multiple=True, metavar="COLUMNS", help='Columns that the model sees, as "title, maker, date".'
 )
 instruction_option = click.option("--instruction", metavar="TEXT", help='What to write, as "Describe the colours."')
+ignore_option = click.option(
+    "--ignore", multiple=True, metavar="PATTERN", help='Leave out such files or folders, as "*_thumb.*".'
+)
 version_option = click.option("--version", type=int, metavar="N", help="A model version.  [default: the current one]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
@@ -73,11 +76,13 @@ def field_option(meaning: str) -> Callable:
     return click.option("--field", metavar="NAME", help=f"{meaning}  [default: the image decides]")
 
 
+def rate_option(name: str, default: float | None, meaning: str) -> Callable:
+    return click.option(name, type=click.FloatRange(0, 1, min_open=True), default=default, metavar="RATE", help=meaning)
+
+
 def style_options(command: Callable) -> Callable:
     for option in (
-        click.option(
-            "--ignore", multiple=True, metavar="PATTERN", help='Leave out such files or folders, as "*_thumb.*".'
-        ),
+        ignore_option,
         click.option("--suffix", metavar="TEXT", help="Literal text after each caption."),
         click.option("--trigger", metavar="TEXT", help="Literal text before each caption. The model never sees it."),
         instruction_option,

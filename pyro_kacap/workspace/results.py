@@ -1,5 +1,6 @@
 """What a workspace hands back, and how it is put into words."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -165,6 +166,7 @@ class ExportReport:
     reviewed: int = 0  # of the people's captions, those that the model wrote and a person accepted
     doubtful: int = 0  # of the model's
     replaced: int = 0  # texts and tables that were written over, and that ``Workspace.replaced`` lists
+    unaudited: int = 0  # of those ``left_out``, the ones that no audit covers
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -175,7 +177,8 @@ class ExportReport:
             f"{self.by_person:,}, from their files: {self.from_files:,}, the model's: {self.by_model:,})."
         )
         removed = f"{plural(self.removed, '.txt file')} that kacap had written for them"
-        doubted = f"Left out {self.left_out:,} of the model's captions for their low confidence"
+        doubted = f"Left out {self.left_out:,} of the model's captions"
+        doubted += f", of which no audit covers {self.unaudited:,}" if self.unaudited else " for their low confidence"
         own = self.by_person + self.from_files - self.reviewed
         statuses = (
             f"Written by a person: {own:,}; by the model and reviewed: {self.reviewed:,}; "
@@ -193,6 +196,56 @@ class ExportReport:
             f"An earlier export's text is still in {_some(self.stale)}.": self.stale,
         }
         return (written, *(note for note, count in counted.items() if count), *self.notes[-_NAMED:])
+
+
+@dataclass(frozen=True)
+class AuditItem:
+    """A caption that was drawn, and waits for its verdict."""
+
+    number: int  # its image's place among those of the audit
+    path: Path
+    caption: Caption
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    version: int
+    outdated: bool
+    captions: int  # all that the audit is about
+    judged: int
+    usable: int  # of those
+    waiting: int  # verdicts that do not count yet, since a caption that was drawn before theirs has none
+    low: float  # with 95% confidence, the share of all that is usable lies between these two
+    high: float
+    rate: float
+    threshold: float | None  # the confidence from which ``rate`` of the captions are usable, if one is known
+
+    @property
+    def bound(self) -> str:
+        if not self.judged:
+            return f"None of these {plural(self.captions, 'caption')} has a verdict that counts yet."
+        if self.judged == self.captions:
+            return f"Every caption was judged, and {self.usable:,} of {self.captions:,} are usable."
+        low, high = math.floor(round(100 * self.low, 6)), math.ceil(round(100 * self.high, 6))
+        return (
+            f"Between {low}% and {high}% of these {self.captions:,} captions are usable, with 95% confidence "
+            f"({self.usable:,} of the {self.judged:,} that were judged)."
+        )
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        rate, found = f"{100 * self.rate:g}%", [self.bound]
+        if self.waiting:
+            found.append(f"Later verdicts ({self.waiting:,}) will count once every caption drawn before them has one.")
+        if self.outdated:
+            outdated = f"This audit is outdated: it is of the captions that version {self.version} wrote."
+            return (*found, f"{outdated} --restart begins one of today's.")
+        if self.threshold is not None:
+            which = f"those with a confidence of {self.threshold:g} or more" if self.threshold else "all"
+            found.append(f"At least {rate} of {which} are usable; `kacap export --audited {self.rate:g}` writes them.")
+        elif self.judged:
+            found.append(f"The verdicts show no confidence from which {rate} are usable.")
+        return tuple(found)
 
 
 @dataclass(frozen=True)

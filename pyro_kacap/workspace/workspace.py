@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
     from pyro_kacap.data import ImageLike
     from pyro_kacap.data.records import Chosen
+    from pyro_kacap.workspace.auditing.audit import Audit
 
 log = logging.getLogger(__name__)
 
@@ -157,6 +158,7 @@ class Workspace:
         ignore: str | Iterable[str] = (),
         field: str | None = None,
         min_confidence: float = 0.0,
+        audited: float | None = None,
         device: str = "cpu",
         progress: bool = False,
         distributed: bool = False,
@@ -169,6 +171,7 @@ class Workspace:
         a .txt whose image a person has captioned since. ``remove_stale`` removes kacap's .txt files of images left out.
         ``status_column`` names a table's column that says person, reviewed, unreviewed or doubtful. ``metadata_field``
         is "description", "alt-text", "title" or several, and ``sidecar_name`` is "stem" or "name".
+        With ``audited``, only those of the model's captions go out that an audit shows to be usable at that rate.
         ``distributed`` is as for ``caption``.
         """
         from pyro_kacap.workspace import exporting
@@ -191,10 +194,25 @@ class Workspace:
             progress,
             group,
             status_column,
+            audited=audited,
         )
         out, into = (None if path is None else Path(path) for path in (out, into))
         to = exporting.Destination(format, out, extension, embed, into, columns, _listed(metadata_field), sidecar_name)
         return exporting.export(self._store, None if paths is None else _paths(paths), to, choices)
+
+    def audit(
+        self,
+        paths: str | Path | Iterable[str | Path],
+        *,
+        restart: bool = False,
+        ignore: str | Iterable[str] = (),
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> "Audit":
+        """The audit of the model's captions of these paths: the last one, or with ``restart`` or at first a new one."""
+        from pyro_kacap.workspace.auditing.audit import Audit
+
+        return Audit(self._store, _paths(paths), _listed(ignore), restart, device, progress)
 
     def serve(
         self,

@@ -18,6 +18,7 @@ from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import captioning, provenance, replaced
+from pyro_kacap.workspace.auditing import records
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, absolute, chunks
@@ -46,6 +47,7 @@ class Choices:
     group: ProcessGroup = ALONE
     status_column: str | None = None
     part: Part | None = None  # the one field of the metadata that is written, and so the one that is read
+    audited: float | None = None  # the rate at which an audit must show the model's captions to be usable
 
 
 class Run:
@@ -55,6 +57,7 @@ class Run:
         self.from_table: dict[Path, tuple[tuple[str, ...], Known]] = {}  # the keywords and facts in a table to fill
         self._statuses = Counter[str]()
         self.outdated, self.stale, self.notes, self._failures = list[Path](), list[Path](), list[str](), list[str]()
+        self._thresholds = None if choices.audited is None else records.thresholds(store, choices.audited)
 
     def report(self, out: Path | None, embedded: bool = False) -> ExportReport:
         tally = self.tally
@@ -62,7 +65,8 @@ class Run:
         left = tally["left_out"], tally["removed"], tally["unreviewed"], tally["keywords_only"]
         named = tuple(self.outdated), tuple(self.stale), tuple(self.notes)
         statuses = self._statuses["reviewed"], self._statuses["doubtful"]
-        return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded, *statuses, tally["replaced"])
+        others = tally["replaced"], tally["unaudited"]
+        return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded, *statuses, *others)
 
     def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
         """The model is not asked for what a reviewed export leaves out."""
@@ -106,8 +110,11 @@ class Run:
         if self._is_unreviewed(found):
             self.tally.update(unreviewed=1, keywords_only=found.feedback is not None)
             return True
-        below = found.confidence is not None and found.confidence < self.choices.min_confidence
-        self.tally["left_out"] += below
+        if found.confidence is None:
+            return False
+        audited = 0.0 if self._thresholds is None else self._thresholds.get(records.mark_of(self._styled(found.job)))
+        below = audited is None or found.confidence < max(audited, self.choices.min_confidence)
+        self.tally.update(left_out=below, unaudited=audited is None)
         return below
 
     def may_replace(self, found: Provenance, place: Place, held: Sequence[tuple[str | None, str | None]]) -> bool:

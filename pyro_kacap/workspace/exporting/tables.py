@@ -85,6 +85,8 @@ class _Table:
         with self.original.rewriting(self._keep_what_it_replaces) as file:
             names = [*filter(None, [status]), *(added[i] for i in own)]
             TABLE_FORMATS[self.kind].write(file, starmap(with_cells, self._rows(images)), names)
+            if not self.written and run.tally["unaudited"]:
+                raise _Empty("No audit covers these captions; audit these images, and export with no other options.")
             if not self.written and run.tally["left_out"]:
                 raise _Empty(f"No caption has a confidence of {run.choices.min_confidence:g}; lower --min-confidence.")
             if not self.written:
