@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any
 
 import torch
@@ -116,6 +116,13 @@ class Lesson:
     def styled(self) -> bool:
         """Whether a person wrote enough captions to show the field's style."""
         return len(self.written) >= _FEWEST_FOR_STYLE
+
+    @cached_property
+    def opening(self) -> list[str]:
+        """The tokens that all of a person's captions begin with, if those are more than an article or the like."""
+        captions = (tokenize(text) for text, weak in zip(self.captions, self.weak, strict=True) if not weak)
+        shared = [same[0] for same in takewhile(lambda same: len({*same}) == 1, zip(*captions, strict=False))]
+        return shared if self.styled and any(map(is_content_word, shared)) else []
 
     @cached_property
     def race_terms(self) -> frozenset[str]:

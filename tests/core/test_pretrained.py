@@ -30,7 +30,7 @@ def test_a_new_workspace_captions_truly_and_names_its_sources():
     def kacap(*arguments):
         return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
 
-    assert re.fullmatch(r"An? [\w ,']*\bcat\b[\w ,']*\.\n", kacap("caption", CAT))
+    assert re.fullmatch(r"An? [\w ,'-]*\bcat\b[\w ,'-]*\.\n", kacap("caption", CAT))
     assert "CC BY 4.0" in kacap("info")
     assert json.loads(kacap("info", "--json"))["decoder"] == "vlm"
     kacap("use", "mc3")
@@ -62,7 +62,7 @@ def test_a_small_lesson_teaches_its_style_and_is_not_recited(monkeypatch):
     monkeypatch.setattr(held_out, "FEWEST_TO_CROSS_VALIDATE", 99)  # it would triple the time
     taught = demo.teach(Captioner.starter("vlm"))
     texts = [taught.caption(demo.SAMPLES / name, field="archive").text for name in demo.UNSEEN]
-    for text, subject in zip(texts, ("cat", "coffee|espresso", "grass|field"), strict=True):
+    for text, subject in zip(texts, ("cat", "coffee|espresso", "grass|field|lawn"), strict=True):
         assert re.fullmatch(rf"Archive photo of [^.]*\b({subject})[^.]*\. [A-Z].+\.", text)
     assert "grass" in texts[2]
     assert recitations(texts, demo.LESSON.values()) == 0

@@ -61,18 +61,28 @@ def test_the_units_learn_to_do_without_a_word_that_the_next_one_does_not_need():
     model, rng = decoder.encoders.language_model, random.Random(0)
     field = TaughtField(1, "toys", lesson_of(titles, torch.eye(64)[:6]))
 
-    def learned(*typed):
+    def learned(*typed, beside="Blue ball on sand"):
         examples = [Example(FEATURES.numpy(), tokenize(titles[0]), typed)]
-        batcher = decoder.field_batcher(examples, float(not typed), field)
+        batcher = decoder.field_batcher([*examples, Example(FEATURES.numpy(), tokenize(beside))], not typed, field)
         drawn = (batcher(examples, 1, rng, 1).actions.tolist()[:-1] for _ in range(30))
         return {"".join(model.spellings[a] if a < len(model.spellings) else " *" for a in each) for each in drawn}
 
     assert learned() == {" Red ball on sand", " Ball on sand"}
+    assert learned(beside="Red ball") == {" Red ball on sand"}
     assert learned("red") == {" * ball on sand"}
 
 
 def test_a_usual_word_is_left_out_only_as_far_as_the_facts_can_bring_it_back():
     assert [left_out(0.5, share, novelty) for share, novelty in [(0, 1), (1, 0), (1, 1)]] == [0.5, 0.5, 0]
+
+
+def test_what_every_caption_begins_with_is_likely_whatever_the_units_say():
+    model, captions = untrained().decoder.encoders.language_model, [f"A ball on {w}" for w in ("sand", "snow") * 3]
+    field, (a, ball) = field_of(captions), model.encode(" A ball")
+    worth, logits = Worth.of(field, [field.usual_chances], model), torch.zeros(1, 3, len(model.spellings))
+    shares = worth._with_opening(logits, torch.tensor([[[1, 0], [1, a], [1, ball]]]))[0].softmax(1)
+    assert [shares[0, a], shares[1, ball], shares[2].max()] == pytest.approx([6 / 7, 6 / 7, 1 / logits.shape[2]], 1e-4)
+    assert lesson_of([*captions, "A dog"], torch.eye(64)[:7]).opening == []
 
 
 def test_a_doubtful_fact_costs_and_a_likely_one_earns_once():

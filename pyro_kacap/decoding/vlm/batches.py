@@ -154,6 +154,8 @@ class WordingBatcher(VlmBatcher):
         """``uses`` counts the captions that have each word, and ``before`` predicts without what is being learned."""
         super().__init__(network, model, corpus, unaided)
         self._uses, self._before, self._prompt = uses, before, instruction or INSTRUCTION
+        # A word of every caption is the field's style, and says nothing doubtful of one image.
+        self._style = set.intersection(*({token_key(w).lower() for w in e.tokens} for e in corpus)) if corpus else set()
         self._novelty, self._readings = novelty, dict[Example, dict[int, _Reading]]()  # by a word's place
 
     def __call__(self, examples: Sequence[Example], total: int, rng: random.Random, field: int = 0) -> VlmBatch:
@@ -181,7 +183,13 @@ class WordingBatcher(VlmBatcher):
         shares = self._learned_shares(example.tokens, keywords)
         for place, (*_, until, dispensable) in self._readings[example].items():
             # A word is dispensable only as long as the one before it stays.
-            if dispensable and typed.isdisjoint(run := range(place, until)) and place - 1 not in unsaid:
+            is_style = any(token_key(word).lower() in self._style for word in example.tokens[place:until])
+            if (
+                dispensable
+                and not is_style
+                and typed.isdisjoint(run := range(place, until))
+                and place - 1 not in unsaid
+            ):
                 unsaid.update(run if rng.random() < left_out(dispensable, shares[place], self._novelty) else ())
         return unsaid
 

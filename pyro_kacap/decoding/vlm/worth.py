@@ -1,7 +1,9 @@
 """What saying a word is worth in a taught field: a likely fact earns a reward, and a doubtful one has a cost."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -13,6 +15,7 @@ from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.models import wording
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.tokens import join_tokens
 
 _RIGHT = 2.5  # nats, for a fact that is certain
 _DOUBTED_BELOW = 2 / 3  # a wrong fact costs twice what a right one earns, so they are even at this support
@@ -25,6 +28,8 @@ class Worth(NamedTuple):
     chances: Tensor
     trust: float
     model: LanguageModel
+    opening: tuple[int, ...] = ()  # the tokens that every taught caption begins with
+    captions: int = 1  # how many those are
 
     @classmethod
     def of(cls, field: TaughtField, chances: Sequence[Tensor], model: LanguageModel) -> "Worth":
@@ -39,7 +44,8 @@ class Worth(NamedTuple):
 
         habits = torch.tensor([wording.wording_share(field.lesson.uses[word.lower()]) for word in field.words])
         evidence = wording.evidence(of_words, field.usual_chances, habits, field.lesson.novelty)
-        return cls(of_tokens(*evidence), of_tokens(of_words, 0.0), wording.trust(field.lesson.novelty), model)
+        opening = model.encode(f" {join_tokens(field.lesson.opening)}".rstrip()), len(field.lesson.written)
+        return cls(of_tokens(*evidence), of_tokens(of_words, 0.0), wording.trust(field.lesson.novelty), model, *opening)
 
     def only(self, images: list[int]) -> "Worth":
         return self._replace(evidence=self.evidence[images], chances=self.chances[images])
@@ -51,6 +57,7 @@ class Worth(NamedTuple):
         more: the backbone sees things that the lesson never named. The rest of a word is judged too, or "he" could grow
         into "heron" at no cost. A fact that is ``written`` earns nothing again.
         """
+        logits = self._with_opening(logits, written)
         pops = (0, logits.shape[2] - self.chances.shape[1])
         evidence, chances = (F.pad(part, pops)[:, None] for part in (self.evidence, self.chances))
         opens, continues = _opens_fact(self.model), F.pad(_continues_word(self.model), pops)
@@ -60,6 +67,19 @@ class Worth(NamedTuple):
         support = torch.where(continues, logits.softmax(-1), share.maximum(chances))
         doubt = (_DOUBTED_BELOW - support).clamp_min(0) / (1 - _DOUBTED_BELOW) * (F.pad(opens, pops) | continues)
         return logits, self.trust * _RIGHT * (chances - doubt)
+
+    def _with_opening(self, logits: Tensor, written: Tensor) -> Tensor:
+        """The units may not stir for an image that is unlike the taught ones, and yet what n of n captions began with
+        has odds of at least n to 1. The facts can still speak against it.
+        """
+        logits = logits.clone() if self.opening else logits
+        for image, hypothesis in product(*map(range, written.shape[:2])) if self.opening else ():
+            so_far, row = tuple(filter(None, written[image, hypothesis, 1:].tolist())), logits[image, hypothesis]
+            if so_far == self.opening[: len(so_far)] != self.opening and row[self.opening[len(so_far)]] > NEVER / 2:
+                token = self.opening[len(so_far)]
+                others = row.index_fill(0, torch.tensor(token), NEVER).logsumexp(0)
+                row[token] = row[token].maximum(others + math.log(self.captions))
+        return logits
 
 
 @lru_cache(maxsize=1)
