@@ -179,17 +179,12 @@ class WordingBatcher(VlmBatcher):
         return [wording_share(self._uses[token_key(w).lower()]) if is_content_word(w) else 1.0 for w in words]
 
     def _unsaid(self, example: Example, keywords: Sequence[Span], rng: random.Random) -> set[int]:
-        typed, unsaid = {place for span in keywords for place in range(*span)}, set[int]()
-        shares = self._learned_shares(example.tokens, keywords)
+        kept = {place for span in keywords for place in range(*span)}
+        kept |= {place for place, word in enumerate(example.tokens) if token_key(word).lower() in self._style}
+        shares, unsaid = self._learned_shares(example.tokens, keywords), set[int]()
         for place, (*_, until, dispensable) in self._readings[example].items():
             # A word is dispensable only as long as the one before it stays.
-            is_style = any(token_key(word).lower() in self._style for word in example.tokens[place:until])
-            if (
-                dispensable
-                and not is_style
-                and typed.isdisjoint(run := range(place, until))
-                and place - 1 not in unsaid
-            ):
+            if dispensable and kept.isdisjoint(run := range(place, until)) and place - 1 not in unsaid:
                 unsaid.update(run if rng.random() < left_out(dispensable, shares[place], self._novelty) else ())
         return unsaid
 

@@ -72,11 +72,12 @@ class Worth(NamedTuple):
         """The units may not stir for an image that is unlike the taught ones, and yet what n of n captions began with
         has odds of at least n to 1. The facts can still speak against it.
         """
-        logits = logits.clone() if self.opening else logits
-        for image, hypothesis in product(*map(range, written.shape[:2])) if self.opening else ():
+        if not self.opening:
+            return logits
+        logits, next_token = logits.clone(), {self.opening[:n]: token for n, token in enumerate(self.opening)}
+        for image, hypothesis in product(*map(range, written.shape[:2])):
             so_far, row = tuple(filter(None, written[image, hypothesis, 1:].tolist())), logits[image, hypothesis]
-            if so_far == self.opening[: len(so_far)] != self.opening and row[self.opening[len(so_far)]] > NEVER / 2:
-                token = self.opening[len(so_far)]
+            if (token := next_token.get(so_far)) is not None and row[token] > NEVER / 2:
                 others = row.index_fill(0, torch.tensor(token), NEVER).logsumexp(0)
                 row[token] = row[token].maximum(others + math.log(self.captions))
         return logits
