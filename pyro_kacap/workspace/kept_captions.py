@@ -244,3 +244,8 @@ def known_files(store: Store) -> list[Path]:
 
 def absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 - resolving would replace a link with its target
+
+
+def name_from(folder: Path, image: Path) -> str:
+    """As a table in that folder names it. Both paths are absolute."""
+    return Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix()

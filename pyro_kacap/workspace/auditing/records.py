@@ -12,7 +12,6 @@ from filelock import FileLock
 
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.errors import DataError, WorkspaceError
-from pyro_kacap.evaluation import bounds
 from pyro_kacap.workspace.database import explaining_full_disk
 from pyro_kacap.workspace.kept_captions import SEARCH_REVISION, Job
 from pyro_kacap.workspace.ledger import fingerprint
@@ -107,6 +106,8 @@ class Record:
         return [*dict.fromkeys(places)], True
 
     def threshold(self, sample: Sample, rate: float) -> float | None:
+        from pyro_kacap.evaluation import bounds  # which loads SciPy, and most exports need none
+
         if not 0 < rate <= 1:
             raise DataError(f"A rate is a share above 0 and up to 1, as 0.9 for 90%, and not {rate}.")
         places, complete = self.counted(sample)

@@ -1,6 +1,5 @@
 """A sample as a table, for a reviewer who works in a spreadsheet."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from pyro_kacap.data.writers import TABLE_FORMATS, Exported
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import join_keywords
 from pyro_kacap.workspace.feedback import valid_utf8
-from pyro_kacap.workspace.kept_captions import absolute
+from pyro_kacap.workspace.kept_captions import absolute, name_from
 from pyro_kacap.workspace.results import AuditItem
 
 _USABLE, _SAMPLE = "usable", "sample"
@@ -40,7 +39,7 @@ def write(table: Path, items: Mapping[str, AuditItem]) -> None:
     folder = absolute(table).parent
 
     def row(sample: str, item: AuditItem) -> Exported:
-        name = Path(os.path.relpath(item.path, folder) if item.path.drive == folder.drive else item.path).as_posix()
+        name = name_from(folder, item.path)
         keywords = join_keywords(item.caption.keywords)
         return Exported(item.path, valid_utf8(name), item.caption.text, keywords, "model", ["", sample])
 

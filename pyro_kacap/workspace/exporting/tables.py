@@ -1,7 +1,6 @@
 """Exporting one file for all the images: CSV, a workbook, Hugging Face metadata or COCO JSON."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse, starmap
@@ -22,7 +21,7 @@ from pyro_kacap.workspace import feedback, replaced
 from pyro_kacap.workspace.authorship import Origin, Place
 from pyro_kacap.workspace.exporting.run import Run
 from pyro_kacap.workspace.exporting.splits import split_folders
-from pyro_kacap.workspace.kept_captions import absolute
+from pyro_kacap.workspace.kept_captions import absolute, name_from
 from pyro_kacap.workspace.provenance import Provenance, Status
 from pyro_kacap.workspace.store import Store
 
@@ -100,7 +99,7 @@ class _Table:
             rows = []
             for found in filterfalse(run.leaves_out, map(self._with_orphan, chunk)):
                 image = absolute(found.job.path)
-                name = Path(os.path.relpath(image, folder) if image.drive == folder.drive else image).as_posix()
+                name = name_from(folder, image)
                 if name != feedback.valid_utf8(name):
                     run.fail(f"{image} has a name that is not text, so no table can hold it; rename it.")
                     continue
