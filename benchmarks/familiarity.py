@@ -1,6 +1,6 @@
 """Which images the vlm starter calls unfamiliar, and which it gives to a taught field.
 
-Neither depends on training, so only the router is taught.
+Neither depends on training, so only the router is taught. It reads only SigLIP's vector of an image.
 """
 
 import csv
@@ -10,27 +10,24 @@ from statistics import fmean
 
 import click
 from torch import Tensor
+from torch.nn import functional as F
 
 from benchmarks.common import markdown
 from benchmarks.simulation import Study
 from pyro_kacap import Captioner
 from pyro_kacap.fields.router import Router
 
-_NAMES, _DRAWS = ("flickr8k", "ucm", "birds", "fashion", "medpix"), 5
+_NAMES, _DRAWS = ("flickr8k", "ucm", "birds", "fashion", "medpix"), 10
 
 
 class Trial:
     def __init__(self, study: Study, count: int) -> None:
-        starter = Captioner.starter("vlm")
-        self.study, self.count, self.untaught, self.encoders = (
-            study,
-            count,
-            starter._posterior.router,
-            starter._encoders,
-        )
+        self.study, self.count, self.starter = study, count, Captioner.starter("vlm")
+        self.untaught = self.starter._posterior.router
 
     def features(self, images: list[Path]) -> Tensor:
-        return self.encoders.features(images).complete()[range(len(images))]
+        vectors, (tokens, width) = self.starter.pictures(images).vectors.float(), self.untaught.feature_mean.shape
+        return F.pad(vectors[:, None], (0, width - vectors.shape[1], 0, tokens - 1))
 
     def taught(self, *lessons: list[Path]) -> Router:
         router = self.untaught
@@ -57,7 +54,7 @@ class Trial:
 
     def classes(self) -> list[list[str]]:
         names, shares = sorted({record.group for record in self.study.records("ucm") if record.group}), []
-        images = list(self.study.some("ucm", self.count))
+        images = list(self.study.truth("ucm"))
         for draw in range(_DRAWS):
             chosen = tuple(random.Random(draw).sample(names, 10))
             router = self.taught(self.lesson("ucm", 80, 0, chosen))
@@ -65,8 +62,12 @@ class Trial:
             shares.append(
                 [self.unfamiliar(router, [i for i in images if (i in known) == own]) for own in (False, True)]
             )
-        means = (f"{fmean(column):.0%}" for column in zip(*shares, strict=True))
-        return [["taught ten UCM classes", "the other classes", "the taught ones"], ["unfamiliar", *means]]
+        others, own = zip(*shares, strict=True)
+        return [
+            ["unfamiliar, taught ten UCM classes", "the other classes", "the taught ones"],
+            [f"mean of {_DRAWS} draws", f"{fmean(others):.0%}", f"{fmean(own):.0%}"],
+            ["worst", f"{min(others):.0%}", f"{max(own):.0%}"],
+        ]
 
     def scans(self, table: Path) -> list[list[str]]:
         with table.open(encoding="utf-8", newline="") as file:

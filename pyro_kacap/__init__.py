@@ -7,7 +7,7 @@ from pyro_kacap.cache import cache_folder, clear_cache
 from pyro_kacap.errors import DataError, EditedTableError, ImageError, KacapError, KeywordError, StoppedError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.progress import on_progress, stop_when
-from pyro_kacap.results import Caption, Evaluation, Field, UpdateReport, Word
+from pyro_kacap.results import Caption, Evaluation, Field, Keyword, Match, UpdateReport, Word
 from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner, EncodedImage
     from pyro_kacap.data import Record, read_captions
     from pyro_kacap.learning.svi import ExactKL_ELBO
+    from pyro_kacap.pictures import Pictures
     from pyro_kacap.text import join_keywords
     from pyro_kacap.workspace import Workspace
     from pyro_kacap.workspace.auditing.audit import Audit
@@ -43,7 +44,10 @@ __all__ = [
     "GalleryImage",
     "ImageError",
     "KacapError",
+    "Keyword",
     "KeywordError",
+    "Match",
+    "Pictures",
     "Record",
     "ReplacedText",
     "StoppedError",
@@ -71,6 +75,7 @@ _LAZY = {
     "ConflictError": "workspace.feedback",
     "ExactKL_ELBO": "learning.svi",
     "Gallery": "workspace.gallery",
+    "Pictures": "pictures",
     "Workspace": "workspace",
     "join_keywords": "text",
     "read_training_data": "workspace.sources",

@@ -14,24 +14,27 @@ from typing import Any, Self, TypeVar
 from torch import Tensor
 
 from pyro_kacap.data import ImageLike, Record
+from pyro_kacap.data.text import MAX_TEXT_CHARACTERS, cleaned
 from pyro_kacap.decoding import Posterior, Request
-from pyro_kacap.decoding.asking import Asked, EncodedImage, Image, Keywords, requests_for, require_prompts
+from pyro_kacap.decoding.asking import Asked, EncodedImage, Image, Keywords, encoded, requests_for, require_prompts
 from pyro_kacap.decoding.examples import features_of
+from pyro_kacap.decoding.keywords import expected_keywords
 from pyro_kacap.encoders.devices import resolve_device
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.fields.facts import Facts
-from pyro_kacap.fields.identity import identities_of
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import sharing, starters, storage
 from pyro_kacap.learning.fit.training import decoder_for, fit
 from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
-from pyro_kacap.results import Caption, Field, UpdateReport
+from pyro_kacap.pictures import Pictures
+from pyro_kacap.results import Caption, Field, Keyword, UpdateReport
 from pyro_kacap.settings import FitSettings
+from pyro_kacap.text.keywords import checked_count, checked_terms
 from pyro_kacap.text.style import Style
 
 logger = logging.getLogger(__name__)
@@ -177,7 +180,7 @@ class Captioner:
         instruction: str | None = None,
         field: str | None = None,
     ) -> Caption:
-        """A caption that keeps up with typing: no uncertainties, confidence or warnings, and no wait for new words."""
+        """A caption that keeps up with typing: no uncertainties, support or warnings, and no wait for new words."""
         style = Style.of(max_chars=max_chars, instruction=instruction)
         return _only(self._captions([(image, keywords)], False, beam, style, field, uncertainty=False, quick=True))
 
@@ -198,10 +201,30 @@ class Captioner:
         """The keywords that the model expects for the image, likeliest first."""
         return self._posterior.suggest_keywords(self._request((image, None), field), count)
 
+    def keywords(
+        self, image: Image, count: int = 8, *, terms: Iterable[str] | None = None, field: str | None = None
+    ) -> tuple[Keyword, ...]:
+        """Those that it expects, or those of the controlled ``terms`` that suit the image, best supported first."""
+        count, listed = checked_count(count), None if terms is None else checked_terms(terms)
+        return expected_keywords(self._posterior.judge(self._request((image, None), field)), count, listed)
+
+    def check(self, image: Image, caption: str, *, field: str | None = None) -> Caption:
+        """A caption that exists already, whoever wrote it, with its words' support and its confidence."""
+        if len(caption) > MAX_TEXT_CHARACTERS:
+            raise KacapError(f"A caption to check has at most {MAX_TEXT_CHARACTERS:,} characters; shorten it.")
+        return self._posterior.check(self._request((image, None), field), cleaned(caption))
+
+    def pictures(self, files: Iterable[str | os.PathLike[str]], *, progress: bool = False) -> Pictures:
+        """To be searched by what they show. An image is read once, and needs no caption."""
+        return Pictures(self._encoders, files, progress)
+
     def encode(self, image: ImageLike) -> EncodedImage:
         """For an image that is captioned again and again: its file is then read once."""
-        features = self._encoders.features([image]).complete()[[0]][0]
-        return EncodedImage(features, self._encoders.fingerprint, identities_of(image))
+        return _only(encoded(self._encoders, [image]))
+
+    def encode_many(self, images: Sequence[ImageLike]) -> list[EncodedImage | KacapError]:
+        """Side by side, which is faster. A bad one gives its error."""
+        return encoded(self._encoders, images)
 
     def given(self, values: Mapping[str, Tensor]) -> "Captioner":
         """A copy in which the named latent sites have these values, and no uncertainty."""

@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from pyro_kacap.text.tokens import join_tokens
+from pyro_kacap.text.tokens import join_tokens, spans_of
 
 DOUBTFUL_BELOW = 0.5
+WORD_DOUBTFUL_BELOW = 0.85  # a mark costs only a glance
+
+Span = tuple[int, int]  # of a text, from one character to before another
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,31 @@ class Word:
     text: str
     keyword: bool
     uncertainty: float  # entropy over posterior samples (Eq. 19), divided by its largest possible value
+    support: float | None = None  # the chance that it is true of the image; None for a function word, and in a preview
+
+    @property
+    def doubtful(self) -> bool:
+        return self.support is not None and self.support < WORD_DOUBTFUL_BELOW
+
+
+@dataclass(frozen=True)
+class Keyword:
+    text: str
+    support: float  # the chance that it is true of the image
+
+
+@dataclass(frozen=True)
+class Mended:
+    """A caption without one of its words."""
+
+    text: str
+    word: str | None  # that stands in its place
+
+
+@dataclass(frozen=True)
+class Match:
+    image: Path
+    score: float
 
 
 @dataclass(frozen=True)
@@ -27,11 +56,17 @@ class Caption:
     warnings: tuple[str, ...] = ()  # of keywords that look misspelled, or seem not to fit the image
     word_stages: tuple[int, ...] = ()  # the pass of the network that wrote each word; 0 if it was there before
     field: str | None = None  # the taught field that it was written for
-    confidence: float = math.nan  # the estimated chance that it is usable as it stands; a preview has none
+    confidence: float = math.nan  # the chance that it needs no correction, from its words; a preview has none
 
     @property
     def doubtful(self) -> bool:
         return self.confidence < DOUBTFUL_BELOW
+
+    @property
+    def marked(self) -> tuple[Span, ...]:
+        """Where its doubtful words stand in ``text``."""
+        spans = spans_of([word.text for word in self.words], self.text)
+        return tuple(span for word, span in zip(self.words, spans, strict=True) if word.doubtful)
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -78,6 +113,7 @@ class UpdateReport:
     sentences: int = 0  # new examples without an image
     truth_before: float | None = None  # the share of the held-out captions' content words that were borne out
     truth_after: float | None = None
+    advice: tuple[str, ...] = ()  # on what to teach next, for each of its fields
 
     @property
     def fell(self) -> bool:

@@ -86,7 +86,7 @@ def stages(fresh: Iterator[Path]) -> Rows:
         "SigLIP's pooled feature": (partial(pooling.encode, pooling.prepare(picture)[None]), 1, tower(196)),
         "the prefix": (prefix, 16, layers * prefix()[1].numel()),
         "the search": (partial(posterior.complete, requests), 16, (layers + head) * tokens),
-        "the confidence": (partial(encoders.sentences, texts), 16, 16 * tower(64)),
+        "SigLIP's reading of the caption": (partial(encoders.sentences, texts), 16, 16 * tower(64)),
     }
     x, weight = torch.randn(1024, 768), torch.randn(3072, 768)
     linear, kind = int8.Int8Linear(weight, torch.zeros(3072)), _FASTER

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -21,13 +20,11 @@ from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.guides import without_updates
 from pyro_kacap.learning.update import held_out
-from pyro_kacap.text.style import Style
 
 _SENTENCES, _HOUSE_STYLE = "sentences", "house style"
-_PASTED = "pasted"  # each image is given the caption of the taught image that is least like it
 _NO_FACTS, _NO_UNITS = "no facts", "no units"
 _TRAINED_OTHERWISE = _NO_MASKS, _IN_TEN = "no masks", "ten updates"
-METHODS = ("kacap", _PASTED, _NO_FACTS, _NO_UNITS, *_TRAINED_OTHERWISE, *RIVALS)
+METHODS = ("kacap", _NO_FACTS, _NO_UNITS, *_TRAINED_OTHERWISE, *RIVALS)
 
 
 class Taught(NamedTuple):
@@ -86,7 +83,7 @@ def _write(study: Study, taught: Taught, images: list[Path], method: str) -> dic
     features = encoders.features(images).complete()[range(len(images))]
     if method not in RIVALS:
         named = next((n for n, field in posterior.fields.items() if field.lesson.sentences), None)  # none is routed
-        return _captions(_ablated(posterior, method), [Request(image, field=named) for image in features], method)
+        return _captions(_ablated(posterior, method), [Request(image, field=named) for image in features])
     captions = {item.image: item.caption for item in taught.lesson(study) if item.image and item.caption}
     lessons = encoders.features([*captions]).complete()[range(len(captions))]
     texts = RIVALS[method](encoders.language_model, [*zip(lessons, captions.values(), strict=True)])(features)
@@ -108,19 +105,10 @@ def _ablated(posterior: Posterior, method: str) -> Posterior:
     return posterior
 
 
-def _captions(posterior: Posterior, requests: list[Request], method: str) -> dict[str, Any]:
-    """With what ``benchmarks.confidence`` judges them by."""
-    if pasted := method == _PASTED:
-        [(number, field)] = posterior.fields.items()
-        texts = (field.lesson.captions[int(field.lesson.cosines(r.features[0]).argmin())] for r in requests)
-        requests = [
-            Request(r.features, style=Style(prefix=t.rstrip(". "), max_words=len(t.rstrip(". ").split())), field=number)
-            for r, t in zip(requests, texts, strict=True)
-        ]
+def _captions(posterior: Posterior, requests: list[Request]) -> dict[str, Any]:
+    """With each word's uncertainty, which ``benchmarks.support`` sets beside its support."""
     best = [found[0] for found in posterior.complete(requests, measured=1, quick=True)]
-    best = [replace(caption, surprise=0.0) for caption in best] if pasted else best  # a recited caption is certain
     return {
         "captions": [caption.text for caption in best],
-        "entropy": [fmean(word.uncertainty for word in caption.words) for caption in best],
-        "signals": posterior.signals(requests, best),
+        "entropy": [{word.text.lower(): word.uncertainty for word in caption.words} for caption in best],
     }

@@ -4,13 +4,15 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.english import content_words, is_content_word
 from pyro_kacap.text.tokens import token_keys
 
+_FACTS = ("brand", "colour", "gender")
 _GENDERS = {
     "men": ("men", "mens", "man"),
     "women": ("women", "womens", "woman", "ladies"),
@@ -52,12 +54,10 @@ def shop_facts(titles: Mapping[Path, str], references: Mapping[Path, Sequence[st
 
     A title is wrong if it names a value that neither the catalogue nor the shop's own title has for the product.
     """
-    with table.open(encoding="utf-8", newline="") as file:
-        rows = {Path(row["image"]).name: row for row in csv.DictReader(file)}
+    rows = _catalogue(table)
     known, found = [image for image in titles if image.name in rows], dict[str, float]()
-    for fact in ("brand", "colour", "gender"):
-        values = {row[fact].lower() for row in rows.values()} - {""}
-        forms = _GENDERS if fact == "gender" else {value: (value,) for value in values}
+    for fact in _FACTS:
+        forms = _forms(rows, fact)
         right = wrong = 0
         for image in known:
             true = rows[image.name][fact].lower()
@@ -66,6 +66,28 @@ def shop_facts(titles: Mapping[Path, str], references: Mapping[Path, Sequence[st
             right += true in named and named <= allowed
         found |= {f"{fact} right": right / len(known), f"{fact} wrong": wrong / len(known)}
     return {"net": sum(share * (1 if key.endswith("right") else -2) for key, share in found.items()), **found}
+
+
+def fact_verdicts(title: str, image: Path, references: Sequence[str], table: Path) -> dict[str, tuple[str, bool]]:
+    """For each word of the title that names a brand, a colour or a gender: which of those, and whether it is right."""
+    rows, found = _catalogue(table), dict[str, tuple[str, bool]]()
+    for fact in _FACTS if image.name in rows else ():
+        forms = _forms(rows, fact)
+        allowed = _named(" ".join([rows[image.name][fact], *references]), forms)
+        for value in sorted(_named(title, forms)):
+            found |= {word: (fact, value in allowed) for form in forms[value] for word in content_words(form)}
+    return found
+
+
+@cache
+def _catalogue(table: Path) -> dict[str, dict[str, str]]:
+    with table.open(encoding="utf-8", newline="") as file:
+        return {Path(row["image"]).name: row for row in csv.DictReader(file)}
+
+
+def _forms(rows: Mapping[str, Mapping[str, str]], fact: str) -> Mapping[str, Sequence[str]]:
+    values = {row[fact].lower() for row in rows.values()} - {""}
+    return _GENDERS if fact == "gender" else {value: (value,) for value in values}
 
 
 def _pairs(text: str) -> set[tuple[str, str]]:

@@ -11,6 +11,7 @@ from pyro_kacap.cli.captions import caption, export
 from pyro_kacap.cli.evaluation import analyze, evaluate
 from pyro_kacap.cli.feedback import feedback, serve, teach
 from pyro_kacap.cli.fields import fields
+from pyro_kacap.cli.looking import check, keywords, search
 from pyro_kacap.cli.maintenance import clear, history, import_model, info, prune, replaced, rollback, use
 from pyro_kacap.cli.options import accept_workspace
 from pyro_kacap.cli.terminal import printable, showing_log, use_utf8
@@ -62,7 +63,7 @@ def _is_lack_of_memory(error: BaseException | None) -> bool:
 @click.group(
     cls=_Kacap,
     commands=[
-        *(caption, teach, update, serve, fit, audit, export, evaluate, analyze),
+        *(caption, teach, update, serve, fit, check, keywords, search, audit, export, evaluate, analyze),
         *(feedback, replaced, fields, use, history, rollback, import_model, prune, info, clear),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},

@@ -17,7 +17,7 @@ _ANSWERS = click.Choice(["y", "yes", "n", "no", "o", "u", "q"], case_sensitive=F
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
+@options.paths_argument
 @click.option("--out", type=options.PATH, metavar="TABLE", help="Write the sample to a new .csv or .xlsx file.")
 @click.option("--verdicts", type=options.PATH, metavar="TABLE", help="Take the verdicts from such a file.")
 @click.option(

@@ -8,13 +8,13 @@ import click
 
 from pyro_kacap import Caption, KacapError
 from pyro_kacap.cli import options
-from pyro_kacap.cli.terminal import json_result, note, result, wants_progress
+from pyro_kacap.cli.terminal import Failures, json_result, note, result, wants_progress
 
 _OF_METADATA = "embed", "metadata_field", "sidecar_name"
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
+@options.paths_argument
 @options.keywords_option
 @click.option(
     "--keywords-file",
@@ -62,24 +62,19 @@ def caption(
         paths, beam=beam, uncertainty=as_json, progress=wants_progress(), distributed=True, **choices
     )
     one_file = len(paths) == 1 and paths[0].is_file()
-    failed = False
-    for file in captioned:
-        if isinstance(file.result, KacapError):
-            failed = True
-            message = str(file.result)
-            note(f"Error: {message}" if str(file.path) in message else f"Error: {file.path}: {message}")
-            continue
-        for warning in file.result.warnings:
-            note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
-        if as_json:
-            found = _as_json(file.path, file.result, alternatives) | {"person_caption": file.person_caption}
-            json_result(found | ({"stages": file.result.stages} if stages else {}))
-            continue
-        growing = file.result.stages[:-1] if stages else ()
-        for text in (*growing, file.result.text, *file.result.alternatives[: alternatives or 0]):
-            result(*([] if one_file else [file.path]), text)
-    if failed:
-        click.get_current_context().exit(1)
+    with Failures() as failures:
+        for file in captioned:
+            if isinstance(found := file.result, KacapError):
+                failures.add(file.path, found)
+                continue
+            for warning in found.warnings:
+                note(f"Warning: {warning}" if one_file else f"Warning: {file.path}: {warning}")
+            if as_json:
+                row = as_row(file.path, found, file.person_caption, alternatives)
+                json_result(row | ({"stages": found.stages} if stages else {}))
+                continue
+            for text in (*(found.stages[:-1] if stages else ()), found.text, *found.alternatives[: alternatives or 0]):
+                result(*([] if one_file else [file.path]), text)
 
 
 @click.command()
@@ -125,6 +120,14 @@ def caption(
     help="Leave out the model's captions whose confidence is below X.",
 )
 @options.rate_option("--audited", None, "Of the model's captions, only those that an audit shows usable at this rate.")
+@click.option(
+    "--model-keywords",
+    type=click.IntRange(0, 100),
+    default=0,
+    metavar="N",
+    help="Write up to N of the model's keywords too, apart from a person's.",
+)
+@options.terms_option
 @options.field_option("The taught field to write captions for.")
 @options.style_options
 @options.device_option
@@ -148,7 +151,7 @@ def export(paths: tuple[Path, ...], **choices: Any) -> None:
         click.get_current_context().exit(1)
 
 
-def _as_json(path: Path, written: Caption, alternatives: int | None) -> dict[str, object]:
+def as_row(path: Path, written: Caption, by_person: str | None, alternatives: int | None = None) -> dict[str, object]:
     return {
         "image": str(path),
         "caption": written.text,
@@ -159,4 +162,5 @@ def _as_json(path: Path, written: Caption, alternatives: int | None) -> dict[str
         "warnings": written.warnings,
         "field": written.field,
         "confidence": written.confidence,
+        "person_caption": by_person,
     }

@@ -43,6 +43,8 @@ _workspace_option = click.option(
     callback=_remember_workspace,
     help="Where models and feedback live.  [default: KACAP_WORKSPACE, else the nearest .kacap]",
 )
+paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+terms_option = click.option("--terms", type=PATH, metavar="FILE", help="A controlled list to choose keywords from.")
 keywords_option = click.option(
     "--keywords", multiple=True, callback=_join_keywords, metavar="TEXT", help='Words or phrases, as "dog, red ball".'
 )

@@ -37,6 +37,23 @@ def note(message: str) -> None:
     _write(printable(message), err=True)
 
 
+class Failures:
+    """The files that a command went on without. If there are any, it ends as a failure."""
+
+    _any = False
+
+    def add(self, file: object, error: Exception) -> None:
+        self._any = True
+        note(f"Error: {error}" if str(file) in str(error) else f"Error: {file}: {error}")
+
+    def __enter__(self) -> "Failures":
+        return self
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        if self._any and not raised:
+            click.get_current_context().exit(1)
+
+
 def wants_progress() -> bool:
     return sys.stderr.isatty()
 

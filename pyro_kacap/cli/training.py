@@ -109,4 +109,5 @@ def _print_report(report: UpdateReport) -> None:
             f"Held out:      {report.held_out:,}, {report.measure} "
             f"{report.score_before:.3f} -> {report.score_after:.3f} (higher is better)"
         )
-    result(report.check)
+    for sentence in (report.check, *report.advice):
+        result(sentence)

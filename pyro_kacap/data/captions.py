@@ -140,6 +140,10 @@ def _read_folder(folder: Path, reading: Reading) -> Dataset:
                 refused[path] = error
         if tables:
             break
+    if reading.tables_only and not tables:
+        for reason in (reason for path, reason in refused.items() if path.suffix.lower() != ".txt"):
+            logger.warning("Left out: %s", reason)
+        return Dataset((), ())
     dataset = _combined(folder, tables) if tables else read_sidecars(folder, reading)
     if dataset.records:
         for path, reason in refused.items():

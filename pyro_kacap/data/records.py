@@ -82,6 +82,7 @@ class Reading:
     known_caption: Callable[[str], bool] = lambda text: False  # a `.txt` that is a caption, however it looks
     by_model: Callable[[Path, Said], bool] = lambda image, said: said.source == "model"
     among: tuple[Path, ...] = ()  # the files and folders in which ids are looked up; by default, ``images``
+    tables_only: bool = False  # a folder without a table then gives no records, and no error
 
 
 class Row(NamedTuple):

@@ -8,6 +8,7 @@ from torch import Tensor
 from pyro_kacap.data import ImageLike
 from pyro_kacap.decoding.decoder import Decoder, Request
 from pyro_kacap.decoding.posterior import Posterior
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.identity import identities_of
 from pyro_kacap.text import parse_keywords
@@ -40,31 +41,42 @@ def requests_for(
     if style.instruction or any(any(facts) for _, _, *facts in asked):
         require_prompts(posterior.decoder)
     # The text comes first, so that too many keywords are refused before any image is encoded.
-    waiting: dict[int, tuple[ImageLike, Request]] = {}
+    waiting: dict[int, tuple[Image, Request]] = {}
     results: dict[int, Request | KacapError] = {}
     for i, (image, typed, *facts) in enumerate(asked):
         try:
             style.check(keywords := parse_keywords(typed), ordered)
-            request = Request(Tensor(), keywords, ordered, style, number, known=parse_facts(*facts or [None]))
-            if not isinstance(image, EncodedImage):
-                waiting[i] = image, request
-            elif image._encoder == encoders.fingerprint:
-                results[i] = replace(request, features=image._features, identities=image._identities)
-            else:
-                raise KacapError("This image was encoded by another encoder; encode it with this model.")
+            waiting[i] = image, Request(Tensor(), keywords, ordered, style, number, known=parse_facts(*facts or [None]))
         except KacapError as error:
             results[i] = error
-    if waiting:
-        features = encoders.features([image for image, _ in waiting.values()], passing=len(waiting) > 1)
-        for row, (i, (image, request)) in enumerate(waiting.items()):
-            try:
-                identities = identities_of(image) if posterior.fields else ()
-                results[i] = features.failures.get(row) or replace(
-                    request, features=features[[row]][0], identities=identities
-                )
-            except KacapError as error:
-                results[i] = error
+    unread = [image for image, _ in waiting.values() if not isinstance(image, EncodedImage)]
+    read = iter(encoded(encoders, unread, identified=bool(posterior.fields)))
+    for i, (image, request) in waiting.items():
+        if isinstance(seen := image if isinstance(image, EncodedImage) else next(read), KacapError):
+            results[i] = seen
+        elif seen._encoder != encoders.fingerprint:
+            results[i] = KacapError("This image was encoded by another encoder; encode it with this model.")
+        else:
+            results[i] = replace(request, features=seen._features, identities=seen._identities)
     return [results[i] for i in range(len(asked))]
+
+
+def encoded(
+    encoders: Encoders, images: Sequence[ImageLike], identified: bool = True
+) -> list[EncodedImage | KacapError]:
+    """Only a model with taught fields needs them ``identified``, which takes another pass over each file."""
+    if not images:
+        return []
+    features = encoders.features(images, passing=len(images) > 1)
+
+    def of(row: int) -> EncodedImage | KacapError:
+        try:
+            identities = identities_of(images[row]) if identified else ()
+        except KacapError as error:
+            return error
+        return EncodedImage(features[[row]][0], encoders.fingerprint, identities)
+
+    return [features.failures.get(row) or of(row) for row in range(len(images))]
 
 
 def require_prompts(decoder: Decoder) -> None:

@@ -19,13 +19,14 @@ from torch.nn.utils.rnn import pad_sequence
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.errors import KacapError
-from pyro_kacap.fields.confidence import SMALL, Signals
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import CaptionGuide, inherit
 from pyro_kacap.models import Bank, Batch, CaptionModel, Latents, Network, Tempering
+from pyro_kacap.models.support import SMALL, Evidence, Weights
 from pyro_kacap.settings import DECODERS, FitSettings
 from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.known import Fact
 from pyro_kacap.text.style import Style
 
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 POSTERIOR_SAMPLES = 8  # J of Eq. 19
 NOT_PREFERRED = 6.0  # nats
+_RAREST = -12.0  # nats
 _MOST_CACHED = 12  # a few things for each of a few fields
 
 Value = TypeVar("Value")
@@ -87,9 +89,6 @@ class Piece(NamedTuple):
     keyword: bool
     stage: int  # the pass of the network that wrote it; 0 if it was there before the first
     uncertainty: float = math.nan  # Eq. 19, over its largest possible value
-    surprise: float = (
-        0.0  # of its caption: the mean negative log-probability of the model's own choices, with their costs
-    )
 
 
 class KeywordScores(NamedTuple):
@@ -111,7 +110,7 @@ class Recipe(NamedTuple):
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them
     update_mask_step: float = 0.3  # how far a mask's logit can move in one step
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
-    confidence: Signals = SMALL  # the weight of each
+    support: Weights = SMALL
 
     def settings(self, given: FitSettings) -> FitSettings:
         for name in self.ignored:
@@ -198,6 +197,29 @@ class Decoder(ABC):
     def keyword_scores(self, features: Tensor, field: int) -> KeywordScores | None:
         """What suggestions and warnings are made from. A decoder without these gives none."""
         return None
+
+    def evidence(self, request: Request, texts: Sequence[Sequence[str]], alone: bool, lifted: bool) -> list[Evidence]:
+        """For each content word of the ``texts``, which are a caption's tokens, or keywords that stand ``alone``.
+
+        Unless it is to be ``lifted``, a decoder may save itself the ``lift``.
+        """
+        scores = self.keyword_scores(request.features, request.field or 0)
+
+        def of(word: str) -> Evidence:
+            if not scores or word not in scores.words:
+                return Evidence(expected=_RAREST)
+            number = scores.words.id(word)
+            return Evidence(expected=max(_RAREST, float(scores.likelihood[number])), lift=float(scores.fit[number]))
+
+        return [of(word) for text in texts for word in text if is_content_word(word)]
+
+    def rivals(self, request: Request, tokens: Sequence[str]) -> Sequence[str]:
+        """Words that could stand in place of the last of these, likeliest first."""
+        return ()
+
+    def likelihoods(self, request: Request, texts: Sequence[Sequence[str]]) -> Sequence[float]:
+        """The log-probability of each as a caption of the image. Empty if it cannot judge a sentence of any words."""
+        return ()
 
     @property
     def vocabulary(self) -> tuple[str, ...]:

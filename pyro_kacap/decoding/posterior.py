@@ -1,6 +1,7 @@
 """A trained decoder with its router: from requests, through their fields and the search, to captions."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
@@ -9,12 +10,12 @@ from itertools import islice
 
 import torch
 
-from pyro_kacap.decoding import advice
+from pyro_kacap.decoding import advice, keywords
 from pyro_kacap.decoding.decoder import Decoder, KeywordScores, Piece, Request, Search
 from pyro_kacap.decoding.lengths import within_limits
+from pyro_kacap.decoding.support import Judge, confidence
 from pyro_kacap.errors import KacapError, KeywordError
 from pyro_kacap.feedback import field_name
-from pyro_kacap.fields.confidence import Signals, agreement, recited, unlearned
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.progress import check_wanted
@@ -33,7 +34,6 @@ class Candidate:
 
     words: tuple[Word, ...]
     word_stages: tuple[int, ...]
-    surprise: float = 0.0
 
     @property
     def text(self) -> str:
@@ -78,32 +78,25 @@ class Posterior:
     def caption(
         self, requests: Sequence[Request], beam: int | None = None, *, uncertainty: bool = True, quick: bool = False
     ) -> list[Caption | KeywordError]:
-        """A ``quick`` caption has no warnings and no confidence."""
+        """A ``quick`` caption has no warnings, support or confidence."""
         requests = [replace(request, field=self.field_of(request)) for request in requests]
         completed = self.complete(requests, beam, measured=int(uncertainty), quick=quick)
         check_wanted()
-        results = [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
-        if written := {i: result for i, result in enumerate(results) if isinstance(result, Caption) and not quick}:
-            signals = self.signals([requests[i] for i in written], [completed[i][0] for i in written])
-            for (i, caption), own in zip(written.items(), signals, strict=True):
-                results[i] = replace(caption, confidence=own.chance(self.decoder.recipe.confidence))
-        return results
+        return [self._caption(request, found, quick) for request, found in zip(requests, completed, strict=True)]
 
-    def signals(self, requests: Sequence[Request], captions: Sequence[Candidate]) -> list[Signals]:
-        matches, found = [0.0] * len(requests), []
-        if self.decoder.recipe.confidence.match:
-            meanings = self.decoder.encoders.sentences([caption.text for caption in captions])
-            pooled = torch.stack([request.features[0, : meanings.shape[1]] for request in requests])
-            matches = torch.cosine_similarity(pooled, meanings).tolist()
-        for request, caption, match in zip(requests, captions, matches, strict=True):
-            field, pooled, repeats, agrees, poor = self.field_of(request), request.features[0], 0.0, 0.0, 0.0
-            strangeness = self.router.strangeness(request.features, field)
-            if taught := self.fields.get(field):
-                repeats = recited(caption.text, pooled, taught.lesson, self.router.spreads.get(field))
-                agrees = agreement(caption.text, pooled, taught.lesson) * (1 - max(repeats, strangeness))
-                poor = unlearned(caption.text, pooled, request.identities, taught, agrees)
-            found.append(Signals(1.0, caption.surprise, match, float(field > 0), strangeness, repeats, agrees, poor))
-        return found
+    def check(self, request: Request, text: str) -> Caption:
+        """Of a caption that exists already."""
+        words, chance = (judge := self.judge(request)).checked(text)
+        name = judge.field.name if judge.field else None
+        return Caption(text, (), words, (), judge.strangeness > 0.5, field=name, confidence=chance)
+
+    def judge(self, request: Request) -> Judge:
+        check_wanted()
+        self.decoder.notice_edits()
+        request = replace(request, field=(field := self.field_of(request)))
+        strangeness, spread = self.router.strangeness(request.features, field), self.router.spreads.get(field)
+        to_field = spread.strangeness(request.features[0]) if spread else 0.0
+        return Judge(self.decoder, request, self.fields.get(field), strangeness, to_field)
 
     @torch.no_grad()
     def sample(self, request: Request, count: int, seed: int) -> list[str]:
@@ -119,9 +112,7 @@ class Posterior:
         return texts
 
     def suggest_keywords(self, request: Request, count: int) -> list[str]:
-        self.decoder.notice_edits()
-        scores = self._keyword_scores(request)
-        return advice.suggestions(scores, count) if scores else []
+        return keywords.likeliest_terms(self.judge(request), count)
 
     def warnings(self, request: Request, familiar: bool) -> tuple[str, ...]:
         scores = request.keywords and self._keyword_scores(request)
@@ -188,15 +179,17 @@ class Posterior:
         if not found:
             return KeywordError("No caption was found that holds the keywords and avoids the exclusions; exclude less.")
         familiar = self.router.is_familiar(request.features, field)
+        words = found[0].words if quick else self.judge(request).supported(found[0].words)
         return Caption(
             text=found[0].text,
             keywords=request.keywords,
-            words=found[0].words,
+            words=words,
             alternatives=tuple(other.text for other in found[1:]),
             unfamiliar=not familiar,
             warnings=() if quick else self.warnings(request, familiar),
             word_stages=found[0].word_stages,
             field=self.fields[field].name if field in self.fields else None,
+            confidence=math.nan if quick else confidence(words),
         )
 
     def _candidate(self, pieces: list[Piece], request: Request) -> Candidate:
@@ -211,4 +204,4 @@ class Posterior:
             Word(text, p.keyword, 0.0 if p.keyword else p.uncertainty) for text, p in zip(texts, pieces, strict=True)
         )
         stages = (0,) * len(given) + tuple(piece.stage for piece in pieces)
-        return Candidate((*given, *words), stages, pieces[0].surprise if pieces else 0.0)
+        return Candidate((*given, *words), stages)

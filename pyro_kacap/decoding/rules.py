@@ -35,10 +35,6 @@ class Hypothesis(NamedTuple):
     state: Any = None  # the decoder's own
     popped: float = 0.0  # the pops' part of the log-probability
 
-    @property
-    def surprise(self) -> float:
-        return (self.popped - self.log_probability) / max(1, len(self.actions) - len(self.pending))
-
     def score(self, length_exponent: float) -> float:
         return self.log_probability / max(1, len(self.actions)) ** length_exponent
 

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pyro_kacap.data import ImageLike, StoredImage, load_image
 from pyro_kacap.data.images import reading_key
@@ -99,17 +100,34 @@ class Encoders:
         if unkept:
             unkept |= {key: table[row] for key, row in rows.items()}
             table, rows = np.stack([*unkept.values()]), {key: row for row, key in enumerate(unkept)}
-        for i, key in keys.items():
-            # Read again, because copies of one bad file share a key and each needs an error with its own name.
-            if key not in rows:
-                error = self._prepared(images[i])
-                failures[i] = error if isinstance(error, ImageError) else ImageError(f"{images[i]} changed; try again.")
+        failures |= {i: self._failure(images[i]) for i, key in keys.items() if key not in rows}
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
 
     def uncached(self, images: Sequence[ImageLike]) -> set[int]:
         keys, _ = self._keys(images)
         rows = self._features.find(keys.values())
         return {i for i, key in keys.items() if key not in rows}
+
+    def pooled_rows(self, images: Sequence[ImageLike], cache: RowCache) -> list[int | ImageError]:
+        """Each one's row in a ``cache`` of SigLIP's unit vectors. SigLIP alone reads a new image, which is quick."""
+        keys, failures = self._keys(images)
+        rows = cache.find(keys.values())
+
+        def add(new: list[str], features: np.ndarray) -> None:
+            pooled = torch.from_numpy(features[:, 0, : self.meaning_width]).float()
+            rows.update(cache.add(new, F.normalize(pooled, dim=-1).numpy()))
+
+        if self.compares_words and (seen := self._features.find({*keys.values()} - rows.keys())):
+            add([*seen], self._features.mapped()[[*seen.values()], :1])
+        if missing := {key: images[i] for i, key in keys.items() if key not in rows}:
+            for new, features in self._siglip._encode(missing, False):
+                add(new, features)
+        failures |= {i: self._siglip._failure(images[i]) for i, key in keys.items() if key not in rows}
+        return [failures.get(i) or rows[keys[i]] for i in range(len(images))]
+
+    @cached_property
+    def meaning_width(self) -> int:
+        return self.meanings(["picture"]).shape[1]
 
     def rows_by_digest(self, images: Sequence[ImageLike]) -> dict[str, np.ndarray]:
         """The readable images' features, for another machine to ``adopt``."""
@@ -179,12 +197,21 @@ class Encoders:
         except ImageError as error:
             return error
 
+    def _failure(self, image: ImageLike) -> ImageError:
+        """It is read again, because copies of one bad file share a key and each needs an error with its own name."""
+        error = self._prepared(image)
+        return error if isinstance(error, ImageError) else ImageError(f"{image} changed; try again.")
+
     def __deepcopy__(self, memo: dict) -> "Encoders":
         return self  # nothing here is ever changed
 
     @cached_property
     def language_model(self) -> LanguageModel:
         return _shared(LanguageModel, self.images, self.images.family, self.device, self.precision == "float32")
+
+    @cached_property
+    def _siglip(self) -> "Encoders":
+        return self if self.aligned else Encoders(self.words, self.words, self.device, self.precision)
 
     @cached_property
     def _image_tower(self) -> towers.ImageTower:

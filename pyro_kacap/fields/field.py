@@ -4,18 +4,30 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.facts import Facts
 from pyro_kacap.fields.lessons import Lesson
+from pyro_kacap.models.support import Calibration
 from pyro_kacap.text.style import Style
 
 _FACTS = "facts."
-_STORED = ("name", "held_out_score", "diffuse", "instruction", "max_chars", "worded_for")
+_FOCUS = 6.0  # the few nearest images have most of the weight
+_RIVALS, _SELDOM = 8, 0.2
+_STORED = ("name", "diffuse", "instruction", "max_chars", "worded_for", "calibration")
+
+
+class Said(NamedTuple):
+    """Of one of a field's words."""
+
+    chance: float  # that a person says it of this image
+    usual: float  # and of an average one
+    share: float = 1.0  # of the chances that it and its rivals have
 
 
 def unnamed(number: int, taken: Collection[str] = ()) -> str:
@@ -28,34 +40,24 @@ class TaughtField:
     name: str
     lesson: Lesson = field(default_factory=Lesson)
     facts: Facts | None = None  # only for a decoder that reads them, and once something was said of an image
-    held_out_score: float | None = None  # of the last update that was checked
     diffuse: bool = False  # no two of its captions are alike, so that a small decoder's search favours short ones
     instruction: str = ""  # these two hold wherever a request does not give its own
     max_chars: int | None = None
     worded_for: str = ""  # the instruction that it had when its units last learned
+    calibration: Calibration = field(default_factory=Calibration)  # of the support of the model's own words
 
     @classmethod
     def of(
         cls, number: int, stored: Mapping[str, Any], features: Tensor, others: Mapping[str, Tensor]
     ) -> "TaughtField":
         """Its facts are left out if they are of another lesson, as after feedback was deleted from it."""
-        lesson, score = Lesson.of(stored, features), stored.get("held_out_score")
+        lesson = Lesson.of(stored, features)
         own = {name.removeprefix(_FACTS): value for name, value in others.items() if name.startswith(_FACTS)}
         facts = Facts.of(lesson, own) if stored.get("facts_of") == lesson.digest else None
-        score = None if score is None else float(score)
         kept = Style.of(max_chars=stored.get("max_chars"), instruction=stored.get("instruction"))
-        name, diffuse = field_name(stored["name"]), bool(stored["diffuse"])
-        return cls(
-            number,
-            name,
-            lesson,
-            facts,
-            score,
-            diffuse,
-            kept.instruction,
-            kept.max_chars,
-            str(stored.get("worded_for", "")),
-        )
+        name, diffuse, worded_for = field_name(stored["name"]), bool(stored["diffuse"]), stored.get("worded_for", "")
+        calibration = Calibration.of(stored.get("calibration") or Calibration())
+        return cls(number, name, lesson, facts, diffuse, kept.instruction, kept.max_chars, str(worded_for), calibration)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """What ``of`` takes, but for the lesson's features."""
@@ -75,6 +77,34 @@ class TaughtField:
         row = self.lesson.row_of(pooled, identities)
         said = frozenset() if row is None else self.lesson.contents[row]
         return self.facts.chances(pooled[None])[0].maximum(torch.tensor([word.lower() in said for word in self.words]))
+
+    def said_of(self, pooled: Tensor, words: Sequence[str], strangeness: float = 0.0) -> dict[str, Said]:
+        """For each of these that was taught.
+
+        Without facts it goes by the nearest taught images, which say nothing of one whose ``strangeness`` to them is 1.
+        """
+        if self.facts:
+            chances, usual = self.facts.chances(pooled[None])[0], self.usual_chances
+            shares = chances / (chances + (chances[self._rivals] * (self._rivals >= 0)).sum(1)).clamp_min(1e-9)
+            known = dict(
+                zip(map(str.lower, self.words), torch.stack([chances, usual, shares], 1).tolist(), strict=True)
+            )
+            return {word: Said(*known[word]) for word in words if word in known}
+        said = self.lesson.said
+        nearness = (-_FOCUS * (1.005 - self.lesson.cosines(pooled)[[*said]]).log()).softmax(-1)
+        nearness *= min(1.0, 2 * (1 - strangeness))
+        has = {word: torch.tensor([word in own for own in said.values()]).float() for word in words}
+        return {word: Said(float(nearness @ row), float(row.mean())) for word, row in has.items() if row.any()}
+
+    @cached_property
+    def _rivals(self) -> Tensor:
+        """(words, a few): those nearest in meaning that seldom go with it, as the other colours. -1 is none."""
+        assert self.facts
+        said = torch.tensor([[word.lower() in own for word in self.words] for own in self.lesson.said.values()]).float()
+        meanings, together = self.facts.model.meanings, said.T @ said
+        apart, meanings = together < _SELDOM * together.diagonal(), F.normalize(meanings - meanings.mean(0), dim=1)
+        likeness, rivals = (meanings @ meanings.T).masked_fill(~apart, -torch.inf).topk(min(_RIVALS, len(meanings)))
+        return rivals.masked_fill(likeness.isinf(), -1)
 
     @cached_property
     def usual_chances(self) -> Tensor:

@@ -97,6 +97,12 @@ class Lesson:
         return tuple(word[0].upper() + word[1:] if titles and word.isascii() else word for word in words)
 
     @cached_property
+    def typed_phrases(self) -> tuple[str, ...]:
+        """The keywords of several words that people typed."""
+        keywords = (each.strip() for text in compress(self.captions, self.typed) for each in text.split(", "))
+        return tuple({keyword.lower(): keyword for keyword in keywords if " " in keyword}.values())
+
+    @cached_property
     def novelty(self) -> float:
         """The chance that the next word said of an image is a new one: the share that were said once (Good–Turing)."""
         counts = Counter(word for words in self.said.values() for word in words)

@@ -9,9 +9,10 @@ from torch.nn import functional as F
 
 _ALIKE = 0.95  # a cosine that is always near enough, and the only measure while there are few images
 _FEWEST, _MOST_LEFT_OUT = 8, 500
-_FALSE_ALARMS = 0.05
+_FALSE_ALARMS = 0.1
 _CENTRING = 0.85  # the share of the taught images' mean that is taken off, so that what tells them apart counts more
-_CROWDING = 0.8  # where taught images crowd together, another must come nearer to be one of them
+_NEIGHBOURS = 3  # one alone may be an oddity that happens to be near
+_CROWDING = 0.6  # where taught images crowd together, another must come nearer to be one of them
 _SHARPNESS, _CENTRED_SHARPNESS = 30.0, 12.0
 # A field reaches so far beyond the usual cosine between its nearest images, but within these bounds.
 _BEYOND, _WIDEST_REACH, _NARROWEST_REACH = 0.16, 0.6, 0.75
@@ -21,7 +22,7 @@ _BEYOND, _WIDEST_REACH, _NARROWEST_REACH = 0.16, 0.6, 0.75
 class Spread:
     images: Tensor  # unit vectors
     centre: Tensor
-    limits: Tensor  # for each, the centred cosine from which another image is like it
+    limits: Tensor  # for each, the centred cosine from which another image is like it. The best few are averaged
     reach: float  # the cosine from which another image is of their kind
 
     @classmethod
@@ -36,17 +37,17 @@ class Spread:
         )
         nearest, cosines = _nearest(points), (points[rows] @ points.T).scatter(1, rows[:, None], -2.0)
         crowding_without = (nearest.sum(1) - cosines.maximum(nearest[:, 2])) / 2
-        margin = (cosines - _CROWDING * crowding_without).amax(1).quantile(_FALSE_ALARMS)
+        margin = (cosines - _CROWDING * crowding_without).topk(_NEIGHBOURS).values.mean(1).quantile(_FALSE_ALARMS)
         reach = (_nearest(images)[:, 0].median() - _BEYOND).clamp(_WIDEST_REACH, _NARROWEST_REACH)
         return cls(images, centre, margin + _CROWDING * nearest[:, :2].mean(1), float(reach))
 
-    def strangeness(self, pooled: Tensor, beside: Tensor | None = None) -> float:
-        """From 0 to 1, and one half at the limit. With ``beside``, only those of the taught images count."""
-        image, images, points, limits = F.normalize(pooled, dim=-1), self.images, self._points, self.limits
-        if beside is not None:
-            images, points, limits = beside, _centred(beside, self.centre), limits[(beside @ images.T).argmax(1)]
-        beyond = _CENTRED_SHARPNESS * (limits - points @ _centred(image, self.centre))
-        return float(beyond.minimum(_SHARPNESS * (_ALIKE - images @ image)).min().sigmoid())
+    def strangeness(self, pooled: Tensor) -> float:
+        """From 0 to 1, and one half at the limit."""
+        image = F.normalize(pooled, dim=-1)
+        short = (self.limits - self._points @ _centred(image, self.centre)).sort().values[:_NEIGHBOURS].mean()
+        return float(
+            (_CENTRED_SHARPNESS * short).minimum(_SHARPNESS * (_ALIKE - (self.images @ image).max())).sigmoid()
+        )
 
     @cached_property
     def _points(self) -> Tensor:

@@ -40,6 +40,15 @@ def tokenize(text: str) -> list[str]:
     return [token for chunk in text.split() for token in _chunk_tokens(chunk)]
 
 
+def spans_of(pieces: Iterable[str], text: str) -> list[tuple[int, int]]:
+    """Where each stands in the text that they make up."""
+    spans, end = [], 0
+    for piece in pieces:
+        start = max(end, text.find(piece, end))
+        spans.append((start, end := start + len(piece)))
+    return spans
+
+
 def training_tokens(captions: Iterable[str | None]) -> list[list[str]]:
     tokens = [tokenize(caption or "") for caption in captions]
     if count := sum(len(caption) > MAX_CAPTION_TOKENS for caption in tokens):

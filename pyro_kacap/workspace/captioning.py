@@ -1,6 +1,7 @@
 """Captioning files and folders with a workspace's current version."""
 
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback, processes
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, Options, chunks
+from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, Options, absolute, chunks
 from pyro_kacap.workspace.results import CaptionedFile, plural
 from pyro_kacap.workspace.sources import warn_of_problems
 from pyro_kacap.workspace.store import Store
@@ -50,6 +51,15 @@ def require_images(paths: Sequence[Path], ignore: Sequence[str]) -> None:
         raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
     if len(first) == 1 and not first[0].exists():
         raise ImageError(f"{first[0]} does not exist; check the path.")
+
+
+def root_of(paths: Sequence[Path]) -> Path:
+    """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
+    folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(absolute, paths)}
+    try:
+        return Path(os.path.commonpath(folders))
+    except ValueError:
+        raise DataError("These images lie on several drives; name one drive at a time.") from None
 
 
 def image_bar(paths: Sequence[Path], ignore: Sequence[str], progress: bool) -> tqdm:

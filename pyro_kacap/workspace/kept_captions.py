@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Known = tuple[tuple[str, str], ...]  # a catalogue's columns, each with its value for one image
 CHUNK = 32
-SEARCH_REVISION = 7  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 8  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)

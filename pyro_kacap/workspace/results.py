@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pyro_kacap.errors import KacapError
-from pyro_kacap.results import Caption, UpdateReport
+from pyro_kacap.errors import ImageError, KacapError
+from pyro_kacap.results import Caption, Keyword, Match, UpdateReport
 
 VersionKind = Literal["starter", "fit", "import", "update", "rebuild", "fields"]
 _NAMED = 5  # files in one message
@@ -100,6 +100,18 @@ class CaptionedFile:
 
 
 @dataclass(frozen=True)
+class TaggedFile:
+    path: Path
+    result: tuple[Keyword, ...] | KacapError
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    matches: tuple[Match, ...]  # best first
+    failures: dict[Path, ImageError]
+
+
+@dataclass(frozen=True)
 class Conflict:
     """A part of one image's feedback on which the workspace and an archive differ."""
 
@@ -167,6 +179,7 @@ class ExportReport:
     doubtful: int = 0  # of the model's
     replaced: int = 0  # texts and tables that were written over, and that ``Workspace.replaced`` lists
     unaudited: int = 0  # of those ``left_out``, the ones that no audit covers
+    tagged: int = 0  # images that got the model's keywords
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -186,6 +199,7 @@ class ExportReport:
         )
         counted = {
             statuses: self.by_person + self.from_files + self.by_model,
+            f"The model's keywords were written for {plural(self.tagged, 'image')}.": self.tagged,
             f"`kacap replaced` lists what was written over ({self.replaced:,}).": self.replaced,
             f"{doubted}, and removed {removed}." if self.removed else f"{doubted}.": self.left_out,
             f"Left out {plural(self.unreviewed, 'image')} without a person's caption.": self.unreviewed,

@@ -22,7 +22,9 @@ from pyro_kacap.workspace.results import (
     Info,
     MergeReport,
     ReplacedText,
+    SearchResult,
     Status,
+    TaggedFile,
     UpdateOutcome,
     Version,
     plural,
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from pyro_kacap.data import ImageLike
     from pyro_kacap.data.records import Chosen
     from pyro_kacap.workspace.auditing.audit import Audit
+    from pyro_kacap.workspace.looking import Terms
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +131,57 @@ class Workspace:
         )
         return (captioning.with_frame(file, _literal(trigger), _literal(suffix)) for file in files)
 
+    def check(
+        self,
+        paths: str | Path | Iterable[str | Path],
+        *,
+        captions: str | Path | None = None,
+        id_column: str | None = None,
+        caption_column: str | None = None,
+        ignore: str | Iterable[str] = (),
+        field: str | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> list[CaptionedFile]:
+        """Judge the ``captions`` of a table, or those that lie with the images. Most doubtful first; errors last."""
+        from pyro_kacap.workspace import looking
+
+        table, columns = None if captions is None else Path(captions), _columns(caption_column, id_column, None)
+        field = fields.require(self._store, field)
+        return looking.check(self._store, _paths(paths), _listed(ignore), table, columns, field, device, progress)
+
+    def keywords(
+        self,
+        paths: str | Path | Iterable[str | Path],
+        count: int = 8,
+        *,
+        terms: "Terms" = None,
+        ignore: str | Iterable[str] = (),
+        field: str | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> Iterator[TaggedFile]:
+        """The keywords that the model expects for each image. ``terms`` is a controlled list, or its file."""
+        from pyro_kacap.workspace import looking
+
+        field = fields.require(self._store, field)
+        return looking.keywords(self._store, _paths(paths), _listed(ignore), count, terms, field, device, progress)
+
+    def search(
+        self,
+        text: str,
+        paths: str | Path | Iterable[str | Path],
+        count: int | None = None,
+        *,
+        ignore: str | Iterable[str] = (),
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> SearchResult:
+        """The images in the order of how well they show ``text``. They need no captions."""
+        from pyro_kacap.workspace import looking
+
+        return looking.search(self._store, text, _paths(paths), _listed(ignore), count, device, progress)
+
     def export(
         self,
         paths: str | Path | Iterable[str | Path] | None = None,
@@ -159,6 +213,8 @@ class Workspace:
         field: str | None = None,
         min_confidence: float = 0.0,
         audited: float | None = None,
+        model_keywords: int = 0,
+        terms: "Terms" = None,
         device: str = "cpu",
         progress: bool = False,
         distributed: bool = False,
@@ -172,9 +228,10 @@ class Workspace:
         ``status_column`` names a table's column that says person, reviewed, unreviewed or doubtful. ``metadata_field``
         is "description", "alt-text", "title" or several, and ``sidecar_name`` is "stem" or "name".
         With ``audited``, only those of the model's captions go out that an audit shows to be usable at that rate.
+        Up to so many ``model_keywords`` are written apart from a person's, from the controlled ``terms`` if given.
         ``distributed`` is as for ``caption``.
         """
-        from pyro_kacap.workspace import exporting
+        from pyro_kacap.workspace import exporting, looking
 
         style, field = Style.of(exclude, prefix, max_words, max_chars, instruction), fields.require(self._store, field)
         columns = _columns(caption_column, id_column, keywords_column, facts)
@@ -195,6 +252,8 @@ class Workspace:
             group,
             status_column,
             audited=audited,
+            model_keywords=model_keywords,
+            terms=looking.terms_of(terms),
         )
         out, into = (None if path is None else Path(path) for path in (out, into))
         to = exporting.Destination(format, out, extension, embed, into, columns, _listed(metadata_field), sidecar_name)

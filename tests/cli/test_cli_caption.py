@@ -29,9 +29,9 @@ def test_json_carries_the_whole_result(kacap):
         "caption": "a 腫瘍 MRI picture",
         "keywords": ["腫瘍", "MRI"],
         "words": [
-            {"text": "a", "keyword": False, "uncertainty": 0.5},
-            {"text": "腫瘍", "keyword": True, "uncertainty": 0.0},
-            {"text": "MRI", "keyword": True, "uncertainty": 0.0},
+            {"text": "a", "keyword": False, "uncertainty": 0.5, "support": None},
+            {"text": "腫瘍", "keyword": True, "uncertainty": 0.0, "support": None},
+            {"text": "MRI", "keyword": True, "uncertainty": 0.0, "support": None},
         ],
         "alternatives": ["another"],
         "unfamiliar": False,

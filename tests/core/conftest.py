@@ -3,6 +3,7 @@ import pytest
 import toy_world
 
 from pyro_kacap import Captioner
+from pyro_kacap.decoding.support import Judge
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +23,12 @@ def world(tmp_path_factory):
         patch.setenv("KACAP_ENCODERS", str(folder / "encoders"))
         patch.setenv("KACAP_CACHE", str(folder / "cache"))
         yield folder
+
+
+@pytest.fixture
+def even_match(monkeypatch):
+    """The toy SigLIP is random, so how it matches a sentence with an image is noise. Here it matches all alike."""
+    monkeypatch.setattr(Judge, "_matches", lambda self, texts, alone: [0.05] * len(texts))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Two images that differ in a small detail are two images, and an image is itself in any copy."""
 
 import json
-from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +10,6 @@ from PIL import Image, PngImagePlugin
 from pyro_kacap import Captioner, Feedback
 from pyro_kacap.data import StoredImage, store_image
 from pyro_kacap.data.metadata.containers import picture_digest
-from pyro_kacap.fields.confidence import unlearned
 from pyro_kacap.learning.update import stages
 
 LEFT, RIGHT = "A hot dog on the sand.", "A red ball lies on the coal."
@@ -93,6 +91,8 @@ def test_an_older_model_recognises_what_it_learned_from_another_copy(model, twin
 
 
 def test_a_persons_caption_is_vouched_for_on_its_own_image_alone(model, twins):
-    [field] = model.update([Feedback(twins[0], caption=LEFT)])._posterior.fields.values()
-    poor, images = replace(field, held_out_score=0.0), map(model.encode, twins)
-    assert [unlearned(LEFT, image.pooled, image._identities, poor, 0.0) for image in images] == [0, 1]
+    taught = model.update([Feedback(twins[0], caption=LEFT)])
+    captions = (taught.caption(image, "hot dog", field="field-1") for image in twins)
+    own, twins_own = ([word.support for word in caption.words if word.keyword] for caption in captions)
+    assert own == [1] != twins_own
+    assert taught.check(twins[0], LEFT).confidence < 1  # or a caption that was taught on the wrong image would pass

@@ -44,6 +44,10 @@ def test_keywords_are_placed_inside_a_sentence_and_judged():
     assert re.fullmatch(r"An? .*(espresso .+ saucer|saucer .+ espresso)\b.*\.", caption.text)
     assert starter.caption(COFFEE, "Red, Cup").text.lower() == starter.caption(COFFEE, "red, cup").text.lower()
     assert caption.warnings == ()
+    checked = starter.check(COFFEE, "A cup of coffee and a spoon on a blue saucer.")
+    assert min((word for word in checked.words if word.support), key=lambda word: word.support).text == "blue"
+    assert starter.check(COFFEE, "A cat with green eyes.").confidence < 0.1 < caption.confidence
+    assert str(starter.pictures([COFFEE, CAT]).search("a pet")[0].image) == CAT
     assert {"coffee", "cup"} & set(starter.suggest_keywords(COFFEE))
     assert starter.caption(COFFEE, "cofee").warnings == ('"cofee" may be a misspelling of "coffee".',)
     assert "coffee" not in starter.caption(COFFEE, exclude="coffee").text

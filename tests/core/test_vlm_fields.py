@@ -19,11 +19,11 @@ from pyro_kacap.decoding.vlm.decoder import VlmDecoder
 from pyro_kacap.decoding.vlm.search import SubwordRules
 from pyro_kacap.decoding.vlm.taught import sure_facts, taught_caption
 from pyro_kacap.decoding.vlm.worth import Worth
-from pyro_kacap.fields.confidence import PRETRAINED
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.facts import learn_facts
 from pyro_kacap.learning.update import held_out
+from pyro_kacap.models.support import Calibration
 from pyro_kacap.models.wording import left_out
 from pyro_kacap.results import Word
 from pyro_kacap.text.style import Style
@@ -150,21 +150,6 @@ def test_a_stock_sentence_is_given_only_in_a_field_that_has_them_and_if_the_fact
     assert taught_caption(unique, request, seen) is None
 
 
-def test_a_poor_check_lowers_the_confidence_of_all_but_what_was_taught():
-    posterior, images = untrained(), torch.eye(64)[:2] + 0.2
-    lesson, caption = lesson_of(["red ball", "hot dog"], images), Candidate((Word("red ball", False, 0.0),), (1,))
-    router = posterior.router.with_images(images, 1)
-
-    def chance(score, image):
-        taught = replace(posterior, router=router, fields={1: TaughtField(1, "toys", lesson, held_out_score=score)})
-        [signals] = taught.signals([Request(image.expand(5, -1), field=1)], [caption])
-        return signals.chance(PRETRAINED)
-
-    assert chance(0.1, images[1]) < 0.1 * chance(0.6, images[1])
-    assert chance(None, images[1]) == chance(0.6, images[1])
-    assert chance(0.1, images[0]) == pytest.approx(chance(0.6, images[0]), rel=0.02)
-
-
 @pytest.mark.parametrize(
     ("taught", "text", "fluent"),
     [
@@ -240,7 +225,7 @@ def test_a_field_keeps_the_score_of_its_last_check_wherever_it_goes(bare, tmp_pa
     bare.import_field(tmp_path / "field").save(tmp_path / "model")
     [field] = Captioner.load(tmp_path / "model")._posterior.fields.values()
     assert (taught.report.held_out, unchecked.report.held_out) == (4, 0)
-    assert field.held_out_score == taught.report.score_after
+    assert field.calibration == taught._posterior.fields[1].calibration != Calibration()
 
 
 def test_fields_that_are_learned_together_come_out_as_they_did_in_turn(bare):

@@ -16,7 +16,8 @@ _SEPARATORS = {
     **dict.fromkeys((_DIGIKAM, "MicrosoftPhoto:LastKeywordXMP", "MicrosoftPhoto:LastKeywordIPTC"), "/"),
 }
 _DEEPEST = 20
-_PROGRAMS_BRANCHES = ("darktable", "_Digikam_Internal_Tags_")
+_MODELS = "kacap"  # the branch of the model's keywords
+_PROGRAMS_BRANCHES = (_MODELS, "darktable", "_Digikam_Internal_Tags_")
 _UNNAMED_FACES = {("People", name) for name in ("Unknown", "Unconfirmed", "Ignored")}
 # digiKam's labels, where their branch was lost, and the machine tags of geotaggers and Flickr.
 _BOOKKEEPING = re.compile(
@@ -41,6 +42,26 @@ class Keywords:
                 branch = _split(item, "|") if separator == "|" else _split_at_slashes(item, listed, name)
                 branches.setdefault(item if separator == "/" else "/".join(branch), branch)
         self.persons = _persons([branches.get(item) or _split(item, "|") for item in flat], list(branches.values()))
+        self.models = tuple(branch[1] for branch in branches.values() if len(branch) == 2 and branch[0] == _MODELS)
+
+    def for_model(self, words: Sequence[str]) -> list[str]:
+        """Without any that the file has for another reason, since it would come to look like the model's."""
+        taken = {word.lower() for word in (*self.persons, *(word for word in self.flat if word not in self.models))}
+        return [word for word in words if word.lower() not in taken and "|" not in word]
+
+    def set_models(self, words: Sequence[str]) -> tuple[list[str], set[str]]:
+        """Returns what the flat list gained and lost."""
+        words, packet = self.for_model(words), self._packet
+        gone = {*self.models} - {*words}
+        if words and not packet.values(_LIGHTROOM):  # a library that finds a hierarchy reads no other list
+            packet.add_items(_LIGHTROOM, self.persons)
+        packet.add_items(FLAT, [*self.flat, *words])
+        packet.remove_items(FLAT, dropped := gone - {*self.persons})
+        for name, separator in _SEPARATORS.items():
+            if name == _LIGHTROOM or (packet.values(name) and not name.endswith("CatalogSets")):
+                packet.add_items(name, [_MODELS + separator + word for word in words if separator not in word])
+            packet.remove_items(name, {_MODELS + separator + word for word in gone})
+        return words, dropped
 
     def change(self, add: Sequence[str], drop: Collection[str]) -> None:
         """In every list that the packet has, since each library reads its own first. No hierarchy loses a branch."""

@@ -1,7 +1,7 @@
 """What an image or an XMP sidecar says of a photo, and writing that, by the Metadata Working Group's rules."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -59,6 +59,10 @@ class Metadata:
         """A person's: the last level of each hierarchy, without programs' bookkeeping."""
         return self._keywords.persons
 
+    def has_model_keywords(self, words: Sequence[str]) -> bool:
+        """Writing these would change nothing."""
+        return {*self._keywords.for_model([*map(_clean, words)])} == {*self._keywords.models}
+
     def text(self, part: Part) -> Text | None:
         """The newest. None if there is none but boilerplate."""
         texts = [text for text in self.held(part) if not text.boilerplate]
@@ -95,10 +99,12 @@ class Metadata:
         add_keywords: Iterable[str] = (),
         drop_keywords: Iterable[str] = (),
         *,
+        model_keywords: Sequence[str] | None = None,
         inherit: "Metadata | None" = None,
     ) -> None:
         """Write the whole new file into ``out``, which is open for reading too. An empty text removes its part.
 
+        ``model_keywords`` replace those that the model gave before.
         ``inherit`` is the image's metadata. A sidecar that gets its first keywords takes over the image's, since a
         reader that finds some in the sidecar no longer looks inside.
         """
@@ -107,7 +113,12 @@ class Metadata:
             raise DataError(draft.problem)
         try:
             draft._set_texts({part: _clean(text) for part, text in texts.items()}, source)
-            draft._change_keywords([*filter(None, map(_clean, add_keywords))], {*drop_keywords}, inherit)
+            if ((add := [*filter(None, map(_clean, add_keywords))]) or model_keywords) and inherit:
+                draft._take_over(inherit)
+            draft._change_keywords(add, {*drop_keywords})
+            if model_keywords is not None:
+                draft._read_keywords()
+                draft._mirror(*draft._keywords.set_models([*map(_clean, model_keywords)]))
             draft._save(out)
         except OSError:
             raise
@@ -214,16 +225,21 @@ class Metadata:
             if note.part is None and note.text in old:
                 note.set(text)
 
-    def _change_keywords(self, add: list[str], drop: set[str], inherit: "Metadata | None") -> None:
-        if add and inherit and not self.keywords:
-            inherit._keywords.copy_to(self._packet)
+    def _take_over(self, image: "Metadata") -> None:
+        if not self.keywords:
+            image._keywords.copy_to(self._packet)
             self._read_keywords()
+
+    def _change_keywords(self, add: list[str], drop: set[str]) -> None:
         present = {word.lower() for word in self.keywords if word not in drop}
         add = [word for word in add if word.lower() not in present]
         drop -= {*add}
-        if not (add or drop):
-            return
-        self._keywords.change(add, drop)
+        if add or drop:
+            self._keywords.change(add, drop)
+            self._mirror(add, drop)
+
+    def _mirror(self, add: list[str], drop: set[str]) -> None:
+        """A change of XMP's flat keywords, in IPTC and EXIF."""
         for block in self._blocks.iptc:
             block.change_keywords(add if block.keywords or not add else self._packet.values(FLAT), drop)
         for exif in self._blocks.exif:

@@ -58,7 +58,7 @@ class InsertionDecoder(SmallDecoder):
             del beams[-1].live[beams[-1].current_width() :]
         most_stages = _STAGES_PER_DOUBLING * longest.bit_length()
         found = stage_search(FastInsertion(network, context, stack), beams, most_stages, search.noise)
-        return [[self._written(*hypothesis) for hypothesis in hypotheses] for hypotheses in found]
+        return [[self._written(cells) for cells, _ in hypotheses] for hypotheses in found]
 
     def retrace(self, context: Context, captions: Sequence[Written]) -> Tensor:
         """A word that shares its slot with another, since a repeat between them was removed, shares its logits too."""
@@ -97,13 +97,9 @@ class InsertionDecoder(SmallDecoder):
         first, end = _unbroken(opening, ""), Cell(END, "", open=False)
         return [Hypothesis((*first, *(c for k in order for c in phrases[k]), end), score) for score, order in orders]
 
-    def _written(self, cells: Cells, log_probability: float) -> Written:
-        spellings, surprise = self.vocabulary, -log_probability / (1 + sum(bool(cell.stage) for cell in cells))
-        pieces = [
-            Piece(c.keyword or spellings[c.number], not c.stage, c.stage, surprise=surprise)
-            for c in cells
-            if c.stage or c.keyword
-        ]
+    def _written(self, cells: Cells) -> Written:
+        spellings = self.vocabulary
+        pieces = [Piece(c.keyword or spellings[c.number], not c.stage, c.stage) for c in cells if c.stage or c.keyword]
         return Written(pieces, cells)
 
 

@@ -101,11 +101,11 @@ class MC3Decoder(SmallDecoder):
 
     def _written(self, hypothesis: Hypothesis, request: Request, opening: int) -> Written:
         words, keywords = self.vocabulary, self.poppable(request)
-        actions, surprise = hypothesis.actions, hypothesis.surprise
+        actions = hypothesis.actions
         pieces = [
-            Piece(words[action], False, stage, surprise=surprise)
+            Piece(words[action], False, stage)
             if action < len(words)
-            else Piece(keywords[action - len(words)], True, stage, surprise=surprise)
+            else Piece(keywords[action - len(words)], True, stage)
             for stage, action in enumerate(actions[opening:-1], 1)
         ]
         return Written(pieces, actions)

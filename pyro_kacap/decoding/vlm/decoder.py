@@ -24,6 +24,7 @@ from pyro_kacap.decoding.decoder import (
 )
 from pyro_kacap.decoding.examples import Example
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, WordingBatcher, Written, lay_out
+from pyro_kacap.decoding.vlm.evidence import likelihoods, read
 from pyro_kacap.decoding.vlm.prefix import Prefix, prompt_of, shared_prefixes
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, take_tokens
 from pyro_kacap.decoding.vlm.search import beam_search
@@ -34,15 +35,16 @@ from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
-from pyro_kacap.fields.confidence import PRETRAINED
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit, initial_pair
 from pyro_kacap.models import Tempering
 from pyro_kacap.models.lexicon import NEVER
+from pyro_kacap.models.support import PRETRAINED, Evidence
 from pyro_kacap.models.vlm import VlmNetwork, VlmShape
 from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
+from pyro_kacap.text.english import is_content_word
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
 _LONGEST_ASKED = 80  # words and marks, after an instruction
@@ -68,7 +70,7 @@ class VlmDecoder(Decoder):
         update_unaided=0.6,
         update_mask_step=0.6,
         most_woken={"units": 8, "tokens": 0},
-        confidence=PRETRAINED,
+        support=PRETRAINED,
     )
     growth, reads_facts, reads_prompts = "pyro_kacap.learning.update.passes:grow", True, True
 
@@ -180,6 +182,19 @@ class VlmDecoder(Decoder):
         words, first = _judged_words(self.network.vocabulary, self._language_model)
         return KeywordScores(words, torch.where(first > 0, here[first], NEVER), (here - anywhere)[first] * (first > 0))
 
+    def evidence(self, request: Request, texts: Sequence[Sequence[str]], alone: bool, lifted: bool) -> list[Evidence]:
+        readings = read(self.network, self.mean(0), self._language_model, request.features, texts, alone, lifted)
+        return [reading.evidence for reading in readings]
+
+    def rivals(self, request: Request, tokens: Sequence[str]) -> Sequence[str]:
+        if not any(map(is_content_word, tokens)):
+            return ()
+        *_, last = read(self.network, self.mean(0), self._language_model, request.features, [tokens], False, False)
+        return [word for word in last.rivals if word in self.network.vocabulary]  # the others are parts of words
+
+    def likelihoods(self, request: Request, texts: Sequence[Sequence[str]]) -> Sequence[float]:
+        return likelihoods(self.network, self.mean(0), self._language_model, request.features, texts)
+
     def bare(self) -> "VlmDecoder":
         """The backbone with nothing that was learned. Its pops are scored by their keywords' tokens alone."""
 
@@ -230,8 +245,7 @@ class VlmDecoder(Decoder):
                 if rank < search.measured:
                     caption = given[i]._replace(image=i, actions=actions, weights=[1.0] * len(actions))
                     values = self._uncertainties(caption, prefix, search)
-                pieces = rules[i].pieces(actions, request.pending, values)
-                captions.append([piece._replace(surprise=hypothesis.surprise) for piece in pieces])
+                captions.append(rules[i].pieces(actions, request.pending, values))
             yield captions
 
     def _as_read(self, keyword: str) -> tuple[int, ...]:

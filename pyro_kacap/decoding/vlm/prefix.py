@@ -45,6 +45,7 @@ class Prefixes:
             language_model.encode_template, (chat.before_image, chat.after_image, chat.turn, ":")
         )
         self.turn, self._lock = len(self._turn), threading.Lock()
+        self.hand_over = (*self._turn, self.start)  # from the user's last word to the answer's first
         self._kept: OrderedDict[tuple[bytes, str], Tensor] = OrderedDict()
 
     def __call__(self, network: VlmNetwork, features: Sequence[Tensor], prompts: Sequence[str] = ()) -> Prefix:
@@ -73,6 +74,13 @@ class Prefixes:
             torch.stack([*map(self._filled_up, present, gaps)])[..., 0],
             torch.tensor([int(self._positions(image, text).max()) + 1 for text in texts]),
         )
+
+    def without_prompt(self, prefix: Prefix, row: int) -> Prefix:
+        """That row ends with its image, so that a question can follow in place of the usual instruction."""
+        length = len(self._model.encode(INSTRUCTION)) + self.turn
+        present, ends = prefix.present.clone(), prefix.ends.clone()
+        present[row, -length:], ends[row] = False, ends[row] - length
+        return Prefix(prefix.keys_values, present, ends)
 
     @contextmanager
     def for_training(self) -> Iterator[None]:

@@ -143,11 +143,9 @@ def _keyword_spans(tokens: list[str], request: Request) -> list[Span] | None:
 
 def _pieces(tokens: list[str], keywords: Mapping[Span, str], chances: Chances) -> list[Piece]:
     starts, pieces, place = {start: (end, text) for (start, end), text in keywords.items()}, list[Piece](), 0
-    facts = [chances[token.lower()] for token in tokens if token.lower() in chances]
-    surprise = -sum(math.log(max(chance, 1e-6)) for chance in facts) / len(tokens)
     while place < len(tokens):
         end, text = starts.get(place, (place + 1, tokens[place]))
-        pieces.append(Piece(text, place in starts, len(pieces) + 1, doubt(chances.get(text.lower(), 1.0)), surprise))
+        pieces.append(Piece(text, place in starts, len(pieces) + 1, doubt(chances.get(text.lower(), 1.0))))
         place = end
     return pieces
 

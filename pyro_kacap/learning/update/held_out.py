@@ -1,7 +1,7 @@
 """Judging an update by feedback that it has not seen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ from torch.nn import functional as F
 
 from pyro_kacap.decoding import Example, Posterior, Request
 from pyro_kacap.decoding.examples import features_of, pooled_of
+from pyro_kacap.decoding.support import own_logits
 from pyro_kacap.encoders.encoders import Encoders
-from pyro_kacap.text.english import is_content_word
-from pyro_kacap.text.tokens import token_keys
+from pyro_kacap.text.english import is_content_word, same_but_for_number
+from pyro_kacap.text.tokens import token_keys, tokenize
 
 FEWEST_TO_HOLD_OUT, FEWEST_TO_CROSS_VALIDATE = 20, 4
 _SHARE, _MOST = 0.16, 60
@@ -24,6 +25,7 @@ class Check(NamedTuple):
 
     agreement: float  # the F-score of its content words against the person's caption, or its recall of their keywords
     truth: float  # the share of its content words that are borne out; NaN if the encoder cannot compare words
+    words: Sequence[tuple[float, bool]] = ()  # in a taught field: each one's logit of support, and whether it was said
 
 
 def held_out_count(examples: int) -> int:
@@ -40,14 +42,15 @@ def checked(
     """
     encoders, results = posterior.decoder.encoders, []
     requests = [Request(features_of([example])[0], field=field) for example in examples]
-    for example, (best, *_) in zip(examples, posterior.complete(requests, beam=2), strict=True):
+    for example, request, (best, *_) in zip(examples, requests, posterior.complete(requests, beam=2), strict=True):
         written, wanted = sorted(set(filter(is_content_word, token_keys(best.text)))), example.content
         out_of = (len(written) + len(wanted)) / 2 if example.tokens else len(wanted)
         truth = math.nan
         if encoders.compares_words:
             others = [word.lower() for word in written if word not in wanted]
             truth = 1 - _unseen(others, example, peers, encoders) / max(1, len(written))
-        results.append(Check(len(wanted.intersection(written)) / max(1, out_of), truth))
+        words = _labelled_words(posterior, request, best.text, wanted) if example.tokens else []
+        results.append(Check(len(wanted.intersection(written)) / max(1, out_of), truth, words))
     return results
 
 
@@ -88,6 +91,15 @@ def clearly_worse(before: Sequence[Check], after: Sequence[Check]) -> bool:
 def less_true(before: Sequence[Check], after: Sequence[Check]) -> bool:
     losses = [old.truth - new.truth for old, new in zip(before, after, strict=True)]
     return fmean(losses) > _LESS_TRUE and _in_standard_errors(losses) > 2.5
+
+
+def _labelled_words(posterior: Posterior, request: Request, text: str, said: Set[str]) -> list[tuple[float, bool]]:
+    if not (judge := posterior.judge(request)).field:
+        return []
+    tokens, weights = tokenize(text), posterior.decoder.recipe.support
+    values = own_logits(judge.evidence(tokens, own=True), weights).tolist()
+    words = zip(values, filter(is_content_word, tokens), strict=True)
+    return [(value, any(same_but_for_number(word.lower(), own.lower()) for own in said)) for value, word in words]
 
 
 def _unseen(words: list[str], example: Example, peers: Sequence[Example], encoders: Encoders) -> int:

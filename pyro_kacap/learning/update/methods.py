@@ -11,6 +11,8 @@ from pkgutil import resolve_name
 from pyro_kacap.decoding import Example, Posterior
 from pyro_kacap.errors import KacapError
 from pyro_kacap.feedback import Feedback
+from pyro_kacap.fields import curves
+from pyro_kacap.learning.calibration import calibrated
 from pyro_kacap.learning.storage import as_stored
 from pyro_kacap.learning.svi import Schedule, Trainer, seeded
 from pyro_kacap.learning.update import held_out
@@ -63,10 +65,12 @@ def update(
                 # Each field is learned as by an update of its own, so that a rebuild does not draw its luck anew.
                 start = replace(as_stored(posterior), fields=posterior.fields) if outcomes else posterior
                 with _from_seed(seed) as rng:
-                    outcomes.append(_with_score(_grow(start, new, earlier, field, rng, progress), field))
+                    outcomes.append(_with_calibration(_grow(start, new, earlier, field, rng, progress), field))
                 posterior = outcomes[-1].posterior
                 names.append(posterior.fields[field].name)
-    return outcomes[-1].posterior, replace(_report(old, method, examples, outcomes), fields=tuple(names))
+    taught = outcomes[-1].posterior
+    advice = tuple(curves.advice(name, taught.fields[taught.field_named(name)].lesson) for name in names)
+    return taught, replace(_report(old, method, examples, outcomes), fields=tuple(names), advice=advice)
 
 
 @contextmanager
@@ -107,12 +111,11 @@ def _grow(
     return replace(outcome, held_out=images, before=before, after=after, cross_validated=True)
 
 
-def _with_score(outcome: Outcome, field: int) -> Outcome:
-    """The field remembers how its check went, for the confidence of its captions."""
-    if not outcome.after:
-        return outcome
-    checked = replace(outcome.posterior.fields[field], held_out_score=held_out.agreement(outcome.after))
-    return replace(outcome, posterior=outcome.posterior.with_field(checked))
+def _with_calibration(outcome: Outcome, field: int) -> Outcome:
+    """The check's captions were written before their images were learned, so the person's words are fair labels."""
+    taught, words = outcome.posterior.fields[field], [word for check in outcome.after for word in check.words]
+    taught = replace(taught, calibration=calibrated(taught.calibration, words))
+    return replace(outcome, posterior=outcome.posterior.with_field(taught))
 
 
 def _report(old: Posterior, method: str, examples: list[Example], outcomes: list[Outcome]) -> UpdateReport:

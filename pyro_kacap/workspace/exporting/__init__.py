@@ -14,6 +14,7 @@ from pyro_kacap.data.records import Chosen, Part
 from pyro_kacap.data.sidecars import Naming
 from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError
+from pyro_kacap.text.keywords import checked_count
 from pyro_kacap.workspace import captioning, feedback, kept_captions, processes
 from pyro_kacap.workspace.exporting import catalogue, metadata, sidecars, tables
 from pyro_kacap.workspace.exporting.run import Choices, Run
@@ -81,6 +82,12 @@ def export(store: Store, paths: Sequence[Path] | None, to: Destination, choices:
         raise DataError(f"A confidence lies between 0 and 1, not {choices.min_confidence}.")
     if kind == "xmp" and (choices.trigger or choices.suffix):
         raise DataError("--trigger and --suffix are for training sets, and no part of a description; leave them out.")
+    if choices.model_keywords:
+        checked_count(choices.model_keywords)
+        if kind == "txt" and not to.into:
+            raise DataError("A .txt has no place for --model-keywords; give --format xmp, or export a table.")
+    elif choices.terms:
+        raise DataError("--terms is the list that --model-keywords are chosen from; give their number too.")
     if choices.status_column is not None:
         tables.check_status_column(choices.status_column, bool(to.into) or kind in TABLE_FORMATS)
     choices = choices if "description" in to.parts() else replace(choices, part=to.parts()[0])

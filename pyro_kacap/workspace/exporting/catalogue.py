@@ -8,7 +8,8 @@ from pyro_kacap.data import catalogues
 from pyro_kacap.data.records import Chosen
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.errors import KeywordError
-from pyro_kacap.text import parse_keywords
+from pyro_kacap.progress import Bar
+from pyro_kacap.text import join_keywords, parse_keywords
 from pyro_kacap.workspace.authorship import Origin, Place
 from pyro_kacap.workspace.exporting.catalogue_rows import Cell, match
 from pyro_kacap.workspace.exporting.run import Run
@@ -20,8 +21,8 @@ Changes = dict[catalogues.Place, str]
 def fill(run: Run, table: Path, columns: Chosen) -> None:
     """A cell is filled if it is empty, or holds what kacap last put there."""
     original, catalogue, place = Original(table), catalogues.open_catalogue(table), Place(table, "catalogue")
-    root = run.root if run.paths else None
-    matched = match(catalogue, table, run.paths, root, run.choices.ignore, columns, run.choices.status_column)
+    root, tagged = run.root if run.paths else None, bool(run.choices.model_keywords)
+    matched = match(catalogue, table, run.paths, root, run.choices.ignore, columns, run.choices.status_column, tagged)
     run.tally["kept"] += matched.fixed
     run.notes += matched.notes
     cells, changes = defaultdict[Path, list[Cell]](list), dict(matched.headers)
@@ -48,6 +49,12 @@ def fill(run: Run, table: Path, columns: Chosen) -> None:
                 elif cell.text:
                     changes |= _of_unfilled(run, found, cell, place)
         run.note_exports([(found, place) for found in filled])
+    with Bar("Finding keywords", len(matched.cells), run.choices.progress and tagged) as bar:
+        for cell in matched.cells * tagged:
+            with run.failing_alone(cell.image):
+                if cell.for_keywords:
+                    changes[cell.for_keywords] = join_keywords(run.model_keywords(cell.image))
+            bar.update()
     if changes := {where: text for where, text in changes.items() if text != _text_at(catalogue, where)}:
         with original.rewriting() as out:
             catalogue.write(changes, out)

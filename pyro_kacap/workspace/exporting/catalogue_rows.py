@@ -27,6 +27,7 @@ from pyro_kacap.data.records import Chosen, quoted
 from pyro_kacap.data.tables import cell_texts
 from pyro_kacap.data.text import cleaned
 from pyro_kacap.errors import DataError
+from pyro_kacap.workspace.exporting.run import MODEL_KEYWORDS
 from pyro_kacap.workspace.kept_captions import absolute
 from pyro_kacap.workspace.provenance import Status
 from pyro_kacap.workspace.results import plural
@@ -43,6 +44,7 @@ class Cell(NamedTuple):
     also: tuple[Path, ...] = ()  # the images of the rows below that it is merged with, and so describes too
     keywords: str = ""  # these two are its row's
     facts: tuple[tuple[str, str], ...] = ()
+    for_keywords: Place | None = None  # an empty cell for the model's
 
 
 class Matched(NamedTuple):
@@ -59,6 +61,7 @@ class _Layout(NamedTuple):
     added: dict[int, str]
     passed_over: list[str]  # other columns of images
     asked: Asked
+    for_keywords: int | None
 
 
 class _Entry(NamedTuple):
@@ -66,6 +69,7 @@ class _Entry(NamedTuple):
     place: Place
     text: str
     status: Place | None
+    for_keywords: Place | None
     keywords: str
     facts: tuple[tuple[str, str], ...]
 
@@ -82,12 +86,13 @@ def match(
     ignore: Collection[str],
     chosen: Chosen,
     status_column: str | None,
+    tagged: bool,
 ) -> Matched:
     """``paths`` are the images that were named, if any, and ``root`` is the folder that holds them."""
     entries, headers, refused, notes = list[_Entry](), dict[Place, str](), [], []
     for sheet in range(len(catalogue.grids)):
         try:
-            layout = _layout(catalogue, sheet, table, chosen, status_column)
+            layout = _layout(catalogue, sheet, table, chosen, status_column, tagged)
         except _StatusError:
             raise
         except DataError as error:
@@ -107,12 +112,12 @@ def match(
     located = located_by_id(names, paths or [table.parent], ignore) if chosen.id else {}
     located |= _by_name([name for name in names if name not in located], table, paths, root)
     cells, fixed, unmatched = dict[Place, Cell](), [], []
-    for name, place, text, status, keywords, facts in entries:
+    for name, place, text, status, for_keywords, keywords, facts in entries:
         label = catalogue.row_name(*place[:2])
         if isinstance(image := located[name], str):
             unmatched.append(f"{label}: {image}")
         elif not catalogue.is_fixed(place):
-            cells[place] = Cell(place, image, text, label, status, (), keywords, facts)
+            cells[place] = Cell(place, image, text, label, status, (), keywords, facts, for_keywords)
         else:
             fixed.append(label)
             if above := cells.get(catalogue.shown_from(place)):
@@ -129,7 +134,9 @@ def match(
     return Matched(list(cells.values()), headers, len(fixed), notes)
 
 
-def _layout(catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, status_column: str | None) -> _Layout:
+def _layout(
+    catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, status_column: str | None, tagged: bool
+) -> _Layout:
     id_column, caption_column, grid = chosen.id, chosen.caption, catalogue.grids[sheet]
     numbers, sample = list(islice(grid, SAMPLE_ROWS)), list(islice(grid.values(), SAMPLE_ROWS))
     if (first := header_row(sample, id_column)) is None:
@@ -148,7 +155,8 @@ def _layout(catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, statu
 
     caption_name = header[captions[0]] if captions else caption_column or "caption"
     new = [caption_name] * (not captions)
-    status = None
+    new += [MODEL_KEYWORDS] * (tagged and not has_column(header, MODEL_KEYWORDS))
+    status = for_keywords = None
     if status_column:
         if plain_name(status_column) == plain_name(caption_name):
             raise _StatusError(
@@ -164,6 +172,8 @@ def _layout(catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, statu
         _check_status(catalogue, sheet, table, top, status, pairs)
     elif status_column:
         status = free[-1]
+    if tagged:
+        for_keywords = free[not captions] if MODEL_KEYWORDS in new else chosen_columns(table, header, MODEL_KEYWORDS)[0]
     others = columns_of_images(header, rows) if in_shop and not (captions or id_column) else []
     passed_over = [quoted(header[i]) for i in others if i not in dict(pairs)]
     asked = asked_columns(table, header, chosen)
@@ -171,7 +181,7 @@ def _layout(catalogue: Catalogue, sheet: int, table: Path, chosen: Chosen, statu
         raise DataError(
             f"{table}: the column {quoted(caption_name)} is the one to fill; the model cannot also read it."
         )
-    return _Layout(top, pairs, status, dict(zip(free, new, strict=True)), passed_over, asked)
+    return _Layout(top, pairs, status, dict(zip(free, new, strict=True)), passed_over, asked, for_keywords)
 
 
 def _check_status(
@@ -196,6 +206,7 @@ def _entries(catalogue: Catalogue, sheet: int, layout: _Layout) -> Iterator[_Ent
         if number <= layout.top or cells == grid[layout.top]:
             continue
         status = None if layout.status is None else (sheet, number, layout.status)
+        empty = None if (i := layout.for_keywords) is None or _text(cells, i) else (sheet, number, i)
         for key, caption in layout.pairs:
             if name := _text(cells, key):
                 free = status if status and not catalogue.is_fixed(status) else None
@@ -204,9 +215,10 @@ def _entries(catalogue: Catalogue, sheet: int, layout: _Layout) -> Iterator[_Ent
                     (sheet, number, caption),
                     _text(cells, caption),
                     free,
+                    empty if empty and not catalogue.is_fixed(empty) else None,
                     *layout.asked.of(partial(cell_texts, cells)),
                 )
-            status = None
+            status = empty = None
 
 
 def _text(cells: Cells, column: int) -> str:

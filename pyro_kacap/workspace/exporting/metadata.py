@@ -33,13 +33,17 @@ def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[P
     else:
         texts = {part: found.caption or "" for part in parts if _may_write(run, found, metadata, part)}
     added, dropped = _keyword_changes(found, metadata, places[0], () if left_out else found.job.keywords)
-    if added and inside and not metadata.keywords:  # the sidecar takes over the image's keywords, with our copies
+    suggested = run.model_keywords(image) if run.choices.model_keywords else None
+    if (
+        (added or suggested) and inside and not metadata.keywords
+    ):  # the sidecar takes over the image's keywords, with our copies
         within = Place.beside(image, parts[0])
         ours = [keyword for keyword in inside.keywords if found.authors.is_copied_keyword(keyword, within)]
         dropped = _keyword_changes(found, inside, within, ())[1]
         added += [keyword for keyword in ours if keyword not in (*added, *dropped)]
     run.note_exports([(found, place) for place in places if place.part in texts and not left_out])
-    if added or dropped or (texts and not metadata.says(texts, found.source)):
+    is_new = suggested is not None and not metadata.has_model_keywords(suggested)
+    if added or dropped or is_new or (texts and not metadata.says(texts, found.source)):
         if not run.choices.overwrite and (loss := metadata.loss()):
             raise DataError(f"{image} would lose {loss}; export a sidecar for it, or give --overwrite.")
         for part in texts:
@@ -50,7 +54,7 @@ def _describe(run: Run, found: Provenance, original: Original, parts: Sequence[P
             if original.path == image:
                 identity.outlive_metadata(db, image, found.job.digest)
         with original.rewriting() as file:
-            metadata.write(file, texts, found.source, added, dropped, inherit=inside)
+            metadata.write(file, texts, found.source, added, dropped, model_keywords=suggested, inherit=inside)
     if texts and not left_out:
         run.count(found)
 

@@ -1,7 +1,6 @@
 """One export: each image's caption, whatever the format, and the count of what became of them."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pyro_kacap.data import load_image
 from pyro_kacap.data.records import Part
@@ -27,7 +27,13 @@ from pyro_kacap.workspace.receipts import Receipts
 from pyro_kacap.workspace.results import ExportReport
 from pyro_kacap.workspace.store import Store
 
+if TYPE_CHECKING:
+    from pyro_kacap.captioner import Captioner
+
 log = logging.getLogger(__name__)
+
+MODEL_KEYWORDS = "model_keywords"  # a table's column
+_SUPPORTED_FROM = 2 / 3  # a wrong keyword costs twice what a right one earns
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Choices:
     status_column: str | None = None
     part: Part | None = None  # the one field of the metadata that is written, and so the one that is read
     audited: float | None = None  # the rate at which an audit must show the model's captions to be usable
+    model_keywords: int = 0
+    terms: tuple[str, ...] | None = None
 
 
 class Run:
@@ -65,7 +73,7 @@ class Run:
         left = tally["left_out"], tally["removed"], tally["unreviewed"], tally["keywords_only"]
         named = tuple(self.outdated), tuple(self.stale), tuple(self.notes)
         statuses = self._statuses["reviewed"], self._statuses["doubtful"]
-        others = tally["replaced"], tally["unaudited"]
+        others = tally["replaced"], tally["unaudited"], tally["tagged"]
         return ExportReport(out, *counts, tuple(self._failures), *left, *named, embedded, *statuses, *others)
 
     def captioned(self, paths: Sequence[Path] | None = None) -> Iterator[list[Provenance]]:
@@ -94,6 +102,14 @@ class Run:
 
     def text(self, found: Provenance) -> str:
         return captioning.framed(found.caption or "", self.choices.trigger, self.choices.suffix)
+
+    def model_keywords(self, image: Path) -> list[str]:
+        """The well supported ones, since nobody reads them before they go out."""
+        choices = self.choices
+        found = self._captioner.keywords(image, choices.model_keywords, terms=choices.terms, field=choices.field)
+        words = [keyword.text for keyword in found if keyword.support >= _SUPPORTED_FROM]
+        self.tally["tagged"] += bool(words)
+        return words
 
     def count(self, found: Provenance) -> None:
         """A caption that went out."""
@@ -185,16 +201,15 @@ class Run:
 
     @cached_property
     def root(self) -> Path:
-        """The folder that holds all the paths. A wildcard counts as the folder that it starts in."""
-        folders = {next(p for p in (path, *path.parents) if p.is_dir()) for path in map(absolute, self.paths)}
-        try:
-            return Path(os.path.commonpath(folders))
-        except ValueError:
-            raise DataError("These images lie on several drives; export one drive at a time.") from None
+        return captioning.root_of(self.paths)
 
     def mirrored(self, found: Provenance, out: Path | None) -> Path | None:
         """The image's folder, in the tree under ``out`` that mirrors the images'."""
         return out and out / absolute(found.job.path).parent.relative_to(self.root)
+
+    @cached_property
+    def _captioner(self) -> "Captioner":
+        return self.store.load(self.store.usable(), self.choices.device)
 
     def _looked_up(self, files: list[Path]) -> tuple[tuple[list[Provenance], list[Provenance]], list[Job]]:
         """Those that a reviewed export leaves out and the others; and the jobs for the captions that are missing."""

@@ -13,13 +13,13 @@ from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.columns import KNOWN_NAMES, plain_name
 from pyro_kacap.data.records import Reading
 from pyro_kacap.data.rewriting import Original
-from pyro_kacap.data.tables import cell_texts
+from pyro_kacap.data.tables import cell_texts, guarded
 from pyro_kacap.data.writers import COLUMNS, TABLE_FORMATS, Exported
 from pyro_kacap.errors import DataError, EditedTableError
 from pyro_kacap.text import join_keywords
 from pyro_kacap.workspace import feedback, replaced
 from pyro_kacap.workspace.authorship import Origin, Place
-from pyro_kacap.workspace.exporting.run import Run
+from pyro_kacap.workspace.exporting.run import MODEL_KEYWORDS, Run
 from pyro_kacap.workspace.exporting.splits import split_folders
 from pyro_kacap.workspace.kept_captions import absolute, name_from
 from pyro_kacap.workspace.provenance import Provenance, Status
@@ -29,7 +29,7 @@ from pyro_kacap.workspace.store import Store
 def check_status_column(name: str, into_table: bool) -> None:
     if not into_table:
         raise DataError("--status-column names a table's column; give --into, or --format csv, xlsx, hf or coco.")
-    if not plain_name(name) or plain_name(name) in {*KNOWN_NAMES, *COLUMNS}:
+    if not plain_name(name) or plain_name(name) in {*KNOWN_NAMES, *COLUMNS, plain_name(MODEL_KEYWORDS)}:
         raise DataError(f'A column called "{name}" would be taken for another; give --status-column status.')
 
 
@@ -71,7 +71,8 @@ class _Table:
 
     def write(self, images: Sequence[Path] | None) -> None:
         run, status, added, cells = self.run, self.run.choices.status_column, self.added, self.cells
-        own = [i for i in range(len(added)) if not _holds_statuses(cells.values(), i)]
+        tagged = [MODEL_KEYWORDS] * bool(run.choices.model_keywords)
+        own = [i for i, name in enumerate(added) if name not in tagged and not _holds_statuses(cells.values(), i)]
         if status in [added[i] for i in own]:
             raise DataError(
                 f'{self.path} has a column of its own called "{status}"; give --status-column another name.'
@@ -79,10 +80,11 @@ class _Table:
 
         def with_cells(found: Provenance, row: Exported) -> Exported:
             kept = [cells[row.name][i] if row.name in cells else "" for i in own]
-            return row._replace(added=[*[found.status] * bool(status), *kept])
+            keywords = [guarded(join_keywords(run.model_keywords(row.image))) for _ in tagged]
+            return row._replace(added=[*[found.status] * bool(status), *keywords, *kept])
 
         with self.original.rewriting(self._keep_what_it_replaces) as file:
-            names = [*filter(None, [status]), *(added[i] for i in own)]
+            names = [*filter(None, [status]), *tagged, *(added[i] for i in own)]
             TABLE_FORMATS[self.kind].write(file, starmap(with_cells, self._rows(images)), names)
             if not self.written and run.tally["unaudited"]:
                 raise _Empty("No audit covers these captions; audit these images, and export with no other options.")

@@ -1,0 +1,1 @@
+"""How well support and confidence tell false words and captions from true ones."""

@@ -1,0 +1,54 @@
+"""SigLIP's one vector for each of many files. A file that has not changed since its vector was kept is not read."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyro_kacap.encoders.cache import RowCache
+from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.errors import ImageError
+from pyro_kacap.progress import Bar
+
+_AT_ONCE = 64
+_SETTLED_NS = 2 * 10**9  # FAT keeps times in steps of two seconds, so a newer file could change again unseen
+
+
+def pooled_vectors(encoders: Encoders, files: Sequence[Path], progress: bool) -> tuple[Tensor, dict[int, ImageError]]:
+    """Unit vectors in the space of the words' meanings, in float16. Those of the files that failed are 0."""
+    cache = RowCache(f"images-pooled-{encoders.words.fingerprint}-{encoders.precision}")
+    stamps, failures = [*map(_stamp, files)], dict[int, ImageError]()
+    rows = cache.find(filter(None, stamps))
+    found = [rows.get(stamp or "", -1) for stamp in stamps]
+    unknown = [i for i, row in enumerate(found) if row < 0]
+    with Bar("Encoding images", len(unknown), progress and len(unknown) > _AT_ONCE) as bar:
+        for part in (unknown[start : start + _AT_ONCE] for start in range(0, len(unknown), _AT_ONCE)):
+            for i, result in zip(part, encoders.pooled_rows([files[i] for i in part], cache), strict=True):
+                if isinstance(result, ImageError):
+                    failures[i] = result
+                else:
+                    found[i] = result
+            if settled := {stamp: found[i] for i in part if (stamp := stamps[i]) and i not in failures}:
+                cache.add([*settled], cache.mapped()[[*settled.values()]])
+            bar.update(len(part))
+    if len(failures) == len(files):
+        return torch.zeros(len(files), encoders.meaning_width, dtype=torch.float16), failures
+    vectors = torch.from_numpy(np.asarray(cache.mapped()[found]))
+    vectors[[*failures]] = 0
+    return vectors, failures
+
+
+def _stamp(file: Path) -> str | None:
+    """The time of the last change of status is in it, since programs put the time of modification back."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    if abs(time.time_ns() - status.st_mtime_ns) < _SETTLED_NS:
+        return None
+    name = os.fsencode(file.name).decode("latin-1")  # some network drives give all files one number
+    return f"{name} {status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
