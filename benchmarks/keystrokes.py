@@ -14,7 +14,7 @@ import click
 from playwright.sync_api import sync_playwright
 
 from benchmarks.common import references
-from benchmarks.page import address_of, report
+from benchmarks.page import report, running
 from pyro_kacap import Captioner, read_captions
 from pyro_kacap.evaluation import simulated_keywords
 
@@ -55,7 +55,7 @@ def main(data: Path, count: int) -> None:
             Path(shutil.copy(image, folder)).name: ", ".join(simulated_keywords(truth[image][0], 3, rng))
             for image in rng.sample(list(truth), _FOLDER)
         }
-        with address_of(folder, Path(scratch, "workspace")) as address:
+        with running(folder, Path(scratch, "workspace")) as (address, _):
             in_page = typed_in_page(address, keywords, count)
         model, bare = Captioner.starter("vlm"), []
         for name in in_page:

@@ -1,7 +1,6 @@
-"""The page's server on loopback: the time from a keystroke to a caption, load during an update, and a huge gallery."""
+"""The page's server on loopback: the time from a keystroke to a caption, and load during an update."""
 
 import itertools
-import os
 import random
 import shutil
 import subprocess
@@ -22,24 +21,25 @@ from benchmarks.common import references
 from pyro_kacap import Workspace, read_captions
 from pyro_kacap.evaluation import simulated_keywords
 
-TAUGHT, CLIENTS, EACH, SECONDS, GALLERY = 150, 8, 10, 60, 100_000
+TAUGHT, CLIENTS, EACH, SECONDS = 150, 8, 10, 60
 
 Call = Callable[..., Any]
 
 
 @contextmanager
-def address_of(folder: Path, workspace: Path) -> Iterator[str]:
+def running(folder: Path, workspace: Path) -> Iterator[tuple[str, int]]:
+    """Its address, and its process id."""
     command = [sys.executable, "-m", "pyro_kacap", "serve", folder, "--workspace", workspace, "--port=0", "--no-open"]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
         try:
-            yield next(line for line in server.stderr or () if line.startswith("Open ")).split()[1]
+            yield next(line for line in server.stderr or () if line.startswith("Open ")).split()[1], server.pid
         finally:
             server.terminate()
 
 
 @contextmanager
 def serving(folder: Path, workspace: Path) -> Iterator[Call]:
-    with address_of(folder, workspace) as address, httpx.Client(timeout=120, trust_env=False) as client:
+    with running(folder, workspace) as (address, _), httpx.Client(timeout=120, trust_env=False) as client:
         origin, _, token = address.partition("?token=")
         client.headers["Authorization"] = f"Bearer {token}"
 
@@ -122,28 +122,11 @@ def teaching(data: Path, scratch: Path) -> None:
         keystrokes("after the update")
 
 
-def gallery(scratch: Path) -> None:
-    sources, folder = sorted((scratch / "images").iterdir()), scratch / "huge"
-    for number in range(GALLERY):
-        (folder / str(number // 1000)).mkdir(parents=True, exist_ok=True)
-        source = sources[number % len(sources)]
-        os.link(source, folder / str(number // 1000) / f"{number}{source.suffix}")
-    started = time.perf_counter()
-    with serving(folder, scratch / "workspace") as call:
-        call("GET", "images")
-        click.echo(f"{GALLERY:,} images: the first page came after {time.perf_counter() - started:.0f} s")
-        for label, query in {"A page": "offset=90000", "A search": "search=777", "A filter": "status=taught"}.items():
-            report(
-                f"{label}, while the files are being read", [timed(call, "GET", f"images?{query}") for _ in range(15)]
-            )
-
-
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 def main(data: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         teaching(data, Path(scratch))
-        gallery(Path(scratch))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pyro_kacap.cache import cache_folder, clear_cache
-from pyro_kacap.errors import DataError, EditedTableError, ImageError, KacapError, KeywordError, StoppedError
+from pyro_kacap.errors import (
+    DataError,
+    EditedTableError,
+    ImageError,
+    KacapError,
+    KeywordError,
+    MissingImageError,
+    StoppedError,
+)
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.progress import on_progress, stop_when
-from pyro_kacap.results import Caption, Evaluation, Field, Keyword, Match, UpdateReport, Word
+from pyro_kacap.results import Caption, Evaluation, Field, Keyword, Match, Mended, UpdateReport, Word
 from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
 
@@ -20,7 +28,7 @@ if TYPE_CHECKING:
     from pyro_kacap.workspace import Workspace
     from pyro_kacap.workspace.auditing.audit import Audit
     from pyro_kacap.workspace.feedback import ConflictError
-    from pyro_kacap.workspace.gallery import Gallery
+    from pyro_kacap.workspace.gallery.gallery import Gallery
     from pyro_kacap.workspace.results import AuditItem, AuditResult, FeedbackItem, GalleryImage, ReplacedText, Version
     from pyro_kacap.workspace.sources import read_training_data
 
@@ -47,6 +55,8 @@ __all__ = [
     "Keyword",
     "KeywordError",
     "Match",
+    "Mended",
+    "MissingImageError",
     "Pictures",
     "Record",
     "ReplacedText",
@@ -74,7 +84,7 @@ _LAZY = {
     "Audit": "workspace.auditing.audit",
     "ConflictError": "workspace.feedback",
     "ExactKL_ELBO": "learning.svi",
-    "Gallery": "workspace.gallery",
+    "Gallery": "workspace.gallery.gallery",
     "Pictures": "pictures",
     "Workspace": "workspace",
     "join_keywords": "text",

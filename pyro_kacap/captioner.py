@@ -19,10 +19,11 @@ from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.decoding.asking import Asked, EncodedImage, Image, Keywords, encoded, requests_for, require_prompts
 from pyro_kacap.decoding.examples import features_of
 from pyro_kacap.decoding.keywords import expected_keywords
+from pyro_kacap.decoding.mending import mended
 from pyro_kacap.encoders.devices import resolve_device
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
-from pyro_kacap.errors import KacapError
+from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.fields.facts import Facts
 from pyro_kacap.guides import CaptionGuide
@@ -32,9 +33,9 @@ from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
 from pyro_kacap.pictures import Pictures
-from pyro_kacap.results import Caption, Field, Keyword, UpdateReport
+from pyro_kacap.results import Caption, Field, Keyword, Mended, Span, UpdateReport
 from pyro_kacap.settings import FitSettings
-from pyro_kacap.text.keywords import checked_count, checked_terms
+from pyro_kacap.text.keywords import checked_count, checked_query, checked_terms
 from pyro_kacap.text.style import Style
 
 logger = logging.getLogger(__name__)
@@ -178,11 +179,13 @@ class Captioner:
         beam: int | None = None,
         max_chars: int | None = None,
         instruction: str | None = None,
+        facts: Mapping[str, str] | None = None,
         field: str | None = None,
     ) -> Caption:
         """A caption that keeps up with typing: no uncertainties, support or warnings, and no wait for new words."""
         style = Style.of(max_chars=max_chars, instruction=instruction)
-        return _only(self._captions([(image, keywords)], False, beam, style, field, uncertainty=False, quick=True))
+        asked = [(image, keywords, facts)]
+        return _only(self._captions(asked, False, beam, style, field, uncertainty=False, quick=True))
 
     def sample(
         self,
@@ -211,8 +214,22 @@ class Captioner:
     def check(self, image: Image, caption: str, *, field: str | None = None) -> Caption:
         """A caption that exists already, whoever wrote it, with its words' support and its confidence."""
         if len(caption) > MAX_TEXT_CHARACTERS:
-            raise KacapError(f"A caption to check has at most {MAX_TEXT_CHARACTERS:,} characters; shorten it.")
+            raise DataError(f"A caption to check has at most {MAX_TEXT_CHARACTERS:,} characters; shorten it.")
         return self._posterior.check(self._request((image, None), field), cleaned(caption))
+
+    def mend(self, image: Image, caption: str, span: Span, *, field: str | None = None) -> tuple[Mended, ...]:
+        """The caption with likelier words in place of the one at ``span``, best first, and then without it."""
+        if len(caption) > MAX_TEXT_CHARACTERS or not 0 <= span[0] < span[1] <= len(caption):
+            raise DataError(f"A word to mend lies within a caption of up to {MAX_TEXT_CHARACTERS:,} characters.")
+        return mended(self._posterior.judge(self._request((image, None), field)), caption, span)
+
+    def meaning(self, text: str) -> Tensor:
+        """SigLIP's unit vector, to be compared with ``Pictures.vectors`` of the same ``meaning_space``."""
+        return self._encoders.sentences([checked_query(text)])[0]
+
+    @property
+    def meaning_space(self) -> str:
+        return self._encoders.words.fingerprint
 
     def pictures(self, files: Iterable[str | os.PathLike[str]], *, progress: bool = False) -> Pictures:
         """To be searched by what they show. An image is read once, and needs no caption."""

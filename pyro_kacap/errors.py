@@ -11,6 +11,13 @@ class ImageError(KacapError):
     """An image cannot be read, or is past a limit."""
 
 
+class MissingImageError(ImageError):
+    """No file of a gallery's folder has the image with that id."""
+
+    def __str__(self) -> str:
+        return "This image is no longer in the folder."
+
+
 class DataError(KacapError):
     """A caption file or table cannot be read."""
 

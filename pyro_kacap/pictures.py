@@ -19,7 +19,7 @@ class Pictures:
 
     def __init__(self, encoders: Encoders, files: Iterable[str | os.PathLike[str]], progress: bool) -> None:
         self._encoders, self._files = encoders, [*map(Path, files)]
-        self._vectors, failures = pooled_vectors(encoders, self._files, progress)
+        self.vectors, failures = pooled_vectors(encoders, self._files, progress)
         self.failures = {self._files[i]: error for i, error in failures.items()}  # those that cannot be read
         self._unread = [*failures]
 
@@ -30,12 +30,11 @@ class Pictures:
         """Best first. A score is SigLIP's cosine: it orders the images for one text, and is no probability."""
         if not self._files:
             return []
-        scores = scores_for(self._encoders, text, self._vectors)
+        scores = cosines(self.vectors, self._encoders.sentences([checked_query(text)])[0])
         scores[self._unread] = -torch.inf
         best, rows = scores.topk(len(self) if count is None else min(count, len(self)))
         return [Match(self._files[row], score) for row, score in zip(rows.tolist(), best.tolist(), strict=True)]
 
 
-def scores_for(encoders: Encoders, text: str, vectors: torch.Tensor) -> torch.Tensor:
-    [meaning] = encoders.sentences([checked_query(text)])
+def cosines(vectors: torch.Tensor, meaning: torch.Tensor) -> torch.Tensor:
     return torch.cat([part.float() @ meaning for part in vectors.split(_AT_ONCE)])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from pyro_kacap import Field
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result
 
@@ -22,16 +23,22 @@ def fields() -> None:
 def list_fields(as_json: bool) -> None:
     """Print each field's name, and its counts of images, sentences and units.
 
-    --json adds its instruction and its limit.
+    --json adds its instruction and its limit. Fields that are not yet learned come last.
     """
-    found = options.open_workspace().fields()
-    if not found:
+    workspace = options.open_workspace()
+    found, waiting = workspace.fields(), workspace.unlearned_fields()
+    if not found and not waiting:
         note("This version has no fields. Teach one with `kacap teach --field NAME` and `kacap update`.")
     for field in found:
         if as_json:
-            json_result(asdict(field))
+            json_result(asdict(field) | {"learned": True})
         else:
             result(field.name, field.images, field.sentences, field.units)
+    for name, items in waiting.items():
+        if as_json:
+            json_result(asdict(Field(name, 0, 0, 0)) | {"learned": False, "pending": items})
+        else:
+            result(name, 0, 0, 0, f"not yet learned ({items:,} pending)")
 
 
 @fields.command("set")
@@ -52,9 +59,10 @@ def set_field(name: str, instruction: str | None, max_chars: int | None) -> None
 @fields.command()
 @click.argument("old")
 @click.argument("new")
-def rename(old: str, new: str) -> None:
+@click.option("--merge", is_flag=True, help="Make it one with a field that is called NEW already.")
+def rename(old: str, new: str, merge: bool) -> None:
     """Rename a field, in the model and in its feedback."""
-    version = options.open_workspace().rename_field(old, new)
+    version = options.open_workspace().rename_field(old, new, merge=merge)
     result(f"Renamed {old} to {new}. Version {version.number} is current.")
 
 

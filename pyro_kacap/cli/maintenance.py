@@ -3,23 +3,12 @@
 from dataclasses import asdict, astuple
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from pyro_kacap import cache_folder, clear_cache
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import json_result, note, result
-
-if TYPE_CHECKING:
-    from pyro_kacap import Version
-
-_FIELD_CHANGES = {
-    "set": "set the instruction or the limit of the field {name}",
-    "rename": "renamed the field {name} to {to}",
-    "drop": "dropped the field {name}",
-    "import": "imported the field {name} from {from}",
-}
 
 
 @click.command()
@@ -35,7 +24,7 @@ def history(as_json: bool) -> None:
             continue
         made = f"{datetime.fromisoformat(version.created).astimezone():%Y-%m-%d %H:%M}" if version.created else ""
         mark, pruned = "*" if version.current else " ", " (pruned)" if version.pruned else ""
-        result(f"{mark} {version.number:>3}  {made:16}  {_origin(version)}{pruned}")
+        result(f"{mark} {version.number:>3}  {made:16}  {version.description}{pruned}")
 
 
 @click.command()
@@ -130,24 +119,3 @@ def clear() -> None:
 
 def _size(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
-
-
-def _origin(version: "Version") -> str:
-    details = version.details
-    if version.kind == "starter":
-        return f"the starter model ({details['starter']})" if details else "the starter model"
-    if version.kind == "import":
-        return f"imported from {details['from']}"
-    if version.kind == "fit":
-        start = f"the {details['starter']} starter" if "starter" in details else "scratch"
-        start = start if version.parent is None else f"version {version.parent}"
-        return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"
-    if version.kind == "fields":
-        return _FIELD_CHANGES[details["change"]].format_map(details)
-    if not (report := details.get("report")):
-        return f"{version.kind} from version {version.parent}, with no feedback"
-    sentences = f"sentences: {report['sentences']:,}, " if report.get("sentences") else ""
-    return (
-        f"{version.kind} from version {version.parent} (captions: {report['captioned']:,}, "
-        f"keywords alone: {report['keywords_only']:,}, {sentences}learned in all: {version.learned:,})"
-    )

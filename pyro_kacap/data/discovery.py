@@ -103,12 +103,12 @@ def names_image(cell: str) -> bool:
 def entries(folder: Path) -> list[Path]:
     """The sorted contents of a folder without hidden files and junk; empty if it cannot be listed."""
     try:
-        return sorted((entry for entry in folder.iterdir() if not _is_junk(entry)), key=lambda entry: entry.name)
+        return sorted((entry for entry in folder.iterdir() if not is_junk(entry)), key=lambda entry: entry.name)
     except OSError:
         return []
 
 
-def _is_junk(path: Path) -> bool:
+def is_junk(path: Path) -> bool:
     if path.name.lower() in _BINS_OF_DRIVES and os.path.ismount(path.parent):
         return True
     return path.name.startswith(".") or bool(_JUNK.fullmatch(path.name))
@@ -145,7 +145,7 @@ def _walk(path: Path, visited: set[str]) -> Iterator[Path]:
         if not os.access(path, os.R_OK):
             yield path  # loading it fails, so the caller reports it
         contents = entries(path)
-        masks = _masks(contents)
+        masks = masks_among(contents)
         if masks:
             _note_masks(path.absolute(), len(masks), min(masks).name)
         for entry in contents:
@@ -153,7 +153,7 @@ def _walk(path: Path, visited: set[str]) -> Iterator[Path]:
                 yield from _walk(entry, visited)
 
 
-def _masks(contents: list[Path]) -> set[Path]:
+def masks_among(contents: list[Path]) -> set[Path]:
     """Trainers keep an image's mask beside it. A "mask.png" with no such image may be a picture of a mask."""
     named = [(entry, match[1]) for entry in contents if (match := _MASK.fullmatch(entry.name))]
     images = (entry for entry in contents if named and entry.suffix.lower() in IMAGE_SUFFIXES)
@@ -176,7 +176,7 @@ def _expand(pattern: Path) -> list[Path]:
 
     def is_wanted(match: Path) -> bool:
         below = (match, *match.parents)[: len(match.parts) - len(base.parts)]
-        return not any(_is_junk(step) for step in below if step.name not in named)
+        return not any(is_junk(step) for step in below if step.name not in named)
 
     try:
         return sorted(filter(is_wanted, base.glob(rest)))

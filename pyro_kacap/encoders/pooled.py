@@ -20,10 +20,10 @@ _SETTLED_NS = 2 * 10**9  # FAT keeps times in steps of two seconds, so a newer f
 
 def pooled_vectors(encoders: Encoders, files: Sequence[Path], progress: bool) -> tuple[Tensor, dict[int, ImageError]]:
     """Unit vectors in the space of the words' meanings, in float16. Those of the files that failed are 0."""
-    cache = RowCache(f"images-pooled-{encoders.words.fingerprint}-{encoders.precision}")
-    stamps, failures = [*map(_stamp, files)], dict[int, ImageError]()
+    cache = cache_of(encoders)
+    stamps, failures = [*map(stamp, files)], dict[int, ImageError]()
     rows = cache.find(filter(None, stamps))
-    found = [rows.get(stamp or "", -1) for stamp in stamps]
+    found = [rows.get(own or "", -1) for own in stamps]
     unknown = [i for i, row in enumerate(found) if row < 0]
     with Bar("Encoding images", len(unknown), progress and len(unknown) > _AT_ONCE) as bar:
         for part in (unknown[start : start + _AT_ONCE] for start in range(0, len(unknown), _AT_ONCE)):
@@ -32,7 +32,7 @@ def pooled_vectors(encoders: Encoders, files: Sequence[Path], progress: bool) ->
                     failures[i] = result
                 else:
                     found[i] = result
-            if settled := {stamp: found[i] for i in part if (stamp := stamps[i]) and i not in failures}:
+            if settled := {own: found[i] for i in part if (own := stamps[i]) and i not in failures}:
                 cache.add([*settled], cache.mapped()[[*settled.values()]])
             bar.update(len(part))
     if len(failures) == len(files):
@@ -42,7 +42,11 @@ def pooled_vectors(encoders: Encoders, files: Sequence[Path], progress: bool) ->
     return vectors, failures
 
 
-def _stamp(file: Path) -> str | None:
+def cache_of(encoders: Encoders) -> RowCache:
+    return RowCache(f"images-pooled-{encoders.words.fingerprint}-{encoders.precision}")
+
+
+def stamp(file: Path) -> str | None:
     """The time of the last change of status is in it, since programs put the time of modification back."""
     try:
         status = file.stat()

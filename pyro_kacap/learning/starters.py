@@ -33,7 +33,7 @@ def default() -> str:
         backbone,
         "the small starter is used, which knows only everyday photos and is for research only"
         if name == "mc3"
-        else "vlm-small is used, whose captions are less exact",
+        else "the smaller vlm-small is used",
     )
     return name
 

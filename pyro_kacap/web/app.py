@@ -8,15 +8,21 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from pyro_kacap import ConflictError, DataError, ImageError, KacapError, KeywordError
-from pyro_kacap.web import image_routes, model_routes
+from pyro_kacap import ConflictError, DataError, ImageError, KacapError, KeywordError, MissingImageError
+from pyro_kacap.web import audit_routes, image_routes, model_routes
 from pyro_kacap.web.backend import Backend
 from pyro_kacap.web.guard import Guard
 
 _PAGE = Path(__file__).with_name("page")
 # Not from `mimetypes`, which on Windows reads a registry that often calls scripts plain text.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_STATUSES: dict[type, int] = {ConflictError: 409, DataError: 422, ImageError: 422, KeywordError: 422}
+_STATUSES: dict[type, int] = {
+    ConflictError: 409,
+    DataError: 422,
+    ImageError: 422,
+    KeywordError: 422,
+    MissingImageError: 404,
+}
 
 
 def create_app(backend: Backend, token: str) -> FastAPI:
@@ -30,8 +36,8 @@ def create_app(backend: Backend, token: str) -> FastAPI:
     app = FastAPI(title="kacap", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.backend = backend
     app.add_middleware(Guard, token=token)
-    app.include_router(image_routes.api)
-    app.include_router(model_routes.api)
+    for routes in (image_routes, model_routes, audit_routes):
+        app.include_router(routes.api)
     files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
 
     @app.get("/", include_in_schema=False)

@@ -13,7 +13,8 @@ from typing import Annotated, Any, TypeVar
 import torch
 from fastapi import Depends, Request
 
-from pyro_kacap import Captioner, Gallery, KacapError, Workspace, stop_when
+from pyro_kacap import Audit, AuditItem, Captioner, Gallery, KacapError, Workspace, stop_when
+from pyro_kacap.web.schemas import EditOutcome
 from pyro_kacap.web.tasks import Tasks
 
 Result = TypeVar("Result")
@@ -25,11 +26,17 @@ class Backend:
     def __init__(self, workspace: Workspace, folder: Path, device: str, field: str | None = None) -> None:
         self.workspace, self.device, self.run = workspace, device, uuid.uuid4().hex
         self.gallery = Gallery(workspace, folder, field=field, device=device)
+        self.gallery.field = field or self.gallery.kept_field
         self.place = uuid.uuid5(uuid.NAMESPACE_URL, f"{self.gallery.folder.as_uri()} {workspace.folder.as_uri()}").hex
         spare_threads = max(1, torch.get_num_threads() - 1)
         self.tasks = Tasks(workspace, self.gallery.folder, device, spare_threads)
         # By version, since an old model has to be loaded to list them.
         self.learned_fields = lru_cache(1)(lambda _: {field.name: field for field in workspace.fields()})
+        # By the gallery's edition, so that an idle page reads no feedback.
+        self.waiting = lru_cache(1)(lambda _: (workspace.status().pending, sorted(workspace.unlearned_fields())))
+        self.made: dict[str, EditOutcome] = {}  # by each edit's token, for when its reply is lost
+        self.audit: Audit | None = None
+        self.drawn: dict[int, AuditItem] = {}
         self.problem: str | None = None  # what stops the indexing
         # One caption is too small to share between cores, and sharing is very slow while other work has one of them.
         self._typing = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(1,))
@@ -50,7 +57,7 @@ class Backend:
 
     def field_in(self, model: Captioner) -> str | None:
         """The page's field, once the model has it. Until then the image decides."""
-        return next((field.name for field in model.fields if field.name == self.gallery.field), None)
+        return chosen if (chosen := self.gallery.field) in [field.name for field in model.fields] else None
 
     async def run_first(self, work: Callable[[], Result], hang_up: Callable[[], Awaitable[object]]) -> Result:
         """Run what a person is waiting for, unless ``hang_up`` returns before it is done. Indexing pauses for it."""

@@ -5,20 +5,24 @@ from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Body, Depends, Query, Response
 
-from pyro_kacap import ConflictError, DataError, GalleryImage, ImageError, KeywordError
+from pyro_kacap import ConflictError, DataError, FeedbackItem, GalleryImage, ImageError, KeywordError, MissingImageError
 from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
 
 _SUGGESTIONS, _MOST_WORDS, _MOST_EDITS, _MOST_PREVIEWED = 8, 5_000, 500, 200
+_REPLIES_KEPT = 5_000
 
 Text = Annotated[str, Query(max_length=200)]
 
 
-async def _known_id(backend: BackendDep, image_id: str) -> str:
+def _known_id(backend: BackendDep, image_id: str, name: str = "") -> str:
+    """With its ``name`` as last seen, it is found before a huge folder has been read."""
+    if name:
+        backend.gallery.named(name)
     if image_id not in backend.gallery:
-        raise HTTPException(404, "The folder has no such image.")
+        raise MissingImageError
     return image_id
 
 
@@ -30,14 +34,18 @@ api = APIRouter(prefix="/api")
 def images(
     backend: BackendDep,
     search: Text = "",
-    status: schemas.Status | None = None,
+    status: schemas.Filter | None = None,
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=500)] = 48,
-    order: Literal["files", "doubtful", "confident"] = "files",
+    order: Literal["files", "doubtful", "confident", "shows"] = "files",
+    after: str | None = None,
+    until: str | None = None,
 ) -> schemas.Page:
-    """A page of the gallery: in file order, or by the confidence in the model's captions."""
-    total, found = backend.gallery.search(search, status=status, offset=offset, limit=limit, order=order)
-    return schemas.Page(total=total, images=list(map(_body, found)))
+    """A page of the gallery: in file order, by confidence, or by how well each picture `shows` the search."""
+    found = backend.gallery.page(
+        search, status=status, offset=offset, limit=limit, order=order, after=after, until=until
+    )
+    return schemas.Page.model_validate(found, from_attributes=True)
 
 
 @api.get("/images/{image_id}")
@@ -58,15 +66,37 @@ async def caption(
 ) -> schemas.Caption:
     """A caption that holds the keywords. Nothing is recorded. The work stops if the client hangs up."""
     model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
+    facts, wording = await asyncio.to_thread(backend.gallery.facts, image_id), backend.gallery.wording
     write = model.preview if asked.quick else model.caption
     written = await run_first(
-        partial(write, encoded, asked.keywords, beam=BEAM, field=backend.field_in(model), **backend.gallery.wording)
+        lambda: write(encoded, asked.keywords, beam=BEAM, facts=facts, field=backend.field_in(model), **wording)
     )
-    found = asdict(written)
+    found = asdict(written) | {"doubtful": written.doubtful, "marked": written.marked}
     if asked.quick:
         found["confidence"] = None
         found["words"] = [word | {"uncertainty": None} for word in found["words"]]
-    return schemas.Caption(**found, doubtful=written.doubtful, capitalized=model.capitalizes)
+    kept = next((field.max_chars for field in model.fields if field.name == written.field), None)
+    return schemas.Caption(**found, capitalized=model.capitalizes, max_chars=wording["max_chars"] or kept)
+
+
+@api.post("/images/{image_id}/check")
+async def check(
+    backend: BackendDep, run_first: RunFirst, image_id: ImageId, asked: schemas.CheckRequest
+) -> schemas.Checked:
+    """The doubtful words of any caption. Nothing is recorded."""
+    model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
+    found = await run_first(lambda: model.check(encoded, asked.caption, field=backend.field_in(model)))
+    return schemas.Checked.model_validate(found, from_attributes=True)
+
+
+@api.post("/images/{image_id}/mend")
+async def mend(
+    backend: BackendDep, run_first: RunFirst, image_id: ImageId, asked: schemas.MendRequest
+) -> list[schemas.Mended]:
+    """The caption with likelier words in place of the one at `span`, and without it. Nothing is recorded."""
+    model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
+    found = await run_first(lambda: model.mend(encoded, asked.caption, asked.span, field=backend.field_in(model)))
+    return [schemas.Mended(**asdict(each)) for each in found]
 
 
 @api.get("/images/{image_id}/suggestions")
@@ -133,13 +163,40 @@ def words(backend: BackendDep) -> list[str]:
 
 def _saved(backend: Backend, edit: schemas.Edit) -> schemas.EditOutcome:
     was, now = ((label.keywords, label.caption) for label in (edit.was, edit.now))
+    gallery, restores = backend.gallery, _as_stored(edit.restores) if edit.restores else None
+    if edit.name:
+        gallery.named(edit.name)
+    if first := backend.made.get(edit.token):  # somebody may have changed it since, and that stays
+        return first.model_copy(update={"image": _body(gallery[edit.id]) if edit.id in gallery else first.image})
+    renames = gallery.renames
     try:
-        saved = backend.gallery.revise(edit.id, was, now, field=edit.field, accepted=edit.accepted)
+        saved = gallery.revise(
+            edit.id, was, now, field=edit.field, accepted=edit.accepted, renames=edit.renames, restores=restores
+        )
     except ConflictError as error:
-        return schemas.EditOutcome(state="conflict", image=_body(backend.gallery[edit.id]), problem=str(error))
+        if edit.id not in gallery:
+            return _refused(MissingImageError())
+        return schemas.EditOutcome(state="conflict", image=_body(gallery[edit.id]), problem=str(error))
     except (DataError, ImageError, KeywordError) as error:
-        return schemas.EditOutcome(state="refused", image=None, problem=str(error).encode("utf-8", "replace").decode())
-    return schemas.EditOutcome(state="saved", image=_body(saved))
+        return _refused(error)
+    replaced = schemas.FeedbackItem.model_validate(saved.replaced, from_attributes=True) if saved.replaced else None
+    outcome = schemas.EditOutcome(
+        state="saved", image=_body(saved), revised=saved.revised, replaced=replaced, renames=renames
+    )
+    if edit.token and outcome.revised:
+        backend.made[edit.token] = outcome
+        for token in [*backend.made][:-_REPLIES_KEPT]:
+            backend.made.pop(token, None)
+    return outcome
+
+
+def _refused(error: Exception) -> schemas.EditOutcome:
+    problem, missing = str(error).encode("utf-8", "replace").decode(), isinstance(error, MissingImageError)
+    return schemas.EditOutcome(state="refused", image=None, problem=problem, missing=missing)
+
+
+def _as_stored(item: schemas.FeedbackItem) -> FeedbackItem:
+    return FeedbackItem(**item.model_dump(exclude={"stamp", "keywords"}), keywords=tuple(item.keywords), image="")
 
 
 def _body(image: GalleryImage) -> schemas.GalleryImage:

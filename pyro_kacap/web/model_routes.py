@@ -6,7 +6,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from pyro_kacap import Captioner, ConflictError, DataError, ImageError
+from pyro_kacap import Captioner, ConflictError, DataError, ImageError, Version
 from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
 
@@ -20,17 +20,23 @@ api = APIRouter(prefix="/api")
 def state(backend: BackendDep) -> schemas.State:
     """Counts, the current version, and the last task."""
     task = backend.tasks.last  # first, so that a finished update is never shown with the version before it
-    status, items = backend.gallery.status(), backend.workspace.feedback()
-    kept = backend.learned_fields(status.version.number).get(backend.gallery.field or "")
+    renames, status, field = backend.gallery.renames, backend.gallery.status(), backend.gallery.field
+    learned, (pending, unlearned) = backend.learned_fields(status.version.number), backend.waiting(status.edition)
+    kept = learned.get(field or "")
     own = {"instruction": kept.instruction, "max_chars": kept.max_chars} if kept else {}
     return schemas.State(
         run=backend.run,
         place=backend.place,
         folder=backend.gallery.folder.name.encode("utf-8", "replace").decode(),
-        field=backend.gallery.field,
-        wording=schemas.Wording(**own if backend.gallery.field else backend.gallery.wording),
-        fields=sorted({*backend.learned_fields(status.version.number), *(item.field for item in items if item.field)}),
+        field=field,
+        wording=schemas.Wording(**own if field else backend.gallery.wording),
+        fields=sorted({*learned, *unlearned}),
+        unlearned=unlearned,
+        renames=renames,
+        edition=f"{backend.run[:8]}.{status.edition}",
         images=status.images,
+        files=status.files,
+        searchable=status.searchable,
         read=status.read,
         captioned=status.captioned,
         version=status.version.number,
@@ -38,7 +44,7 @@ def state(backend: BackendDep) -> schemas.State:
         taught=status.corrected + status.accepted + status.keywords_only,
         corrected=status.corrected,
         accepted=status.accepted,
-        pending=sum(item.pending for item in items),
+        pending=pending,
         problem=backend.problem,
         task=task,
     )
@@ -46,8 +52,8 @@ def state(backend: BackendDep) -> schemas.State:
 
 @api.put("/field")
 def choose_field(backend: BackendDep, asked: schemas.FieldRequest) -> schemas.State:
-    """Choose the field that the page teaches and writes for. It need not exist yet."""
-    backend.gallery.field = asked.name
+    """Choose the field that the page teaches and writes for. It need not exist yet, and is kept for the folder."""
+    backend.gallery.field = backend.gallery.kept_field = asked.name
     if backend.gallery.field:
         backend.gallery.set_wording()
     return state(backend)
@@ -66,11 +72,9 @@ def set_wording(backend: BackendDep, asked: schemas.Wording) -> schemas.State:
 
 @api.post("/field/rename")
 def rename_field(backend: BackendDep, asked: schemas.RenameRequest) -> schemas.State:
-    """Rename a field in the feedback, and in a new version if the model has it."""
+    """Rename a field in the feedback, and in a new version if the model has it. 409 if the name is taken."""
     backend.tasks.require_idle()
-    backend.workspace.rename_field(asked.old, asked.new)
-    if backend.gallery.field == asked.old:
-        backend.gallery.field = asked.new
+    backend.workspace.rename_field(asked.old, asked.new, merge=asked.merge)
     return state(backend)
 
 
@@ -117,23 +121,24 @@ def rollback(backend: BackendDep, seen: schemas.RollbackRequest) -> schemas.Stat
 @api.post("/export", status_code=202)
 def export(backend: BackendDep, asked: schemas.ExportRequest) -> schemas.Task:
     """Start an export into the folder. Follow it in `/api/state`."""
-    if not (paths := backend.gallery.paths(asked.search, status=asked.status)):
+    if not (paths := backend.gallery.paths(asked.search, status=asked.status, ids=asked.ids)):
         raise DataError("No image matches, so there is nothing to export; change the search, or export all.")
+    # An audit is of the captions as each image was last asked for.
+    style = {"field": backend.field_in(backend.gallery.current()[1]), **backend.gallery.wording}
     return backend.tasks.start(
         "export",
         asked,
         paths=list(map(str, paths)),
         out=str(backend.gallery.folder / _TABLES[asked.format]) if asked.format in _TABLES else None,
-        field=backend.field_in(backend.gallery.current()[1]),
-        **backend.gallery.wording,
-        **asked.model_dump(exclude={"search", "status"}),
+        **({} if asked.audited else style),
+        **asked.model_dump(exclude={"search", "status", "ids"}),
     )
 
 
 def _changes(backend: Backend) -> tuple[schemas.Changes, list[Captioner]]:
     """With the models before and after, if both are there."""
-    (version, after), models, woken = backend.gallery.current(), [], {}
-    kept = [other for other in backend.workspace.history() if not other.pruned]
+    (version, after), models, woken, history = backend.gallery.current(), [], {}, backend.workspace.history()
+    kept = [other for other in history if not other.pruned]
     if any(other.number == version.previous for other in kept):
         models = [before := backend.workspace.load(version.previous, device=backend.device), after]
         woken = {bank: count - before.active_counts().get(bank, 0) for bank, count in after.active_counts().items()}
@@ -148,5 +153,14 @@ def _changes(backend: Backend) -> tuple[schemas.Changes, list[Captioner]]:
         examples=[],
         elbo=[-sum(terms.values()) for terms in report.elbo_terms] if report else [],
         undone=max((other.number for other in kept if other.previous == version.number), default=None),
+        previous=version.previous,
+        versions=[_version(other) for other in reversed(history)],
     )
     return found, models
+
+
+def _version(version: Version) -> schemas.Version:
+    description = version.description.encode("utf-8", "replace").decode()
+    return schemas.Version(
+        number=version.number, description=description, created=version.created, pruned=version.pruned
+    )

@@ -5,6 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 Status = Literal["taught", "keywords", "file", "automatic", "doubtful", "waiting", "unreadable"]
+Filter = Status | Literal["doubted"]
+Span = tuple[int, int]
+_MARKED = "The doubtful words: each from one Unicode code point of the text to before another."
 
 
 class FeedbackItem(BaseModel):
@@ -13,11 +16,16 @@ class FeedbackItem(BaseModel):
     field: str | None
     pending: bool
     stamp: str = Field(description="Changes whenever the feedback does.")
+    id: int = Field(ge=0, lt=2**63)
+    revision: int = Field(ge=0, lt=2**63)
+    changed: str = Field(max_length=40)
+    accepted: bool | None = Field(description="The caption was taken as the model or a file had it.")
 
 
 class GalleryImage(BaseModel):
-    id: str
+    id: str = Field(description="Belongs to the pixels: it outlasts a new name, and copies share it.")
     name: str = Field(description="The path below the folder.")
+    copies: list[str] = Field(description="The other files with its pixels.")
     status: Status
     caption: str | None = Field(description="A person's, else the one beside the image, else the model's.")
     beside: str | None = Field(description="The text of a .txt beside the image that kacap did not write.")
@@ -27,11 +35,17 @@ class GalleryImage(BaseModel):
     note: str | None = Field(description="Why a .txt beside the image is not used.")
     tags: str | None = Field(description="The keywords in the files beside it, or in its metadata.")
     from_file: bool = Field(description="So is its caption.")
+    facts: list[tuple[str, str]] = Field(description="Its catalogue's, each with its column.")
+    marked: list[Span] = Field(description=_MARKED)
+    checked: float | None = Field(description="The confidence of a caption that is not the model's.")
 
 
 class Page(BaseModel):
     total: int
     images: list[GalleryImage]
+    offset: int
+    end: str | None = Field(description="Give it as `after` for the next page, or as `until` for this one again.")
+    unseen: int = Field(description="Images that the order `shows` cannot find yet.")
 
 
 class CaptionRequest(BaseModel):
@@ -43,6 +57,7 @@ class Word(BaseModel):
     text: str
     keyword: bool
     uncertainty: float | None = Field(description="From 0 to 1; null in a quick answer.")
+    support: float | None = Field(description="The chance that it is true; null for a function word, or if quick.")
 
 
 class Caption(BaseModel):
@@ -53,9 +68,29 @@ class Caption(BaseModel):
     warnings: list[str]
     unfamiliar: bool
     field: str | None = Field(description="The taught field that it was written for.")
-    confidence: float | None = Field(description="The chance that it is usable as it stands; null in a quick answer.")
+    confidence: float | None = Field(description="The chance that it needs no correction; null in a quick answer.")
     doubtful: bool
     capitalized: bool = Field(description="The model's sentences begin with a capital.")
+    marked: list[Span] = Field(description=_MARKED)
+    max_chars: int | None = Field(description="The limit that it was written for.")
+
+
+class CheckRequest(BaseModel):
+    caption: str
+
+
+class Checked(BaseModel):
+    confidence: float
+    marked: list[Span] = Field(description=_MARKED)
+
+
+class MendRequest(CheckRequest):
+    span: Span
+
+
+class Mended(BaseModel):
+    text: str
+    word: str | None = Field(description="That stands in the other's place; null if that was taken out.")
 
 
 class FeedbackRequest(BaseModel):
@@ -77,12 +112,20 @@ class Edit(BaseModel):
     now: Label
     field: str | None = Field(None, description="Null keeps it; empty removes it.")
     accepted: bool = Field(False, description="The caption is the model's, unchanged.")
+    name: str = Field("", description="The image's, as last seen. It is then found sooner after a restart.")
+    renames: int | None = Field(None, ge=0, lt=2**63, description="The state's, when `field` had that name.")
+    token: str = Field("", max_length=100, description="The same each time that this edit is sent.")
+    restores: FeedbackItem | None = Field(None, description="For an undo: what the edit that it undoes `replaced`.")
 
 
 class EditOutcome(BaseModel):
     state: Literal["saved", "conflict", "refused"]
     image: GalleryImage | None = Field(description="As it now is.")
     problem: str | None = None
+    missing: bool = Field(default=False, description="It was refused since no file has the image now.")
+    revised: bool = Field(default=False, description="This edit changed the feedback, now or when it was first sent.")
+    replaced: FeedbackItem | None = Field(default=None, description="The feedback before it.")
+    renames: int = Field(default=0, description="The state's, when that had its field's name.")
 
 
 class Replacement(BaseModel):
@@ -107,6 +150,7 @@ class Wording(BaseModel):
 class RenameRequest(BaseModel):
     old: str
     new: str
+    merge: bool = Field(False, description="Make it one with a field of that name.")
 
 
 class LearnRequest(BaseModel):
@@ -124,7 +168,9 @@ class ExportRequest(BaseModel):
     format: Literal["txt", "csv", "hf", "coco", "xlsx", "xmp"] = "txt"
     reviewed: bool = False
     search: str = Field("", max_length=200, description="With `status`, it selects images as in `/api/images`.")
-    status: Status | None = None
+    status: Filter | None = None
+    ids: list[str] | None = Field(None, description="Only these images.")
+    audited: float | None = Field(None, gt=0, le=1, description="Only what the audit shows usable at this rate.")
     replace: bool = Field(False, description="Replace an edited table, or .txt files that differ from your captions.")
     remove_stale: bool = Field(False, description="Remove the .txt files that kacap wrote for images left out.")
 
@@ -152,6 +198,7 @@ class Task(BaseModel):
     message: str = ""
     warning: bool = Field(default=False, description="It is done, but its message holds a warning.")
     interrupted: bool = Field(default=False, description="It failed because an earlier server was stopped.")
+    advice: list[str] = Field(default=[], description="After a Learn: what to teach next.")
     export: ExportRequest | None = None
     questions: list[Question] = []
 
@@ -163,14 +210,19 @@ class State(BaseModel):
     field: str | None = Field(description="The field that the page teaches.")
     wording: Wording = Field(description="That field's, or with no field the page's own.")
     fields: list[str] = Field(description="Those of the model, and those that feedback names.")
-    images: int
+    unlearned: list[str] = Field(description="Those of them that only feedback names.")
+    renames: int = Field(description="How often a field has been renamed.")
+    edition: str = Field(description="Differs whenever the folder, the feedback, the fields or the versions do.")
+    images: int = Field(description="Copies of one image count once.")
+    files: int
+    searchable: int = Field(description="Images that can be found by what they show.")
     read: int = Field(description="Images whose files have been looked at.")
     captioned: int = Field(description="Images that the current version has been through.")
     version: int
     previous: int | None
     taught: int = Field(description="This folder's images with feedback.")
     corrected: int = Field(description="Those of them with a caption that a person wrote or changed.")
-    accepted: int = Field(description="Those with the model's caption, accepted as it was.")
+    accepted: int = Field(description="Those with the model's caption or a file's, accepted as it was.")
     pending: int = Field(description="In the whole workspace.")
     problem: str | None = Field(description="What stops the work in the background.")
     task: Task | None
@@ -183,6 +235,13 @@ class Change(BaseModel):
     after: str
 
 
+class Version(BaseModel):
+    number: int
+    description: str
+    created: str | None
+    pruned: bool
+
+
 class Changes(BaseModel):
     version: int
     report: dict[str, Any] | None
@@ -192,3 +251,29 @@ class Changes(BaseModel):
     examples: list[Change]
     elbo: list[float] = Field(description="For each step of the update, per example.")
     undone: int | None = Field(description="The newest version that was rolled back to this one.")
+    previous: int | None = Field(description="The version that this one replaced.")
+    versions: list[Version] = Field(description="All, newest first.")
+
+
+class AuditRequest(BaseModel):
+    restart: bool = False
+
+
+class Verdict(BaseModel):
+    usable: bool | None = Field(description="Null takes a verdict back.")
+
+
+class AuditItem(BaseModel):
+    number: int
+    image: GalleryImage | None
+    caption: str
+    marked: list[Span] = Field(description=_MARKED)
+
+
+class Audit(BaseModel):
+    outdated: bool
+    judged: int
+    low: float
+    high: float
+    bound: str = Field(description="Those two, as a sentence.")
+    threshold: float | None = Field(description="The confidence from which `rate` of the captions are usable.")

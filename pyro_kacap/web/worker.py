@@ -20,7 +20,11 @@ def learn(workspace: Workspace, images: Path, arguments: dict[str, Any]) -> Chan
     message = " ".join(filter(None, [outcome.message, check, outcome.warning]))
     if outcome.refused:
         raise KacapError(message)
-    return {"message": message, "warning": bool(outcome.warning)}
+    return {
+        "message": message,
+        "warning": bool(outcome.warning),
+        "advice": outcome.report.advice if outcome.report else (),
+    }
 
 
 def export(workspace: Workspace, images: Path, arguments: dict[str, Any]) -> Changes:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyro_kacap.errors import WorkspaceError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BUSY_SECONDS = 60
 
 _FORMAT_1 = (
@@ -65,9 +65,19 @@ _FORMAT_2 = (
     "ALTER TABLE feedback ADD COLUMN field TEXT",
     "CREATE TABLE field_files (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
 )
-_MIGRATIONS = (_FORMAT_1, _FORMAT_2)  # each leads from the format before it; an empty file has format 0
-# A temporary view hides the table of its name, so that reading format 1 writes nothing.
-_READ_FORMAT_1 = "CREATE TEMP VIEW feedback AS SELECT *, NULL AS field FROM main.feedback"
+_FORMAT_3 = (
+    "ALTER TABLE feedback ADD COLUMN accepted INTEGER",
+    "CREATE TABLE renames (number INTEGER PRIMARY KEY, old TEXT NOT NULL, new TEXT NOT NULL, changed TEXT NOT NULL)",
+    "CREATE TABLE folders (path BLOB PRIMARY KEY, field TEXT NOT NULL)",
+)
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)  # each leads from the format before it; an empty file has format 0
+# A temporary view hides the table of its name, so that reading an earlier format writes nothing.
+_LACKING = {1: "NULL AS field, NULL AS accepted", 2: "NULL AS accepted"}
+_READ_EARLIER = (
+    "CREATE TEMP VIEW feedback AS SELECT *, {} FROM main.feedback",
+    "CREATE TEMP VIEW renames (number, old, new, changed) AS SELECT 0, 0, 0, 0 WHERE 0",
+    "CREATE TEMP VIEW folders (path, field) AS SELECT 0, 0 WHERE 0",
+)
 
 
 def now() -> str:
@@ -80,8 +90,8 @@ def reading(file: Path) -> Iterator[sqlite3.Connection]:
     if file.exists():
         with _transaction(file, "BEGIN") as db:
             if found := _format_of(db, file):
-                if found == 1:
-                    db.execute(_READ_FORMAT_1)
+                for statement in _READ_EARLIER if found in _LACKING else ():
+                    db.execute(statement.format(_LACKING[found]))
                 yield db
                 return
     with _transaction(Path(":memory:"), "BEGIN") as db:

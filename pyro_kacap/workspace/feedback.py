@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyro_kacap.errors import DataError, WorkspaceError
-from pyro_kacap.feedback import Feedback, field_name
+from pyro_kacap.feedback import IDENTITY_LENGTH, Feedback, field_name
 from pyro_kacap.text import MAX_CAPTION_CHARACTERS, join_keywords, parse_keywords
-from pyro_kacap.workspace import replaced
+from pyro_kacap.workspace import forgetting, ledger, replaced
 from pyro_kacap.workspace.database import now
 from pyro_kacap.workspace.results import FeedbackItem
 from pyro_kacap.workspace.store import Store
@@ -144,11 +144,14 @@ def delete(store: Store, item_ids: Sequence[int]) -> None:
 
 
 def edit_if_unchanged(
-    store: Store, image: Path, stamp: str | None, keywords: Keywords, caption: str | None, field: str | None
+    store: Store,
+    copy: "StoredImage",
+    image: Path,
+    stamp: str | None,
+    keywords: Keywords,
+    caption: str | None,
+    field: str | None,
 ) -> FeedbackItem:
-    from pyro_kacap.workspace.identity import copy_of
-
-    copy = copy_of(store, image)
     with store.writing() as db:
         older = _unchanged(db, copy.original_digest, stamp)
         if not (label := Label.of(keywords, caption, older, field)):
@@ -168,6 +171,7 @@ def swap(
     was: Label,
     wanted: Label,
     field: str | None,
+    accepted: bool,
     copy: "StoredImage | None",
     image: Path,
 ) -> FeedbackItem | None:
@@ -181,10 +185,41 @@ def swap(
         return None
     wanted = replace(wanted, field=(older.field if older else None) if field is None else optional_field(field or None))
     if older:
-        return revise(db, older, wanted)
+        return revise(db, older, wanted, accepted)
     if copy is None:
         raise ConflictError(_CHANGED_ELSEWHERE)
-    return insert(db, copy, valid_utf8(str(image)), wanted)
+    return insert(db, copy, valid_utf8(str(image)), wanted, accepted)
+
+
+def restore(store: Store, db: sqlite3.Connection, digest: str, earlier: FeedbackItem) -> FeedbackItem | None:
+    """The item has just got back what it said ``earlier``. It gets back its date too, and is as learned as it was."""
+    item = find(db, digest)
+    if item and (item.id, item.keywords, item.caption) == (earlier.id, earlier.keywords, earlier.caption):
+        query = "UPDATE feedback SET changed = ?, accepted = ? WHERE id = ?"
+        db.execute(query, (earlier.changed, earlier.accepted, item.id))
+        forgetting.take_back(db, store.models, digest, item, earlier.revision)
+    return find(db, digest)
+
+
+def note_path(db: sqlite3.Connection, item: FeedbackItem, path: Path) -> None:
+    db.execute("UPDATE feedback SET path = ? WHERE id = ?", (valid_utf8(str(path)), item.id))
+
+
+def digest_of(db: sqlite3.Connection, start: str) -> str | None:
+    """Of the image with feedback whose digest has this identity."""
+    query = "SELECT digest FROM images WHERE digest BETWEEN :start AND :start || 'g'"
+    row = db.execute(query, {"start": start}).fetchone() if len(start) == IDENTITY_LENGTH else None
+    return row[0] if row else None
+
+
+def edition(store: Store) -> str:
+    """Differs after any change to the feedback, a field's name or the versions."""
+    with store.reading() as db:
+        row = db.execute(
+            """SELECT (SELECT group_concat(id || ' ' || revision || ' ' || coalesce(field, '')) FROM feedback),
+               (SELECT count(*) FROM renames), (SELECT count(*) FROM versions), (SELECT current_version FROM state)"""
+        ).fetchone()
+    return ledger.fingerprint(repr(tuple(row)))[:12]
 
 
 def by_digest(store: Store) -> dict[str, FeedbackItem]:
@@ -265,21 +300,32 @@ def _get(db: sqlite3.Connection, item_id: int) -> FeedbackItem:
     return _item(row)
 
 
-def insert(db: sqlite3.Connection, copy: "StoredImage", path: str, label: Label) -> FeedbackItem:
+def insert(
+    db: sqlite3.Connection, copy: "StoredImage", path: str, label: Label, accepted: bool | None = None
+) -> FeedbackItem:
     db.execute("INSERT INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
-    return _insert_row(db, copy.original_digest, path, label)
+    return _insert_row(db, copy.original_digest, path, label, accepted)
 
 
-def _insert_row(db: sqlite3.Connection, digest: str, path: str, label: Label) -> FeedbackItem:
+def _insert_row(
+    db: sqlite3.Connection, digest: str, path: str, label: Label, accepted: bool | None = None
+) -> FeedbackItem:
+    accepted = _is_models(db, digest, label) if accepted is None else accepted
     inserted = db.execute(
-        "INSERT INTO feedback (digest, revision, path, keywords, caption, field, changed) VALUES (?, 1, ?, ?, ?, ?, ?)",
-        (digest, path, json.dumps(label.keywords), label.caption, label.field, now()),
+        """INSERT INTO feedback (digest, revision, path, keywords, caption, field, changed, accepted)
+           VALUES (?, 1, ?, ?, ?, ?, ?, ?)""",
+        (digest, path, json.dumps(label.keywords), label.caption, label.field, now(), accepted),
     )
     assert inserted.lastrowid is not None
     return _get(db, inserted.lastrowid)
 
 
-def revise(db: sqlite3.Connection, item: FeedbackItem, label: Label) -> FeedbackItem:
+def revise(db: sqlite3.Connection, item: FeedbackItem, label: Label, accepted: bool | None = None) -> FeedbackItem:
+    """``accepted`` is of a new caption. By default it is so if the model has written those words for the image."""
+    if label.caption != item.caption:
+        (digest,) = db.execute("SELECT digest FROM feedback WHERE id = ?", (item.id,)).fetchone()
+        accepted = _is_models(db, digest, label) if accepted is None else accepted
+        db.execute("UPDATE feedback SET accepted = ? WHERE id = ?", (accepted, item.id))
     if label != Label(item.keywords, item.caption, item.field):  # saying the same again leaves nothing new to learn
         db.execute(
             """UPDATE feedback SET revision = revision + 1, keywords = ?, caption = ?, field = ?, changed = ?
@@ -287,6 +333,11 @@ def revise(db: sqlite3.Connection, item: FeedbackItem, label: Label) -> Feedback
             (json.dumps(label.keywords), label.caption, label.field, now(), item.id),
         )
     return _get(db, item.id)
+
+
+def _is_models(db: sqlite3.Connection, digest: str, label: Label) -> bool:
+    note = ledger.notes(db, digest).get(ledger.fingerprint(label.caption or ""))
+    return bool(label.caption and note and note["by_model"])
 
 
 def _delete(db: sqlite3.Connection, item_id: int) -> None:
@@ -305,4 +356,5 @@ def _item(row: sqlite3.Row) -> FeedbackItem:
         pending=bool(row["pending"]),
         field=row["field"],
         has_image=not row["digest"].startswith(_SENTENCE),
+        accepted=None if row["accepted"] is None else bool(row["accepted"]),
     )

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -13,7 +14,7 @@ from pyro_kacap.errors import ImageError, WorkspaceError
 from pyro_kacap.feedback import Feedback, field_name
 from pyro_kacap.learning import descriptions
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace import feedback, names
 from pyro_kacap.workspace.results import FeedbackItem, Version, plural
 from pyro_kacap.workspace.store import Store
 
@@ -35,11 +36,20 @@ def require(store: Store, name: str | None) -> str | None:
     raise WorkspaceError(f'The current version has no field "{name}"; {remedy}.')
 
 
-def rename(store: Store, old: str, new: str) -> Version:
-    if old not in _names(store) and (waiting := _named(store, old)):  # no model knows the name yet
+def unlearned(store: Store) -> dict[str, int]:
+    known = {None, *_names(store)}
+    return dict(Counter(item.field or "" for item in feedback.by_digest(store).values() if item.field not in known))
+
+
+def rename(store: Store, old: str, new: str, merge: bool) -> Version:
+    waiting = unlearned(store)
+    if not merge and old != new and {old, new} <= {*waiting, *_names(store)} and {old, new} & {*waiting}:
+        raise feedback.ConflictError(
+            f'There is a field "{new}" already; choose another name, or give --merge to make the two one.'
+        )
+    if old in waiting:  # no model knows the name yet
         with store.writing() as db:
-            for item in waiting:
-                feedback.rename_field(db, item.id, old, new)
+            names.rename(db, old, new)
         return store.usable()
     require(store, old)  # a mistake fails here, before the lock creates a workspace
     if old == new:
@@ -51,6 +61,7 @@ def rename(store: Store, old: str, new: str) -> Version:
         def rename_feedback(db: sqlite3.Connection) -> None:
             for item_id, before in moved:
                 feedback.rename_field(db, item_id, before, new)
+            names.rename(db, old, new)
 
         details = {"change": "rename", "name": old, "to": new, "feedback": moved}
         return store.add_version(renamed, "fields", current, details, alongside=rename_feedback)
@@ -69,12 +80,12 @@ def set_field(store: Store, name: str, instruction: str | None, max_chars: int |
         return store.add_version(changed, "fields", current, details)
 
 
-def with_kept_settings(store: Store, model: "Captioner", names: Collection[str | None]) -> "Captioner":
+def with_kept_settings(store: Store, model: "Captioner", wanted: Collection[str | None]) -> "Captioner":
     """A field that is learned anew, as after a move to another starter, gets back what was last set for it."""
     if not (current := store.current()):
         return model
     kept = _last("set", [*_line(store.versions(), current)][::-1])
-    for name in sorted((kept.keys() & set(names)) - {field.name for field in model.fields}):
+    for name in sorted((kept.keys() & set(wanted)) - {field.name for field in model.fields}):
         instruction = kept[name]["instruction"] if store.reads_text(current) else ""
         model = model.set_field(name, instruction=instruction, max_chars=kept[name]["max_chars"])
     return model
@@ -167,15 +178,20 @@ def with_changes(store: Store, fitted: "Captioner") -> "Captioner":
     return model
 
 
-def follow_renames(versions: Sequence[Version], target: Version, db: sqlite3.Connection) -> None:
-    """Give the feedback the names that ``target`` knows, as it is about to become current."""
+def follow_renames(
+    versions: Sequence[Version], target: Version, known: Collection[str], db: sqlite3.Connection
+) -> None:
+    """Give the feedback the names that are ``known`` to ``target``, as it is about to become current."""
     left, entered = _renames(versions, next(v for v in versions if v.current)), _renames(versions, target)
     for version in (version for version in left if version not in entered):
         for item_id, before in version.details["feedback"]:
             feedback.rename_field(db, item_id, version.details["to"], before)
+        names.rename(db, version.details["to"], version.details["name"])
     for version in (version for version in reversed(entered) if version not in left):
         for item_id, before in version.details["feedback"]:
             feedback.rename_field(db, item_id, before, version.details["to"])
+        names.rename(db, version.details["name"], version.details["to"])
+    names.go_back(db, known, target.created or "")
 
 
 def _last(change: str, oldest_first: Sequence[Version]) -> dict[str, dict[str, Any]]:

@@ -21,6 +21,7 @@ from pyro_kacap.learning import descriptions
 from pyro_kacap.learning.descriptions import DESCRIPTION, ERASED
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.tokens import MAX_CAPTION_TOKENS, is_word, join_tokens, token_key, token_keys, tokenize
+from pyro_kacap.workspace.results import FeedbackItem
 
 Description = dict[str, Any]
 
@@ -97,6 +98,36 @@ def sweep(db: sqlite3.Connection, models: Path) -> None:
         with suppress(FileNotFoundError):  # it was pruned meanwhile
             _rewrite(models / str(number) / DESCRIPTION, description)
     db.executemany("UPDATE versions SET details = ? WHERE number = ?", [(d, n) for n, d in erasure.details.items()])
+
+
+def take_back(db: sqlite3.Connection, models: Path, digest: str, item: FeedbackItem, revision: int) -> None:
+    """After an undo, the item says again what it did at ``revision``. The versions that learned that get it back.
+
+    One that has also lost a word of its vocabulary, or a label that it wrote itself, must learn the item again.
+    """
+    query = "SELECT version FROM learned WHERE feedback = ? AND revision = ?"
+    for (number,) in db.execute(query, (item.id, revision)).fetchall():
+        if description := _read(models / str(number)):
+            if not _put_back(description, digest[:IDENTITY_LENGTH], item):
+                continue
+            _rewrite(models / str(number) / DESCRIPTION, description)
+        moved = "UPDATE learned SET revision = ? WHERE version = ? AND feedback = ? AND revision = ?"
+        db.execute(moved, (item.revision, number, item.id, revision))
+
+
+def _put_back(description: Description, identity: str, item: FeedbackItem) -> bool:
+    said = _keys([item.caption or "", *item.keywords])
+    if description["decoder"] != "vlm" and ERASED in description["words"] and not said <= _word_keys(description):
+        return False
+    found = False
+    for lesson in description.get("fields", ()):
+        for row in (row for row, own in enumerate(lesson.get("identities", ())) if own == identity):
+            typed, found = lesson.get("typed", [False] * (row + 1))[row], True
+            if lesson["captions"][row] == ERASED and lesson["weak"][row] and not typed:
+                return False
+            text = ", ".join(item.keywords) if typed else _as_taught(item.caption or "")
+            lesson["captions"][row] = text if lesson["captions"][row] == ERASED else lesson["captions"][row]
+    return found
 
 
 def _forget_keywords(db: sqlite3.Connection, digest: str, gone: set[str]) -> None:

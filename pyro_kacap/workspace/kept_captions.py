@@ -144,7 +144,7 @@ class BatchCaptioner:
             self.captioner = self.captioner or self.store.load(self.version, self.device)
             alike = [job for job in jobs if (job.options, job.field) == (options, name)]
             captions = self.captioner.caption_many(
-                [(job.path, job.keywords, {self._column(name): value for name, value in job.facts}) for job in alike],
+                [(job.path, job.keywords, self.as_facts(job.facts)) for job in alike],
                 keep_order=options.keep_order,
                 beam=options.beam,
                 uncertainty=uncertainty,
@@ -154,8 +154,9 @@ class BatchCaptioner:
             results.update(zip(alike, captions, strict=True))
         return results
 
-    def _column(self, name: str) -> Column:
-        return self._columns.get(name) or Column(name, ())
+    def as_facts(self, facts: Known) -> dict[Any, str]:
+        """Each column knows its values in the other rows."""
+        return {self._columns.get(name) or Column(name, ()): value for name, value in facts if self._reads_text}
 
     @cached_property
     def _columns(self) -> dict[str, Column]:

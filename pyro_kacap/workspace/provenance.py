@@ -57,6 +57,8 @@ class Provenance:
     def status(self) -> Status:
         if self.source == "model":
             return "doubtful" if self.doubtful else "unreviewed"
+        if self.origin is Origin.FEEDBACK_COPY and self.feedback and self.feedback.accepted is False:
+            return "person"
         return "reviewed" if self.authors.is_models(self.caption or "") else "person"
 
 

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pyro_kacap.errors import ImageError, KacapError
-from pyro_kacap.results import Caption, Keyword, Match, UpdateReport
+from pyro_kacap.results import Caption, Keyword, Match, Span, UpdateReport
 
 VersionKind = Literal["starter", "fit", "import", "update", "rebuild", "fields"]
 _NAMED = 5  # files in one message
+_FIELD_CHANGES = {
+    "set": "set the instruction or the limit of the field {name}",
+    "rename": "renamed the field {name} to {to}",
+    "drop": "dropped the field {name}",
+    "import": "imported the field {name} from {from}",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class FeedbackItem:
     pending: bool  # the current version has not learned this revision
     field: str | None = None  # the one that a person named; None: the image decides
     has_image: bool = True
+    accepted: bool | None = None  # the person took the caption as the model or a file had it; None: it was not recorded
 
     @property
     def stamp(self) -> str:
@@ -55,6 +62,28 @@ class Version:
     learned: int = 0  # feedback items, its ancestors' included
     current: bool = False
     pruned: bool = False
+
+    @property
+    def description(self) -> str:
+        """What it is, or what it changed."""
+        details = self.details
+        if self.kind == "starter":
+            return f"the starter model ({details['starter']})" if details else "the starter model"
+        if self.kind == "import":
+            return f"imported from {details['from']}"
+        if self.kind == "fit":
+            start = f"the {details['starter']} starter" if "starter" in details else "scratch"
+            start = start if self.parent is None else f"version {self.parent}"
+            return f"fit from {start} on {details['data']} (captions: {details['captions']:,})"
+        if self.kind == "fields":
+            return _FIELD_CHANGES[details["change"]].format_map(details)
+        if not (report := details.get("report")):
+            return f"{self.kind} from version {self.parent}, with no feedback"
+        sentences = f"sentences: {report['sentences']:,}, " if report.get("sentences") else ""
+        return (
+            f"{self.kind} from version {self.parent} (captions: {report['captioned']:,}, "
+            f"keywords alone: {report['keywords_only']:,}, {sentences}learned in all: {self.learned:,})"
+        )
 
 
 @dataclass(frozen=True)
@@ -146,6 +175,21 @@ class GalleryImage:
     note: str | None = None  # why a file beside it is not used
     tags: str | None = None  # the keywords in the files beside it, or in its metadata
     from_file: bool = False  # so is its caption
+    copies: tuple[str, ...] = ()  # the names of the other files with its pixels
+    facts: tuple[tuple[str, str], ...] = ()  # its catalogue's, each with its column
+    marked: tuple[Span, ...] = ()  # the doubtful words of its caption
+    checked: float | None = None  # the confidence of a caption that is not the model's
+    revised: bool = False  # these two are of the call to ``revise`` that gave it: whether that changed anything,
+    replaced: FeedbackItem | None = None  # and the feedback before it
+
+
+@dataclass(frozen=True)
+class GalleryPage:
+    total: int
+    offset: int
+    images: tuple[GalleryImage, ...]
+    end: str | None  # where the next page begins; None for the last
+    unseen: int  # images that a search by what they show cannot find yet
 
 
 @dataclass(frozen=True)
@@ -157,6 +201,9 @@ class GalleryStatus:
     corrected: int = 0  # of this folder's images, those with a caption that a person wrote or changed
     accepted: int = 0  # with the model's caption, which a person accepted as it was
     keywords_only: int = 0
+    files: int = 0  # with the copies
+    searchable: int = 0  # by what they show
+    edition: str = ""  # differs whenever the folder, the feedback, a field's name or the versions do
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def read_metadata(folder: Path) -> Metadata:
 class Store:
     def __init__(self, folder: str | Path | None) -> None:
         self.folder = _locate(folder)
-        self._file, self._models = self.folder / "kacap.sqlite", self.folder / "versions"
+        self._file, self.models = self.folder / "kacap.sqlite", self.folder / "versions"
         if any(self._numbers()) and not (self._file.exists() and self._file.stat().st_size):
             raise database.damaged(self._file, "it is missing or empty")
         self.versions()  # an unreadable file fails now, and not after slow work
@@ -80,9 +80,9 @@ class Store:
             self.folder.mkdir(parents=True, exist_ok=True)
             with database.writing(self._file) as db:
                 if _current_number(db) is None and _starter_exists():
-                    if not (self._models / "0").exists():  # a killed first write may have got this far
+                    if not (self.models / "0").exists():  # a killed first write may have got this far
                         self._write_folder(0, partial(_copy_model, starters.folder(self.first_starter)))
-                    details = {"starter": starters.name_of(self._models / "0")}
+                    details = {"starter": starters.name_of(self.models / "0")}
                     _insert_current(db, Version(0, "starter", details=details))
                 with forgetting.watching(db, partial(changes.append, None)):
                     yield db
@@ -93,13 +93,13 @@ class Store:
         """Take the text of deleted and replaced feedback out of the versions. It needs no model lock."""
         try:
             with self.reading() as db:
-                due = forgetting.is_due(db, self._models)
+                due = forgetting.is_due(db, self.models)
             if due:
                 with database.writing(self._file) as db:
-                    forgetting.sweep(db, self._models)
+                    forgetting.sweep(db, self.models)
         except (WorkspaceError, OSError) as error:
             message = (
-                f"The text of deleted feedback is still in {self._models}, which could not be changed; "
+                f"The text of deleted feedback is still in {self.models}, which could not be changed; "
                 "check its permissions and the disk's free space."
             )
             if or_fail:
@@ -129,7 +129,7 @@ class Store:
                 log.info("Another command is changing this workspace's versions; waiting for it to finish.")
                 lock.acquire()
             try:
-                for folder in self._models.glob(_UNFINISHED + "*"):  # what killed processes left half done
+                for folder in self.models.glob(_UNFINISHED + "*"):  # what killed processes left half done
                     shutil.rmtree(folder, ignore_errors=True)
                 yield
             except SafetensorError as error:  # how safetensors reports a full disk
@@ -177,7 +177,7 @@ class Store:
         return found
 
     def model_folder(self, version: Version) -> Path:
-        return self._models / str(version.number) if version.created else starters.folder(self.first_starter)
+        return self.models / str(version.number) if version.created else starters.folder(self.first_starter)
 
     @staticmethod
     def captioner_class() -> "type[Captioner]":
@@ -269,7 +269,7 @@ class Store:
     def remove_unrecorded(self) -> None:
         """The numbered folders that a kill left behind. The caller holds the model lock."""
         for number in self._numbers() - {version.number for version in self.versions()}:
-            shutil.rmtree(self._models / str(number))
+            shutil.rmtree(self.models / str(number))
 
     @contextmanager
     def _recording(self, number: int, save: Callable[[Path], object]) -> Iterator[sqlite3.Connection]:
@@ -279,7 +279,7 @@ class Store:
             with self.writing() as db:
                 yield db
         except WorkspaceError:
-            shutil.rmtree(self._models / str(number), ignore_errors=True)
+            shutil.rmtree(self.models / str(number), ignore_errors=True)
             raise
 
     def _next_number(self) -> int:
@@ -287,23 +287,23 @@ class Store:
         return max([0, *self._numbers(), *(version.number for version in self.versions())]) + 1
 
     def _numbers(self) -> set[int]:
-        return {int(folder.name) for folder in self._models.glob("[0-9]*") if folder.name.isdecimal()}
+        return {int(folder.name) for folder in self.models.glob("[0-9]*") if folder.name.isdecimal()}
 
     def _write_folder(self, number: int, save: Callable[[Path], object]) -> None:
         """``save`` creates and fills the folder that it is given, which then appears whole, by a rename."""
-        self._models.mkdir(exist_ok=True)
+        self.models.mkdir(exist_ok=True)
         unfinished = self._unfinished()
         try:
             save(unfinished)
             for path in (*unfinished.rglob("*"), unfinished):
                 _flush(path)
-            unfinished.rename(self._models / str(number))
+            unfinished.rename(self.models / str(number))
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
-        _flush(self._models)
+        _flush(self.models)
 
     def _unfinished(self) -> Path:
-        return self._models / f"{_UNFINISHED}{uuid.uuid4().hex}"
+        return self.models / f"{_UNFINISHED}{uuid.uuid4().hex}"
 
 
 def _locate(folder: str | Path | None) -> Path:

@@ -86,7 +86,7 @@ def advice(store: Store) -> str | None:
     except ModelError:  # whoever needs the model says so
         return None
     return (
-        "This workspace is on the vlm-small starter. For truer captions run `kacap use vlm` and then `kacap update`: "
+        "This workspace is on the vlm-small starter. For the default, run `kacap use vlm` and then `kacap update`: "
         "all feedback stays, and `kacap rollback` goes back."
     )
 
@@ -120,9 +120,9 @@ def rollback(store: Store, number: int | None) -> Version:
     target = store.usable(number)  # a mistake fails here, before the lock creates a workspace
     if target.current:
         return target
-    store.load(target, "cpu")  # one that is damaged must not become current
+    model = store.load(target, "cpu")  # one that is damaged must not become current
     with store.model_lock():
-        follow = partial(fields.follow_renames, store.versions(), target)
+        follow = partial(fields.follow_renames, store.versions(), target, [field.name for field in model.fields])
         return store.make_current(store.usable(target.number), follow)
 
 

@@ -457,9 +457,16 @@ class Workspace:
         """The fields of the current version."""
         return self._store.fields(self._store.usable())
 
-    def rename_field(self, old: str, new: str) -> Version:
-        """Rename a field in the feedback, and in a new version if the model has it. Returns the current version."""
-        return fields.rename(self._store, field_name(old), field_name(new))
+    def unlearned_fields(self) -> dict[str, int]:
+        """The names that only feedback has so far, each with its count of items."""
+        return fields.unlearned(self._store)
+
+    def rename_field(self, old: str, new: str, *, merge: bool = False) -> Version:
+        """Rename a field in the feedback, and in a new version if the model has it. Returns the current version.
+
+        With ``merge``, it can join a field that is there, unless both are learned.
+        """
+        return fields.rename(self._store, field_name(old), field_name(new), merge)
 
     def set_field(self, name: str, *, instruction: str | None = None, max_chars: int | None = None) -> Version:
         """Keep an instruction or a limit with a field, in a new version. ``None`` leaves one; "" or 0 removes it."""

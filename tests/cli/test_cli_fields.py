@@ -20,7 +20,7 @@ def test_fields_are_listed_renamed_shared_and_dropped(kacap, two_fields):
     assert "`kacap feedback delete 2`" in kacap("fields drop lawns").stderr
     assert kacap("fields import lawns.field --as greens").stdout == "Imported greens. Version 4 is now current.\n"
     listed = [json.loads(line)["name"] for line in kacap("fields list --json").stdout.splitlines()]
-    assert listed == ["{red} flags", "greens"]
+    assert listed == ["{red} flags", "greens", "lawns"]  # the dropped one is pending again
     kacap("feedback delete 1 2")
     kacap("update --rebuild")
     history = kacap("history").stdout

@@ -118,6 +118,19 @@ def test_a_mistyped_name_is_mended_before_it_is_learned(workspace):
     assert states(workspace) == [("flags", True)]
 
 
+@pytest.mark.parametrize(("old", "new"), [("flags", "lawns"), ("lawns", "flags")])
+def test_two_fields_become_one_only_when_that_is_asked_for(workspace, old, new):
+    learn(workspace, "a.png", "Red.", "flags")
+    workspace.teach("b.png", caption="Green.", field="lawns")
+    with pytest.raises(KacapError, match="--merge"):
+        workspace.rename_field(old, new)
+    assert workspace.unlearned_fields() == {"lawns": 1}
+    workspace.rename_field(old, new, merge=True)
+    assert states(workspace) == [(new, False), (new, True)]
+    workspace.rollback(1)
+    assert states(workspace) == [("flags", False), ("flags", True)]
+
+
 def test_a_refused_rename_changes_nothing(workspace):
     learn(workspace, "a.png", "Red.", "flags")
     learn(workspace, "b.png", "Green.", "lawns")

@@ -1,13 +1,13 @@
-// What the current version learned, the way back, and the way forward again.
+// What the current version learned, and the list of all versions. A button acts on the one that it names, or is refused.
 
-import { $, api, count, element, emit, notify, on, server } from "./common.js";
+import { $, api, button, confirmFirst, count, element, emit, fill, memory, notify, on, server } from "./common.js";
 import { thumbnail } from "./pictures.js";
 
 const WORDS_SHOWN = 25;
 let [shown, request] = [null, null];
 
-function plainFacts({ report, check }) {
-  if (!report) return [];
+function plainFacts({ report, check, version, versions }) {
+  if (!report) return [`Version ${version}: ${versions.find((each) => each.number === version).description}.`];
   const more = report.new_words.length - WORDS_SHOWN;
   const lessons = [
     report.captioned && count(report.captioned, "caption"),
@@ -18,6 +18,7 @@ function plainFacts({ report, check }) {
   return [
     `It learned from ${lessons.filter(Boolean).join(" and ")}${fields}.`,
     check,
+    ...(report.advice ?? []),
     report.new_words.length && `Words that were new to it: ${report.new_words.slice(0, WORDS_SHOWN).join(", ")}${more > 0 ? ` and ${more} more` : ""}.`,
   ].filter(Boolean);
 }
@@ -46,8 +47,14 @@ function card({ id, name, before, after }) {
   );
 }
 
+function listed({ number, description, created, pruned }, current) {
+  const date = created ? ` (${new Date(created).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" })})` : "";
+  const use = number === current ? element("strong", {}, " ✓ in use") : pruned ? " Its weights were removed." : button(`Use version ${number}`, () => ask(number));
+  return element("li", {}, element("strong", {}, `Version ${number}: `), description, element("span", { className: "quiet" }, date), use);
+}
+
 function render(changes, waiting) {
-  const { version, woken, examples, undone, fell, check } = (shown = changes);
+  const { version, woken, examples, previous, versions, fell, check } = (shown = changes);
   const compared = Object.keys(woken).length > 0;
   $("changes-title").textContent = compared ? `What version ${version} changed` : `Version ${version} is current. Teach some images and press Learn to see what changes.`;
   $("report").replaceChildren(...plainFacts(changes).map((text) => element("li", { className: fell && text === check ? "box warning" : "" }, text)));
@@ -55,8 +62,11 @@ function render(changes, waiting) {
   $("examples-title").textContent = compared && waiting ? "Captioning some images with both versions…" : examples.length ? "On images that you have not taught" : "";
   $("examples").replaceChildren(...examples.map(card));
   $("rollback").hidden = !compared;
-  $("forward").hidden = undone === null;
-  $("forward").firstChild.textContent = `Return to version ${undone}`;
+  $("rollback").firstChild.textContent = `Roll back to version ${previous}`;
+  const left = memory.get("left version", null);
+  $("forward").hidden = !versions.some((each) => each.number === left && left !== version && left !== previous && !each.pruned);
+  $("forward").firstChild.textContent = `Return to version ${left}`;
+  fill($("versions"), [versions, version], () => versions.map((each) => listed(each, version)));
 }
 
 export async function showChanges() {
@@ -75,22 +85,22 @@ export async function showChanges() {
   }
 }
 
-async function goTo(to) {
-  const left = shown.version;
-  const state = await api("POST", "rollback", { version: left, to });
-  const way = to === null ? ` “Return to version ${left}” undoes this.` : "";
-  notify(`Version ${state.version} is current again. No feedback is lost: ${state.pending} to learn.${way}`);
+async function goTo(version, to) {
+  const state = await api("POST", "rollback", { version, to });
+  memory.set("left version", version);
+  notify(`Version ${state.version} is current again. No feedback is lost: ${state.pending} to learn. You can return to version ${version}.`);
   emit("dismissed");
   emit("changed");
+  await showChanges();
 }
 
-$("rollback").onclick = () => {
-  $("confirm-text").textContent = `Stop using version ${shown.version}, and go back to the one before? Your feedback stays, and you can return.`;
-  $("confirm").showModal();
-};
-$("confirm-rollback").onclick = () => ($("confirm").close(), goTo(null));
-$("forward").onclick = () => goTo(shown.undone);
+function ask(to) {
+  const { version } = shown;
+  const question = `Stop using version ${version}, and use version ${to}? Your feedback stays, and you can return.`;
+  confirmFirst(question, `Use version ${to}`, () => goTo(version, to));
+}
+
+$("rollback").onclick = () => ask(shown.previous);
+$("forward").onclick = () => goTo(shown.version, memory.get("left version"));
 on("record", () => $("changes").hidden && request?.abort());
-on("state", ({ now, before }) => {
-  if (!$("changes").hidden && before && now.version !== before.version) showChanges();
-});
+on("moved", () => $("changes").hidden || server.state.version === shown?.version || showChanges());

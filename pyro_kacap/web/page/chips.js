@@ -1,6 +1,6 @@
 // Under the keyword box: completions of the word being typed, or else keywords that the model suggests.
 
-import { $, MODIFIER, api, element, fill, isComposing, on } from "./common.js";
+import { $, MODIFIER, api, element, fill, insert, isComposing, on } from "./common.js";
 import { keywordList, keywordText, lastKeyword } from "./keywords.js";
 
 const SHOWN = 6;
@@ -23,9 +23,7 @@ function offers() {
 
 function take(word, completes) {
   const kept = (completes ? lastKeyword(box.value).before : box.value).replace(/[\s,;]*$/, "");
-  box.value = `${kept}${kept && ", "}${keywordText([word])}, `;
-  box.focus();
-  box.dispatchEvent(new Event("input"));
+  insert(box, `${kept && ", "}${keywordText([word])}, `, kept.length, box.value.length);
 }
 
 export function showChips(suggestions) {
@@ -46,5 +44,4 @@ box.addEventListener("keydown", (event) => {
   const [words, completes] = offers();
   if (completes) take(words[0], true);
 });
-on("changed", loadTaughtWords);
-loadTaughtWords();
+on("moved", loadTaughtWords);

@@ -33,6 +33,20 @@ export function setValue(box, text) {
   if (box.value !== text) box.value = text;
 }
 
+// As typing does, so that the browser's own undo takes it back.
+export function insert(box, text, start = box.selectionStart, end = box.selectionEnd) {
+  box.focus();
+  box.setSelectionRange(start, end);
+  document.execCommand("insertText", false, text);
+}
+
+// What is confirmed is fixed when the question is asked, whatever changes behind it.
+export function confirmFirst(question, answer, act) {
+  $("confirm-text").textContent = question;
+  Object.assign($("confirm-yes"), { textContent: answer, onclick: () => ($("confirm").close(), act()) });
+  $("confirm").showModal();
+}
+
 // Safari ends the composition first, and marks the key that confirmed it only by this code.
 export const isComposing = (event) => event.isComposing || event.keyCode === 229;
 
@@ -74,5 +88,6 @@ const events = new EventTarget();
 export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 export const on = (name, listener) => events.addEventListener(name, (event) => listener(event.detail));
 
-// The server's state as last heard, or null.
+// The server's state as last heard, or null. Each time it is heard, "state" is emitted; and "moved" too if the folder,
+// the feedback or the fields have changed, whoever changed them.
 export const server = { state: null };

@@ -1,10 +1,12 @@
 // The keyword box and the caption that follows it. Nothing here records feedback.
 
 import { showChips } from "./chips.js";
-import { $, button, element, fill, isComposing, on, server, setValue } from "./common.js";
-import { follow, model, retry } from "./drafts.js";
+import { $, button, count, element, fill, isComposing, on, server, setValue } from "./common.js";
+import { check, follow, model, retry } from "./drafts.js";
 import { keywordList, keywordText } from "./keywords.js";
-import { mark, placeOf } from "./marks.js";
+import { doubtsIn, legend, marked, placeOf } from "./marks.js";
+import { mendNext, withMended } from "./mending.js";
+import { finishKeyword } from "./pasting.js";
 import { changed, hasFailed, isEmpty, lastEdit, record } from "./record.js";
 import { pictureSince, showPicture } from "./viewer.js";
 
@@ -12,6 +14,7 @@ const GLANCE = 200; // ms; a key pressed sooner was on its way before the senten
 const ORIGINS = { person: "yours", file: "from a file beside the image, or its metadata", chosen: "the model's, as you chose it" };
 const [keywords, caption] = [$("keywords"), $("caption")];
 let shown = { since: 0 };
+let inBox = record.open; // the image whose keywords the box holds
 
 const openSheet = () => record.sheets[record.open];
 const isCurrent = (sheet) => model.draft?.asked === sheet.keywords;
@@ -22,12 +25,14 @@ function choices(sheet) {
   return [...new Set(all.filter(Boolean))];
 }
 
+export const hasSeenPicture = () => performance.now() - pictureSince() >= GLANCE;
+
 // The caption that the person has had before their eyes, with these keywords and this image; or null.
 export function seenCaption() {
   const [sheet, now] = [openSheet(), performance.now()];
   const typed = sheet.touched && sheet.held?.origin === "person";
   const byModel = !sheet.held || sheet.held.origin === "chosen";
-  const read = now - pictureSince() >= GLANCE && (sheet.held || (isCurrent(sheet) && now - shown.since >= GLANCE));
+  const read = hasSeenPicture() && (sheet.held || (isCurrent(sheet) && now - shown.since >= GLANCE));
   return typed || read ? { text: caption.value.trim(), byModel } : null;
 }
 
@@ -61,7 +66,7 @@ function warnings(sheet) {
   const checked = isCurrent(sheet) && !model.draft.quick ? model.draft : null;
   const missing = sheet.held && caption.value.trim() ? missingKeywords(sheet, caption.value) : [];
   return [
-    model.problem?.message,
+    sheet.missing ? "This image is no longer in the folder. An answer is kept until it is back." : model.problem?.message,
     sheet.image.note,
     ...(checked?.warnings ?? []),
     checked?.doubtful && caption.value === checked.text && "The model doubts this caption; compare it with the image.",
@@ -69,13 +74,44 @@ function warnings(sheet) {
   ].filter(Boolean);
 }
 
-// An answer can come after a quick hand has tabbed to the caption and selected it, to type over it.
+// An answer can come after a quick hand has tabbed to the caption, to add to it or to type over it.
 function showCaption(text) {
   const { selectionStart: start, selectionEnd: end, value } = caption;
   if (value !== text || shown.id !== record.open) shown = { id: record.open, since: performance.now() };
   if (value === text) return;
   caption.value = text;
-  if (document.activeElement === caption) caption.setSelectionRange(start, end - start === value.length ? text.length : start);
+  if (document.activeElement !== caption) return;
+  const wordEnd = start === value.length ? text.length : start && start + /^\S*/.exec(text.slice(start))[0].length;
+  caption.setSelectionRange(...(value && end - start === value.length ? [0, text.length] : [wordEnd, wordEnd]));
+}
+
+// Keywords that come with an image are finished, so a letter begins the next.
+function showKeywords(sheet) {
+  const text = sheet?.keywords ?? record.early;
+  const isNew = inBox !== record.open || (!sheet?.touched && keywords.value !== text);
+  setValue(keywords, text);
+  if (isNew && !sheet?.typedEarly) finishKeyword();
+  inBox = record.open;
+}
+
+// A caption that a person is typing keeps the marks of the one that it began as.
+function doubts(sheet) {
+  const known = [model.draft, model.checked, sheet && { text: sheet.image.caption, marked: sheet.image.marked }];
+  const judged = known.find((each) => each?.text === caption.value && !each.quick) ?? (sheet?.held && sheet.judged);
+  if (sheet && judged) sheet.judged = { text: judged.text, marked: judged.marked };
+  return doubtsIn(caption.value, judged);
+}
+
+function showMarks(sheet) {
+  const [text, found] = [caption.value, doubts(sheet)];
+  const places = (model.draft?.keywords ?? []).map((keyword) => placeOf(keyword, text)).filter(Boolean);
+  $("marks").replaceChildren(...marked(text, found, places), " ");
+  $("legend").textContent = legend(text, found);
+  $("doubts").hidden = !found.length;
+  const [length, limit] = [[...text.trim()].length, server.state?.wording.max_chars ?? model.draft?.max_chars];
+  const over = Boolean(limit) && length > limit;
+  $("length").textContent = !sheet ? "" : limit ? `${length} / ${limit} characters${over ? ": too long" : ""}` : count(length, "character");
+  $("length").classList.toggle("over", over);
 }
 
 function render() {
@@ -83,9 +119,11 @@ function render() {
   const epoch = server.state && JSON.stringify([server.state.version, server.state.field, server.state.wording]);
   follow(server.state && !$("teach").hidden ? record.open : null, sheet?.keywords, epoch);
   showPicture(sheet?.image);
-  setValue(keywords, sheet?.keywords ?? record.early);
+  showKeywords(sheet);
   showCaption(sheet?.held?.text ?? model.draft?.text ?? "");
-  mark(caption.value, model.draft);
+  if (sheet?.held && !$("teach").hidden && !(sheet.touched && sheet.held.origin === "person")) check(caption.value);
+  showMarks(sheet);
+  fill($("facts"), sheet?.image.facts ?? [], (facts) => facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
   showChips(model.suggestions);
   caption.readOnly = !sheet;
   caption.placeholder = sheet && !model.draft && !model.problem ? "Looking at the image…" : "";
@@ -118,24 +156,24 @@ keywords.addEventListener("input", () => {
   changed();
 });
 
-// A text box would join the cells of a spreadsheet with spaces.
-keywords.addEventListener("paste", (event) => {
-  const cells = event.clipboardData.getData("text/plain").split(/[\r\n\t]+/).map((cell) => cell.trim()).filter(Boolean);
-  if (cells.length < 2) return;
-  event.preventDefault();
-  const [before, after] = [keywords.value.slice(0, keywords.selectionStart), keywords.value.slice(keywords.selectionEnd)];
-  const whole = cells.map((cell) => (keywordList(cell).length === 1 ? keywordList(cell)[0] : cell)); // it may be quoted already
-  const parts = [...(/[^\s,;]\s*$/.test(before) ? [""] : []), ...whole, ...(/^\s*[^\s,;]/.test(after) ? [""] : [])];
-  keywords.setRangeText(keywordText(parts), keywords.selectionStart, keywords.selectionEnd, "end");
-  keywords.dispatchEvent(new Event("input"));
-});
-
 keywords.addEventListener("keydown", (event) => {
   const [step, all] = [{ ArrowDown: 1, ArrowUp: -1 }[event.key], record.open ? choices(openSheet()) : []];
   if (!step || isComposing(event) || !all.length) return;
   event.preventDefault();
   choose(all.at((all.indexOf(caption.value) + step) % all.length));
 });
+
+$("next-word").onclick = () => {
+  const [id, sheet] = [record.open, openSheet()];
+  const apply = (text, words) => {
+    const own = record.sheets[id];
+    Object.assign(own, { held: { text, origin: "person" }, keywords: keywordText(withMended(own.keywords, [words])), touched: true });
+    changed();
+    keywords.focus();
+    finishKeyword();
+  };
+  mendNext([{ id, box: caption, doubts: doubts(sheet), apply }]);
+};
 
 caption.addEventListener("input", () => {
   Object.assign(openSheet(), { held: { text: caption.value, origin: "person" }, spare: null, touched: true });

@@ -5,8 +5,9 @@ import { api, emit } from "./common.js";
 const PAUSE = 350; // ms without typing, after which new words are looked up, and doubts and warnings are shown
 
 // `draft` is the latest answer, with the keywords that it was `asked` for. A `quick` one is not checked yet.
-export const model = { draft: null, suggestions: [], problem: null };
-let [wanted, request, suggesting] = [null, null, null];
+// `checked` has the marks of a caption that is not the model's.
+export const model = { draft: null, checked: null, suggestions: [], problem: null };
+let [wanted, request, suggesting, checking] = [null, null, null, null];
 
 // Call it whenever something may have changed. Another `epoch` asks again for the same.
 export function follow(id, keywords, epoch) {
@@ -16,7 +17,8 @@ export function follow(id, keywords, epoch) {
   request?.abort();
   if (last?.id !== id || last.epoch !== epoch) {
     suggesting?.abort();
-    suggesting = null;
+    checking?.request.abort();
+    suggesting = checking = model.checked = null;
   }
   if (last?.id !== id) Object.assign(model, { draft: null, suggestions: [] });
   model.problem = null;
@@ -24,8 +26,18 @@ export function follow(id, keywords, epoch) {
 }
 
 export function retry() {
-  const unreached = model.problem && [undefined, 401].includes(model.problem.status);
+  const unreached = model.problem && [undefined, 401, 404, 503].includes(model.problem.status);
   if (unreached) ask(wanted, (request = new AbortController()).signal, 0);
+}
+
+export async function check(text) {
+  if (!wanted?.id || checking?.text === text || !model.draft) return;
+  checking?.request.abort();
+  const { request: { signal } } = (checking = { text, request: new AbortController() });
+  const found = await api("POST", `images/${wanted.id}/check`, { caption: text }, signal).catch(() => null);
+  if (signal.aborted || !found) return;
+  model.checked = { text, ...found };
+  emit("drafted");
 }
 
 async function ask({ id, keywords }, signal, wait) {

@@ -1,9 +1,10 @@
 // Exporting into the folder, and asking before a file that it left alone is replaced or removed.
 
 import { $, api, button, count, element, emit, fill, notify, on, remember } from "./common.js";
+import { shownImages } from "./gallery.js";
 import { record } from "./record.js";
 
-async function start(path, body, notice) {
+export async function start(path, body, notice) {
   await api("POST", path, body);
   notify(notice);
   emit("changed");
@@ -27,7 +28,7 @@ function question({ kind, count: files, names }, asked) {
 for (const id of ["format", "scope", "reviewed"]) remember($(id));
 
 $("export").onclick = () => {
-  const shown = $("scope").value === "shown" ? { search: $("search").value, status: $("status").value || null } : {};
+  const shown = $("scope").value === "shown" ? shownImages() : {};
   const unsaved = new Set([...record.edits.map((edit) => edit.id), ...Object.keys(record.sheets).filter((id) => record.sheets[id].touched)]);
   const notice = unsaved.size ? `The export lacks what you typed and did not save, on ${count(unsaved.size, "image")}.` : "";
   return start("export", { format: $("format").value, reviewed: $("reviewed").checked, ...shown }, notice);

@@ -1,12 +1,11 @@
 // Choosing the field that the page teaches, saying how its captions are to be written, and renaming one.
 
-import { $, api, element, emit, fill, memory, notify, on, server } from "./common.js";
+import { $, api, confirmFirst, element, emit, fill, notify, on, server } from "./common.js";
 
 async function send(method, path, body, notice) {
   try {
-    const { field } = await api(method, path, body);
-    memory.set("field", { name: field });
-    server.state.field = field; // the next answer must not wait for the next poll
+    const { field, renames } = await api(method, path, body);
+    Object.assign(server.state, { field, renames }); // the next answer must not wait for the next poll
     $("field").close();
     notify(notice(field));
     emit("changed");
@@ -16,7 +15,6 @@ async function send(method, path, body, notice) {
 }
 
 const chosen = (name) => (name ? `What you accept from now on goes to the field “${name}”.` : "Each image decides its field.");
-const choose = (name) => send("PUT", "field", { name }, chosen);
 
 $("to-field").onclick = () => {
   $("field-name").value = server.state?.field ?? "";
@@ -27,7 +25,7 @@ $("to-field").onclick = () => {
 };
 $("choose-field").onsubmit = (event) => {
   event.preventDefault();
-  choose($("field-name").value.trim() || null);
+  send("PUT", "field", { name: $("field-name").value.trim() || null }, chosen);
 };
 $("set-wording").onsubmit = (event) => {
   event.preventDefault();
@@ -36,15 +34,17 @@ $("set-wording").onsubmit = (event) => {
 };
 $("rename-field").onsubmit = (event) => {
   event.preventDefault();
-  const names = { old: $("old-name").value, new: $("new-name").value };
-  send("POST", "field/rename", names, () => `The field “${names.old}” is now called “${names.new.trim()}”.`);
+  const names = { old: $("old-name").value, new: $("new-name").value.trim().replace(/\s+/g, " ").normalize() };
+  const { fields, unlearned } = server.state;
+  const merges = names.old !== names.new && fields.includes(names.new) && Object.values(names).some((name) => unlearned.includes(name));
+  if (!merges) return send("POST", "field/rename", names, () => `The field “${names.old}” is now called “${names.new}”.`);
+  const question = `There is a field “${names.new}” already. Make “${names.old}” a part of it? The two cannot be parted again.`;
+  confirmFirst(question, "Make them one", () => send("POST", "field/rename", { ...names, merge: true }, () => `“${names.old}” is now a part of “${names.new}”.`));
 };
 
-on("state", ({ now, before }) => {
+on("state", ({ now }) => {
   $("to-field").firstChild.textContent = `Field: ${now.field ?? "by image"}`;
   $("keep-wording").textContent = now.field ? `Keep with “${now.field}”` : "Use for now";
   $("rename-field").hidden = !now.fields.length;
   for (const id of ["field-names", "old-name"]) fill($(id), now.fields, (names) => names.map((name) => element("option", {}, name)));
-  // A server that was started again has forgotten the choice. One that was given a field keeps that.
-  if (before && before.run !== now.run && !now.field && memory.get("field", {}).name) choose(memory.get("field").name);
 });

@@ -1,159 +1,126 @@
-// The whole folder, a page at a time, where captions can be corrected and accepted too.
+// The whole folder, a page at a time. A page lies between two places in the order, so that no image slides past unseen.
 
-import { $, api, count, element, isComposing, notify, on, remember, setValue } from "./common.js";
-import { keywordText } from "./keywords.js";
-import { thumbnail } from "./pictures.js";
-import { blankSheet, changed, freshness, hasFailed, lastEdit, record, stored, take } from "./record.js";
-import { save } from "./saving.js";
+import { Card, accept, isOpen, select } from "./card.js";
+import { $, api, count, memory, on, remember } from "./common.js";
+import { mendNext } from "./mending.js";
+import { changed, freshness, record } from "./record.js";
 
 const PAGE = 48;
-const LABELS = {
-  taught: "✓ taught", keywords: "keywords only", automatic: "automatic", doubtful: "? doubtful", file: "from a file",
-  waiting: "not captioned yet", unreadable: "✗ unreadable",
-};
-let [offset, total, asked, pause] = [0, 0, 0, 0];
-let cards = [];
+const scroller = () => (document.querySelector("main").scrollHeight > document.querySelector("main").clientHeight ? document.querySelector("main") : document.scrollingElement);
 
-class Card {
-  constructor(image) {
-    const open = element("button", { className: "open", title: "Open it to teach", hidden: Boolean(image.problem) });
-    open.append(thumbnail(image.id, `Open ${image.name}`));
-    open.onclick = () => (take(this.image), (location.hash = `teach/${image.id}`));
-    this.image = image;
-    this.box = element("input", { type: "checkbox", onchange: render });
-    this.status = element("strong");
-    this.text = element("textarea", { rows: 1, ariaLabel: `The caption of ${image.name}`, oninput: () => this.typed() });
-    this.text.onkeydown = (event) => {
-      if (event.key !== "Enter" || isComposing(event)) return;
-      event.preventDefault();
-      if (!event.repeat) accept([this]);
-    };
-    this.button = element("button", { onclick: () => accept([this]) }, "Accept");
-    this.notes = element("span", { className: "quiet" });
-    const name = element("label", { className: "quiet" }, this.box, ` ${image.name}`);
-    this.node = element("div", { id: `card-${image.id}`, className: "card" }, open, name, this.status, this.text, this.notes, this.button);
-  }
+// Where each page so far begins, where this one ends, and how far it is scrolled.
+const place = memory.get("gallery", { starts: [], end: null, scrolled: 0 });
+let [asked, pause, cards, isBehind] = [0, 0, [], false];
+let isTurning = false; // the person has asked for a page, and it has not come yet
 
-  get sheet() {
-    const kept = record.sheets[this.image.id];
-    return kept?.touched ? kept : blankSheet(this.image);
-  }
+const inPictures = () => $("search-in").value === "pictures" && /[\p{L}\p{N}]/u.test($("search").value);
 
-  // A stored caption that was taken back is not the model's.
-  get caption() {
-    return this.sheet.held?.text ?? ((!this.image.feedback?.caption && this.image.caption) || "");
-  }
-
-  get isOpen() {
-    return !this.image.problem && !["", this.sheet.base.caption].includes(this.caption.trim());
-  }
-
-  typed() {
-    record.sheets[this.image.id] = { ...this.sheet, held: { text: this.text.value, origin: "person" }, touched: true };
-    changed();
-  }
-
-  render() {
-    const { id, status, confidence, beside, problem, note, feedback } = this.image;
-    const edit = lastEdit(id);
-    const unsaved = edit ? (hasFailed(edit) || edit.state === "unsent" ? "not saved" : "saving…") : this.sheet.touched && "typed, not saved";
-    const unfamiliar = status === "doubtful" && confidence >= 0.5; // on such an image the confidence says little
-    const sure = confidence === null ? "" : unfamiliar ? " · unfamiliar image" : ` · ${Math.round(100 * confidence)}% sure`;
-    Object.assign(this.status, { className: unsaved ? "doubtful" : status, textContent: unsaved || LABELS[status] + sure });
-    setValue(this.text, this.caption);
-    const keywords = feedback?.keywords.length && `keywords: ${keywordText(feedback.keywords)}`;
-    this.notes.textContent = [problem, keywords, beside && beside !== this.caption && `in a file: ${beside}`, note].filter(Boolean).join("\n");
-    this.text.hidden = Boolean(problem);
-    this.box.disabled = this.button.disabled = !this.isOpen;
-    this.box.checked &&= this.isOpen;
-  }
-}
-
-const selected = () => cards.filter((card) => card.box.checked);
-
-// Only the caption is on the card, so the keywords stay as they are stored.
-function accept(chosen) {
-  const changes = chosen.filter((card) => card.isOpen).map(({ sheet, caption }) => {
-    const accepted = !sheet.held || sheet.held.origin === "chosen";
-    return { sheet, now: { keywords: sheet.base.keywords, caption: caption.trim() }, accepted };
-  });
-  if (changes.length) save(changes);
-  else notify("Nothing was saved: there is no new caption to accept.");
+// A search in the pictures ranks them all, so it shows no more than its page.
+export function shownImages() {
+  return inPictures() ? { ids: cards.map((card) => card.image.id) } : { search: $("search").value, status: $("status").value || null };
 }
 
 function render() {
   if ($("gallery").hidden) return;
   for (const card of cards) card.render();
-  // All of a caption is on view, since all of it would be accepted.
-  for (const { text } of cards) text.style.height = "";
-  const heights = cards.map(({ text }) => text.scrollHeight + 2);
-  cards.forEach(({ text }, i) => (text.style.height = `${heights[i]}px`));
-  const [open, chosen] = [cards.filter((card) => card.isOpen).length, selected().length];
+  const [open, chosen] = [cards.filter((card) => isOpen(card.image)).length, cards.filter((card) => card.box.checked).length];
   Object.assign($("select-all"), { disabled: !open, checked: open > 0 && chosen === open, indeterminate: chosen > 0 && chosen < open });
-  $("accept-selected").disabled = !chosen;
-  $("accept-selected").firstChild.textContent = chosen ? `Accept ${chosen} selected` : "Accept selected";
+  const all = Object.keys(record.selected).length;
+  $("accept-selected").disabled = $("unselect").hidden = !all;
+  $("accept-selected").firstChild.textContent = all ? `Accept ${all} selected${all > chosen ? `, ${all - chosen} not on this page` : ""}` : "Accept selected";
+  $("next-card-word").disabled = !cards.some((card) => card.doubts.length);
+  $("sort").disabled = inPictures();
 }
 
-const isInUse = () => selected().length || $("cards").matches(":hover") || $("cards").contains(document.activeElement);
+const isInUse = () => $("cards").matches(":hover") || $("cards").contains(document.activeElement) || $("mend").open;
 
-// In the background, nothing is moved or reworded under a hand that may be about to accept it.
+function query() {
+  const order = inPictures() ? "shows" : $("sort").value;
+  const wanted = { search: $("search").value, order, limit: PAGE, status: $("status").value, after: place.starts.at(-1), until: place.end };
+  return new URLSearchParams(Object.entries(wanted).filter(([, value]) => value));
+}
+
+// In the background, no card is moved or reworded by the model under a hand that may be about to accept it. Changes
+// to the folder and the feedback always show.
 async function load(background = false) {
   const [number, fresh] = [++asked, freshness()];
-  const query = new URLSearchParams({ search: $("search").value, order: $("sort").value, offset, limit: PAGE });
-  if ($("status").value) query.set("status", $("status").value);
-  const page = await api("GET", `images?${query}`).catch((error) => (background ? null : Promise.reject(error)));
+  isTurning ||= !background;
+  const page = await api("GET", `images?${query()}`).catch((error) => (background ? null : Promise.reject(error)));
+  isBehind = !page;
   if (number !== asked || !page) return;
-  if (!page.images.length && offset) return turnTo(Math.max(0, offset - PAGE));
-  const [images, old] = [page.images.map(fresh), new Map(cards.map((card) => [card.image.id, card]))];
-  const still = background && cards.length && isInUse();
-  for (const image of images) {
+  const [images, still] = [page.images.map(fresh), !isTurning && cards.length > 0 && isInUse()];
+  if (!images.length && !still && (place.end || place.starts.length)) return turnTo(place.end ? place.starts : place.starts.slice(0, -1));
+  const old = new Map(cards.map((card) => [card.image.id, card]));
+  const next = images.map((image) => old.get(image.id) ?? new Card(image));
+  const left = still ? cards.filter((card) => !next.includes(card)) : [];
+  const others = await Promise.all(left.map(({ image }) => api("GET", `images/${image.id}`).then(fresh, (error) => error.status !== 404 && image)));
+  if (number !== asked) return;
+  for (const image of [...images, ...others.filter(Boolean)]) {
     const card = old.get(image.id);
-    if (card && !(still && card.caption)) card.image = image;
+    const isReworded = card?.caption && image.caption !== card.image.caption && !image.feedback && !card.image.feedback && !image.from_file && !card.image.from_file;
+    if (card) card.image = isReworded && (still || card.box.checked) ? { ...card.image, name: image.name, copies: image.copies } : image;
   }
-  if (!still) {
-    const next = images.map((image) => old.get(image.id) ?? new Card(image));
-    if (next.length !== cards.length || next.some((card, i) => card !== cards[i])) $("cards").replaceChildren(...next.map((card) => card.node));
-    [cards, total] = [next, page.total];
-    const range = `${(offset + 1).toLocaleString("en")}–${(offset + cards.length).toLocaleString("en")}`;
-    $("range").textContent = cards.length ? `${range} of ${count(total, "image")}` : "No image matches.";
-    $("earlier").disabled = offset === 0;
-    $("later").disabled = offset + PAGE >= total;
-  }
+  const gone = left.filter((_, i) => !others[i]);
+  show(still ? [...cards.filter((card) => !gone.includes(card)), ...next.filter((card) => !cards.includes(card))] : next);
+  if (isTurning) scroller().scrollTop = place.scrolled;
+  [isBehind, isTurning] = [still, false];
+  place.end = page.end;
+  memory.set("gallery", place);
+  showRange(page);
+}
+
+// A card that stays is not taken out, which would cost it the focus.
+function show(next) {
+  for (const card of cards) if (!next.includes(card)) card.node.remove();
+  next.forEach((card, i) => $("cards").children[i] === card.node || $("cards").insertBefore(card.node, $("cards").children[i] ?? null));
+  cards = next;
   render();
 }
 
-function turnTo(start) {
-  offset = start;
-  return load();
+function showRange({ total, offset, images, end, unseen }) {
+  const range = `${(offset + 1).toLocaleString("en")}–${(offset + images.length).toLocaleString("en")} of ${count(total, "image")}`;
+  const waiting = unseen ? ` Still looking at ${unseen.toLocaleString("en")} more.` : "";
+  $("range").textContent = (images.length ? range + (inPictures() ? ", the likeliest first." : "") : total ? `${count(total, "image")} on other pages.` : "No image matches.") + waiting;
+  $("try-pictures").hidden = total > 0 || $("search-in").value === "pictures" || !$("search").value.trim();
+  $("earlier").disabled = !place.starts.length;
+  $("later").disabled = !end;
 }
 
-// Accepted cards stay on the page, but have left the filter, or gone to the end of the order.
-function hasLeft({ image }) {
-  if ($("status").value && image.status !== $("status").value) return true;
-  return $("sort").value !== "files" && Boolean(stored(image).caption) && cards.some((card) => card.image.confidence !== null);
+function turnTo(starts) {
+  Object.assign(place, { starts, end: null, scrolled: 0 });
+  $("later").disabled = true; // until it is known where this page ends
+  return load();
 }
 
 export function showGallery() {
-  $("search").focus();
+  $("search").focus({ preventScroll: true });
   return load();
 }
 
-for (const id of ["search", "status", "sort"]) remember($(id));
+for (const id of ["search", "search-in", "status", "sort"]) remember($(id));
 $("search").oninput = () => {
   clearTimeout(pause);
-  pause = setTimeout(turnTo, 150, 0);
+  pause = setTimeout(turnTo, inPictures() ? 400 : 150, []);
 };
-$("status").onchange = $("sort").onchange = () => turnTo(0);
-$("earlier").onclick = () => turnTo(Math.max(0, offset - PAGE));
-$("later").onclick = () => turnTo(offset + cards.filter((card) => !hasLeft(card)).length);
-$("select-all").onchange = ({ target }) => {
-  for (const card of cards) card.box.checked = target.checked;
-  render();
+$("status").onchange = $("sort").onchange = $("search-in").onchange = () => turnTo([]);
+$("try-pictures").onclick = () => {
+  memory.set("search-in", ($("search-in").value = "pictures"));
+  $("search").focus();
+  return turnTo([]);
 };
-$("accept-selected").onclick = () => accept(selected());
-addEventListener("resize", render);
+$("earlier").onclick = () => turnTo(place.starts.slice(0, -1));
+$("later").onclick = () => turnTo([...place.starts, place.end]);
+$("select-all").onchange = ({ target }) => (cards.forEach((card) => select(card.image, target.checked)), changed());
+$("unselect").onclick = () => ((record.selected = {}), changed());
+$("accept-selected").onclick = () => accept(Object.values(record.selected));
+$("next-card-word").onclick = () => mendNext(cards.map((card) => card.target));
+addEventListener("scroll", () => {
+  if ($("gallery").hidden || isTurning) return;
+  place.scrolled = scroller().scrollTop;
+  memory.set("gallery", place);
+}, true);
 on("record", render);
 on("settled", (image) => cards.filter((card) => card.image.id === image.id).forEach((card) => (card.image = image)));
 on("state", ({ now, before }) => {
-  if (!$("gallery").hidden && (!cards.length || JSON.stringify(now) !== JSON.stringify(before))) load(true);
+  if (!$("gallery").hidden && ((isBehind && !isInUse()) || JSON.stringify(now) !== JSON.stringify(before))) load(true);
 });

@@ -1,5 +1,6 @@
 // The views, the keyboard, and the server's state.
 
+import { showAudit } from "./audit.js";
 import { showChanges } from "./changes.js";
 import { $, MODIFIER, api, clearError, count, emit, memory, notify, on, server, withKey } from "./common.js";
 import "./export.js";
@@ -7,11 +8,12 @@ import "./field.js";
 import { showGallery } from "./gallery.js";
 import { changed, record } from "./record.js";
 import "./replace.js";
-import { undo } from "./saving.js";
-import { showTeaching, showUndone } from "./teach.js";
+import { redo, undo } from "./saving.js";
+import { showTeaching, showRedone, showUndone } from "./teach.js";
 import { keepToken, tokenIn } from "./token.js";
 
-const VIEWS = { teach: showTeaching, gallery: showGallery, changes: showChanges };
+const VIEWS = { teach: showTeaching, gallery: showGallery, audit: showAudit, changes: showChanges };
+const tabs = new BroadcastChannel("kacap");
 let [asked, heard] = [0, 0];
 
 function route() {
@@ -49,13 +51,15 @@ async function refresh() {
   showCounts(now);
   showTask(now);
   emit("state", { now, before });
+  if (now.edition !== before?.edition) emit("moved");
 }
 
-function showCounts({ folder, images, captioned, taught, corrected, accepted, version }) {
+function showCounts({ folder, images, files, captioned, taught, corrected, accepted, version }) {
   const behind = captioned < images ? `, ${captioned.toLocaleString("en")} captioned` : "";
   const kinds = { corrected, accepted, "with keywords only": taught - corrected - accepted };
   const parts = Object.entries(kinds).filter(([, number]) => number).map(([kind, number]) => `${number} ${kind}`);
-  const text = `${folder}: ${count(images, "image")}${behind} · ${taught} taught${taught ? ` (${parts.join(", ")})` : ""} · version ${version}`;
+  const copies = files > images ? ` in ${count(files, "file")}` : "";
+  const text = `${folder}: ${count(images, "image")}${copies}${behind} · ${taught} taught${taught ? ` (${parts.join(", ")})` : ""} · version ${version}`;
   Object.assign($("counts"), { textContent: text, title: text });
 }
 
@@ -78,7 +82,7 @@ function showTask({ run, task, pending }) {
   if (news) $("outcome").dataset.task = id;
   $("outcome").hidden = !news;
   $("outcome").className = `box actions ${task?.state === "failed" ? "bad" : task?.warning ? "warning" : ""}`;
-  $("outcome-text").textContent = news ? task.message + (learned ? ` ${MODIFIER}+C shows what changed.` : "") : "";
+  $("outcome-text").textContent = news ? [task.message + (learned ? ` ${MODIFIER}+C shows what changed.` : ""), ...task.advice].join("\n") : "";
 }
 
 function dismiss() {
@@ -88,21 +92,32 @@ function dismiss() {
 
 async function poll() {
   await refresh();
-  setTimeout(poll, server.state?.task?.state === "running" ? 500 : 1500);
+  setTimeout(poll, server.state?.task?.state === "running" ? 500 : 1000);
 }
 
 for (const control of document.querySelectorAll("[data-key]")) withKey(control, control.dataset.key);
 
 addEventListener("keydown", (event) => {
   const held = MODIFIER === "Alt" ? event.altKey && !event.ctrlKey : event.ctrlKey && !event.altKey;
-  if (!held || event.metaKey) return;
-  const key = /^[a-z]$/i.test(event.key) ? event.key.toUpperCase() : event.code.replace(/^(Key|Digit)/, "");
-  const controls = (document.querySelector("dialog[open]") ?? document).querySelectorAll("[data-key]");
-  const control = [...controls].find((each) => each.dataset.key === key && each.getClientRects().length);
+  const plain = !event.altKey && !event.ctrlKey && !event.target.matches("input, textarea, select");
+  if (!(held || plain) || event.metaKey) return;
+  // By its place, on a layout whose keys give other letters.
+  const key = /^[a-z]$/i.test(event.key) ? event.key.toUpperCase() : event.code.replace(/^(Key|Digit|Numpad)/, "");
+  const controls = (document.querySelector("dialog[open]") ?? document).querySelectorAll("[data-key], [data-plain-key]");
+  const control = [...controls].find((each) => each.dataset[held ? "key" : "plainKey"]?.toUpperCase() === key && each.getClientRects().length);
   if (!control) return;
   event.preventDefault();
   if (!event.repeat) control.click();
 });
+
+// The second click of a double click would land on the next image, or on what a dialog has uncovered.
+let acted = false;
+for (const name of ["mousedown", "click"]) {
+  addEventListener(name, (event) => {
+    if (event.detail < 2) acted = Boolean(event.target.closest("button:not(.repeats)"));
+    else if (acted) event.preventDefault(), event.stopPropagation();
+  }, true);
+}
 
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
@@ -115,7 +130,9 @@ $("new-address").oninput = ({ target }) => {
   keepToken(tokenIn(target.value));
   refresh();
 };
-on("changed", refresh);
+on("changed", () => (tabs.postMessage(null), refresh()));
+tabs.onmessage = refresh;
+addEventListener("focus", refresh);
 on("dismissed", dismiss);
 for (const view of Object.keys(VIEWS)) $(`to-${view}`).onclick = () => go(view);
 for (const closer of document.querySelectorAll("dialog .close")) closer.onclick = () => closer.closest("dialog").close();
@@ -123,6 +140,10 @@ $("dismiss").onclick = dismiss;
 $("undo").onclick = () => {
   const answer = undo();
   if (answer.length === 1 && !$("teach").hidden) showUndone(answer[0].id);
+};
+$("redo").onclick = () => {
+  const answer = redo();
+  if (answer.length === 1 && !$("teach").hidden) showRedone(answer[0].id);
 };
 $("learn").onclick = async () => {
   await api("POST", "learn");

@@ -3,13 +3,11 @@
 import { element } from "./common.js";
 import { authorization } from "./token.js";
 
-// Another folder at this address has the same ids for the same names, so the browser's cache serves one load alone.
-const LOADED = Date.now();
 const THUMBNAIL = 320;
 
 // Null if it did not come. The browser's cache keeps it for a minute.
 export function fetchPixels(id, size = 4096) {
-  const asked = fetch(`api/images/${id}/pixels?size=${size}&load=${LOADED}`, { headers: authorization(), priority: "low" });
+  const asked = fetch(`api/images/${id}/pixels?size=${size}`, { headers: authorization(), priority: "low" });
   return asked.then((response) => (response.ok ? response.blob() : null)).catch(() => null);
 }
 

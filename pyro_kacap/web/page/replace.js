@@ -65,5 +65,5 @@ $("replace-apply").onclick = () => {
   const sheets = ticked().map(({ image, caption }) => [blankSheet(image), caption]);
   $("replace").close();
   show([], "");
-  save(sheets.map(([sheet, caption]) => ({ sheet, now: { keywords: sheet.base.keywords, caption } })));
+  save(sheets.map(([sheet, caption]) => ({ sheet, now: { keywords: sheet.base.keywords, caption } })), "", { field: null });
 };

@@ -1,11 +1,11 @@
 // Going from image to image. It never waits for the server, and the image changes only when the person moves on.
 
 import { $, MODIFIER, api, clearError, isComposing, notify, on, remember, server } from "./common.js";
-import { fateOfCaption, missingKeywords, seenCaption } from "./composer.js";
+import { fateOfCaption, hasSeenPicture, missingKeywords, seenCaption } from "./composer.js";
 import { model } from "./drafts.js";
 import { keywordText } from "./keywords.js";
 import { fetchPixels } from "./pictures.js";
-import { changed, freshness, hasText, isEmpty, keywordsOf, record, take } from "./record.js";
+import { changed, freshness, hasText, isEmpty, keywordsOf, lastEdit, record, take } from "./record.js";
 import { save } from "./saving.js";
 
 const ENOUGH_CORRECTED = 20;
@@ -13,6 +13,7 @@ const AHEAD = 2;
 const DOUBLE_PRESS = 500; // ms
 
 let [moves, answeredAt, fetching, exhausted] = [0, -Infinity, false, false];
+let offered = null; // the open image, if it came as the next one to teach
 
 function open(id) {
   moves += 1;
@@ -28,25 +29,35 @@ function open(id) {
 }
 
 async function refresh(id) {
-  const fresh = freshness();
-  const image = await api("GET", `images/${id}`).catch(() => null); // the caption's request reports a failure
-  if (image) take(fresh(image));
+  const [fresh, name] = [freshness(), record.sheets[id]?.image.name ?? ""];
+  const image = await api("GET", `images/${id}?${new URLSearchParams({ name })}`).catch((error) => error);
+  if (!(image instanceof Error)) take(fresh(image));
+  else if (image.status === 404 && record.sheets[id]) record.sheets[id].missing = true; // any other shows with the caption
+  const sheet = record.sheets[id];
+  const isDone = sheet && !sheet.touched && (sheet.missing || (sheet.image.feedback && !lastEdit(id)));
+  if (isDone && record.upcoming.includes(id)) record.upcoming = record.upcoming.filter((other) => other !== id);
+  else if (isDone && record.open === id && offered === id) return advance();
+  if (offered === id && !(image instanceof Error)) offered = null; // it has been seen now, and stays
   changed();
+  if (isDone) fetchAhead();
 }
 
 function advance() {
   const next = record.sheets[record.upcoming[0]];
   if (next && record.early) {
-    Object.assign(next, { keywords: [next.keywords, record.early].filter(Boolean).join(", "), touched: true });
+    const keywords = [next.keywords, record.early].filter(Boolean).join(", ");
+    Object.assign(next, { keywords, touched: true, typedEarly: true });
     record.early = "";
   }
-  open(next?.image.id ?? null);
+  offered = next?.image.id;
+  open(offered ?? null);
 }
 
 // The image that is left comes next again, if it still has to be answered.
 export function visit(id) {
   const left = record.sheets[record.open];
   if (left && record.open !== id && (left.touched || isEmpty(left.base))) record.upcoming.unshift(record.open);
+  offered = null;
   open(id);
 }
 
@@ -80,7 +91,8 @@ export async function showTeaching(id) {
 
 function answer(withCaption) {
   const sheet = record.sheets[record.open];
-  if (!sheet) return exhausted || notify("Nothing was saved: the next image has not come yet.", "error");
+  if (!sheet) return exhausted || refuseEarly();
+  if (sheet.typedEarly && !hasSeenPicture()) return notify(`Nothing was saved for ${sheet.image.name}: it has not been shown yet.`, "error");
   if (!sheet.touched && performance.now() - answeredAt < DOUBLE_PRESS) return;
   const [seen, keywords] = [withCaption ? seenCaption() : null, keywordsOf(sheet)];
   if (!seen?.text && !hasText(keywords)) {
@@ -98,6 +110,14 @@ function answer(withCaption) {
   save([{ sheet, now, accepted: Boolean(seen?.byModel) }], remark && `${remark} ${MODIFIER}+B goes back.`);
   answeredAt = performance.now();
   moveOn();
+}
+
+// Keywords that were answered with no image on screen are about none.
+function refuseEarly() {
+  const typed = hasText(record.early) ? `, so “${record.early}” was left out` : "";
+  notify(`Nothing was saved: the next image has not come yet${typed}.`, "error");
+  record.early = "";
+  changed();
 }
 
 function moveOn() {
@@ -120,6 +140,10 @@ function back() {
 export function showUndone(id) {
   if (record.back.at(-1) === id) record.back.pop();
   visit(id);
+}
+
+export function showRedone(id) {
+  if (record.open === id) moveOn();
 }
 
 function advice() {
@@ -163,8 +187,8 @@ for (const id of ["keywords", "caption"]) {
   $(id).addEventListener("input", clearError);
 }
 $("answers").onmousedown = (event) => event.preventDefault(); // the keyword box keeps the focus
-$("accept").onclick = (event) => event.detail < 2 && answer(true);
-$("keywords-only").onclick = (event) => event.detail < 2 && answer(false);
+$("accept").onclick = () => answer(true);
+$("keywords-only").onclick = () => answer(false);
 $("skip").onclick = skip;
 $("back").onclick = back;
 $("unskip").onclick = () => ((record.skipped = []), reorder());
@@ -173,3 +197,5 @@ $("order").onchange = reorder;
 
 for (const name of ["record", "drafted", "state"]) on(name, render);
 on("state", () => $("teach").hidden || fetchAhead());
+on("moved", () => [record.open, ...record.upcoming].filter(Boolean).forEach(refresh));
+on("resolved", () => $("teach").hidden || $("keywords").focus());

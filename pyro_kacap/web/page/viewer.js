@@ -27,6 +27,8 @@ const step = (pointer) => zoom(scale >= 4 ? 1 : scale * 2, pointer);
 
 // Each image gets an element of its own, or the last one would stay on screen until the new one had loaded.
 export function showPicture(image) {
+  const name = image ? image.name + (image.copies.length ? ` (and its ${image.copies.length > 1 ? "copies" : "copy"} ${image.copies.join(", ")})` : "") : "";
+  if ($("name").textContent !== name) $("name").textContent = $("name").title = name;
   if (shown.id === image?.id && !shown.failed) return;
   const now = (shown = { id: image?.id, since: Infinity });
   const picture = element("img", { id: "picture", draggable: false, alt: image ? `The image ${image.name}` : "" });
@@ -34,7 +36,6 @@ export function showPicture(image) {
   picture.onerror = () => setTimeout(() => (now.failed = true), 1000); // and so it is tried again
   if (image) loadInto(picture, image.id);
   $("picture").replaceWith(picture);
-  $("name").textContent = image?.name ?? "";
   zoom(1);
 }
 

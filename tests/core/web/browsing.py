@@ -1,5 +1,6 @@
 """A person at the page, its server, and the network between them."""
 
+import os
 import socket
 import sys
 import threading
@@ -13,6 +14,7 @@ from pyro_kacap.web.app import create_app
 from pyro_kacap.web.backend import Backend
 
 KEY = "Control" if sys.platform == "darwin" else "Alt"
+PATIENCE = int(os.environ.get("KACAP_TEST_PATIENCE", "120"))  # seconds
 READING = 550  # ms; longer than a glance at a caption, and than a double press
 TOKEN = "a-token-of-enough-length"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -65,7 +67,7 @@ def carry(action):
 
 
 def until(page, condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         page.wait_for_timeout(20)
@@ -83,6 +85,35 @@ def rewrite(page, text):
     page.keyboard.press("Tab")
     page.keyboard.press("ControlOrMeta+A")
     page.keyboard.type(text)
+
+
+def answer(page, caption, then):
+    rewrite(page, caption)
+    page.keyboard.press("Enter")
+    showing(page, then)
+
+
+def in_gallery(page, images=8):
+    expect(page.locator("#counts")).to_contain_text(f"{images} images ·")  # all are captioned
+    page.keyboard.press(f"{KEY}+G")
+    expect(page.locator("#cards .card")).to_have_count(min(48, images))
+    return page
+
+
+def card(page, name):
+    return page.locator("#cards .card", has=page.get_by_text(name, exact=True))
+
+
+def correct(page, name, text):
+    card(page, name).locator("textarea").fill(text)
+    page.keyboard.press("Enter")
+    expect(card(page, name)).to_contain_text("✓ taught")
+
+
+def swap(first, second):
+    aside = first.rename(first.with_name(".aside"))
+    second.rename(first)
+    aside.rename(second)
 
 
 def said(workspace, page=None):

@@ -2,16 +2,26 @@ import os
 import shutil
 
 import pytest
-from browsing import Server
+import vlm_world
+from browsing import PATIENCE, Server
 from playwright.sync_api import expect, sync_playwright
 from toy_world import scans
 
-from pyro_kacap import Workspace
+from pyro_kacap import Captioner, Workspace
 
 
 @pytest.fixture
-def workspace(fitted, tmp_path):
-    fitted.save(tmp_path / "model")
+def model(request, world, monkeypatch):
+    """The small one, unless a test asks for the "vlm" decoder."""
+    if getattr(request, "param", "mc3") == "mc3":
+        return request.getfixturevalue("fitted")
+    monkeypatch.setenv("KACAP_PRECISION", "float32")  # as the model is made, so also when it is loaded
+    return Captioner(vlm_world.untrained(gain=0.0), {"precisions": [], "epochs": []})
+
+
+@pytest.fixture
+def workspace(model, tmp_path):
+    model.save(tmp_path / "model")
     workspace = Workspace(tmp_path / "workspace")
     workspace.import_model(tmp_path / "model")
     return workspace
@@ -38,7 +48,7 @@ def browser():
     program = os.environ.get("KACAP_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
         pytest.skip("needs Chromium on PATH, or KACAP_CHROMIUM")
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
@@ -47,8 +57,9 @@ def browser():
 def page(browser, server):
     with browser.new_context() as context:
         page, errors, requests = context.new_page(), [], []
-        page.add_init_script("sessionStorage.setItem('order', '\"files\"')")
-        page.on("pageerror", lambda error: errors.append(error))
+        context.add_init_script("origin !== 'null' && sessionStorage.setItem('order', '\"files\"')")
+        context.on("weberror", lambda error: errors.append(error.error))
+        page.set_default_timeout(1000 * PATIENCE)
         page.on("request", lambda request: requests.append(request.url))
         page.on("dialog", lambda dialog: dialog.accept())
         # Chromium begins to intercept a moment after the first route is set, and a keystroke's request can be faster.

@@ -92,7 +92,7 @@ def test_a_new_version_captions_the_gallerys_page_first_and_shows_no_old_caption
     list(gallery.index())
     assert all(image.caption for image in gallery.search()[1])
     workspace.import_model(workspace.info().model)
-    last = gallery._shuffled[-1].name
+    last = gallery._folder.shuffled()[-1].name
     gallery.search(last)
     list(islice(gallery.index(), 2))  # one step
     assert [image.name for image in gallery.search()[1] if image.caption] == [last]

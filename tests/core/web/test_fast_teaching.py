@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from browsing import KEY, READING, Network, rewrite, said, showing, until
+from browsing import KEY, READING, Network, answer, rewrite, said, showing, until
 from playwright.sync_api import expect
 
 
@@ -12,12 +12,6 @@ from playwright.sync_api import expect
 def page(page):
     showing(page, "0.png")
     return page
-
-
-def answer(page, caption, then):
-    rewrite(page, caption)
-    page.keyboard.press("Enter")
-    showing(page, then)
 
 
 @pytest.mark.parametrize("slow", ["**/caption", "**/api/**"])
@@ -221,7 +215,7 @@ def test_a_save_whose_reply_is_lost_is_recognised_even_after_a_reload(page, work
 def test_a_description_that_is_overtaken_by_a_save_is_not_believed(page, workspace):
     answer(page, "First.", "1.png")
     said(workspace, page)
-    descriptions = Network(page, re.compile(r"/api/images/\w+$"))
+    descriptions = Network(page, re.compile(r"/api/images/\w+\?"))
     page.keyboard.press(f"{KEY}+B")
     late = descriptions.next()
     old = late.fetch()

@@ -9,7 +9,7 @@ from PIL import Image
 
 from pyro_kacap import ConflictError, Gallery, StoppedError, stop_when
 from pyro_kacap.web.backend import Backend
-from pyro_kacap.workspace.gallery_files import replaced
+from pyro_kacap.workspace.gallery.texts import replaced
 
 NOTHING = "", None
 

@@ -1,26 +1,13 @@
 """The gallery in a browser: correcting, replacing and exporting."""
 
 import pytest
-from browsing import BEARER, KEY, said, until
+from browsing import BEARER, KEY, card, correct, in_gallery, said, until
 from playwright.sync_api import expect
 
 
 @pytest.fixture
 def page(page):
-    expect(page.locator("#counts")).to_contain_text("8 images ·")  # all are captioned
-    page.keyboard.press(f"{KEY}+G")
-    expect(page.locator("#cards .card")).to_have_count(8)
-    return page
-
-
-def card(page, name):
-    return page.locator("#cards .card", has_text=name)
-
-
-def correct(page, name, text):
-    card(page, name).locator("textarea").fill(text)
-    page.keyboard.press("Enter")
-    expect(card(page, name)).to_contain_text("✓ taught")
+    return in_gallery(page)
 
 
 def test_cards_are_sorted_corrected_and_accepted_together_and_that_is_undone(page, workspace):

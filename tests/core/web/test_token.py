@@ -46,7 +46,7 @@ def test_every_route_but_the_pages_own_files_needs_the_token_in_a_header(serve):
     assert "set-cookie" not in client.get(address).headers
     image = client.get("/api/images", headers=BEARER).json()["images"][0]["id"]
     paths = client.get("/openapi.json", headers=BEARER).json()["paths"]
-    routes = [(method, path.format(image_id=image)) for path in paths for method in paths[path]]
+    routes = [(method, path.format(image_id=image, number=0)) for path in paths for method in paths[path]]
     assert len(routes) >= 18
     for method, path in [*routes, ("get", "/openapi.json"), ("get", "/page"), ("get", "/nothing")]:
         assert client.request(method, path, params={"token": TOKEN}).status_code == 401, path
