@@ -9,7 +9,7 @@ import torch
 from pyro_kacap.decoding import advice
 from pyro_kacap.decoding.support import Judge
 from pyro_kacap.results import Keyword
-from pyro_kacap.text.english import is_content_word
+from pyro_kacap.text.english import is_content_word, singular
 from pyro_kacap.text.keywords import MAX_TERMS
 from pyro_kacap.text.tokens import tokenize
 
@@ -75,4 +75,4 @@ def _words(term: str) -> list[str]:
 
 @lru_cache(maxsize=2 * MAX_TERMS)
 def _stems(term: str) -> frozenset[str]:
-    return frozenset(word.removesuffix("s") for word in _words(term))
+    return frozenset(map(singular, _words(term)))

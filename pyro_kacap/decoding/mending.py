@@ -9,15 +9,16 @@ from pyro_kacap.text.english import is_content_word, is_plural, same_but_for_num
 from pyro_kacap.text.mending import with_word, without
 from pyro_kacap.text.tokens import tokenize
 
-_REPLACEMENTS, _REMOVALS = 3, 2  # that are offered
-_RIVALS, _EXPECTED, _NEAREST, _CUTS = 5, 16, 3, 8  # that are tried
+_REPLACEMENTS = 3  # that are offered
+_RIVALS, _EXPECTED, _NEAREST, _CUTS = 5, 16, 3, 5  # that are tried
 _CONTEXT = 200  # characters on either side
-_WORTH_OF_A_WORD = 3.0  # nats, or the shortest sentence would always be the likeliest
+_WORTH_OF_A_WORD = 7.0  # nats, about what a content word costs; or the shortest sentence would always be the likeliest
 
 
 def mended(judge: Judge, text: str, span: Span) -> tuple[Mended, ...]:
     replaced = [Mended(with_word(text, span, word), word) for word in _candidates(judge, text, span)]
     removed = [Mended(cut, None) for cut in without(text, span)[:_CUTS]]
+    plainest = removed[:1]
     start, rest = max(0, span[0] - _CONTEXT), max(0, len(text) - span[1] - _CONTEXT)
     texts = [tokenize(each.text[start : len(each.text) - rest]) for each in (*replaced, *removed)]
     if texts and (likelihoods := judge.decoder.likelihoods(judge.request, texts)):
@@ -30,7 +31,7 @@ def mended(judge: Judge, text: str, span: Span) -> tuple[Mended, ...]:
             scores[each] = likelihood + _WORTH_OF_A_WORD * said + math.log((chance + 1e-3) / (usual + 1e-3))
         for options in (replaced, removed):
             options.sort(key=lambda each: -scores[each])
-    return (*replaced[:_REPLACEMENTS], *removed[:_REMOVALS])
+    return (*replaced[:_REPLACEMENTS], *dict.fromkeys([*removed[:1], *plainest]))
 
 
 def _candidates(judge: Judge, text: str, span: Span) -> list[str]:

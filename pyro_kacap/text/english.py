@@ -21,7 +21,8 @@ def word_set(text: str) -> frozenset[str]:
 # A sentence that stops after one of these has been cut short.
 DANGLING = frozenset([*_LEAD_INS.split(), ",", ";", ":", "(", "[", "-", "&"])
 FUNCTION_WORDS = DANGLING | word_set(_OTHERS)
-_PLURALS = word_set("men women children people feet teeth geese mice oxen cattle")
+_PLURALS = {"men": "man", "women": "woman", "children": "child", "people": "person", "feet": "foot", "teeth": "tooth"}
+_PLURALS |= {"geese": "goose", "mice": "mouse", "oxen": "ox", "cattle": "cattle"}
 _SINGULARS = word_set("canvas lens gas atlas series species pancreas rhinoceros thermos christmas")
 _SINGULAR_ENDS = ("ss", "us", "is", "ics")
 
@@ -52,6 +53,11 @@ def is_plural(phrase: Sequence[str]) -> bool:
     return any(
         w in _PLURALS or (w.endswith("s") and not w.endswith(_SINGULAR_ENDS) and w not in _SINGULARS) for w in head
     )
+
+
+def singular(word: str) -> str:
+    """Near enough to tell a lower-case word's two forms for one."""
+    return _PLURALS.get(word) or word.removesuffix("s")
 
 
 def same_but_for_number(first: str, second: str) -> bool:

@@ -16,6 +16,7 @@
 import { count, emit, memory, notify, on } from "./common.js";
 import { keywordText } from "./keywords.js";
 
+const FORMAT = 2; // a tab that is reloaded after an upgrade must not read a record of another shape
 const KEPT = 200; // steps back, undos, and sheets without typing
 
 // The folder and workspace that the record is of. Each has its own.
@@ -34,7 +35,7 @@ export const record = {
   made: {}, // by the token of each saved edit in `undo`: whether it changed anything, and what it replaced
   selected: {}, // the gallery's images that are ticked, as they were shown
   groups: 0,
-  ...memory.get(`record ${place}`, {}),
+  ...memory.get(`record ${FORMAT} ${place}`, {}),
 };
 
 export function changed() {
@@ -45,7 +46,7 @@ export function changed() {
   const spare = Object.keys(record.sheets).filter((id) => !needed.has(id) && !record.sheets[id].touched);
   for (const id of spare.slice(0, -KEPT)) delete record.sheets[id];
   emit("record");
-  memory.set(`record ${place}`, record);
+  memory.set(`record ${FORMAT} ${place}`, record);
 }
 
 on("state", ({ now }) => {

@@ -12,7 +12,7 @@ from pyro_kacap.results import DOUBTFUL_BELOW, Span
 from pyro_kacap.workspace.feedback import valid_utf8
 from pyro_kacap.workspace.gallery.texts import folded
 from pyro_kacap.workspace.gallery.watch import Signature
-from pyro_kacap.workspace.kept_captions import Known
+from pyro_kacap.workspace.kept_captions import Job
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage
 
 
@@ -38,7 +38,8 @@ class GalleryFile:
     note: str | None = None
     beside: str | None = None
     tags: str | None = None
-    facts: Known = ()
+    job: Job | None = None  # how the model is to be asked. None: it must be read again first
+    item: FeedbackItem | None = None  # its feedback when it was read
     from_file: str | None = None  # a caption that lies with it, unless newer feedback has one
     done_for: object = None  # the version, field and wording that gave the three below
     automatic: Judged | None = None
@@ -102,7 +103,7 @@ class GalleryFile:
             self.tags,
             bool(self.from_file),
             self.copies,
-            self.facts,
+            self.job.facts if self.job else (),
             judged.marked if judged else (),
             confidence if self.existing(item) else None,
         )

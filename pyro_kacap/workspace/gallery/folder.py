@@ -128,7 +128,7 @@ class Folder:
         file.beside = text if theirs else found.found.whole if found.found else None
         if (from_file := found.caption if found.is_from_file else None) != file.from_file:
             file.from_file, file.done_for = from_file, None
-        file.tags, file.note, file.facts = found.tags, found.note, found.job.facts
+        file.tags, file.note, file.job, file.item = found.tags, found.note, found.job, found.feedback
         if found.feedback and found.feedback.image != feedback.valid_utf8(str(file.path)):
             self._note_move(file, found.feedback)
         return found

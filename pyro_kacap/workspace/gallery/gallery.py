@@ -285,7 +285,8 @@ class Gallery:
 
     def facts(self, image_id: str) -> Mapping[Any, str]:
         """What the image's last batch was told by its catalogue, as ``Captioner.caption`` takes it."""
-        return self._index.model().batch.as_facts(self._folder.using(image_id, lambda file: file.facts))
+        job = self._folder.using(image_id, lambda file: file.job)
+        return self._index.model().batch.as_facts(job.facts if job else ())
 
     def index(self) -> Iterator[None]:
         """Read, caption and check what is not up to date. It yields before each short step, so the caller can pause."""

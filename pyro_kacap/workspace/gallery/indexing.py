@@ -19,6 +19,7 @@ from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback
 from pyro_kacap.workspace.gallery.files import GalleryFile, Judged
 from pyro_kacap.workspace.gallery.folder import Folder
+from pyro_kacap.workspace.gallery.watch import signature
 from pyro_kacap.workspace.kept_captions import CHUNK, BatchCaptioner, Job, chunks
 from pyro_kacap.workspace.ledger import fingerprint
 from pyro_kacap.workspace.results import Version
@@ -81,6 +82,8 @@ class Index:
             if file.done_for != now or file.digest in changed:
                 # Another version's caption would look as if nothing had been learned.
                 file.done_for = file.automatic = file.checked = None
+            if file.item != taught.get(file.digest):
+                file.job = None
         if len(self._folder.unread) > CHUNK:  # the first suggestions should not wait for a huge folder
             yield from self._work(files[:_FIRST], now, wanted)
         while unread := self._folder.some_unread(CHUNK):
@@ -90,6 +93,7 @@ class Index:
         yield from self._work(sorted(files, key=lambda file: file.digest not in taught), now, wanted)
         if all(file.done_for == now or file.problem for file in self._folder.images()):
             self._finished = goal
+            self.model().meaning("picture")  # or the first search would wait for SigLIP's text tower to load
 
     def _work(self, files: list[GalleryFile], now: Wanted, wanted: Callable[[], Wanted]) -> Iterator[None]:
         def is_behind(file: GalleryFile) -> bool:
@@ -111,9 +115,11 @@ class Index:
             size = max(1, min(64, 2 * size, int(size * _STEP_SECONDS / (time.monotonic() - began + 1e-3))))
 
     def _judge(self, model: Model, files: list[GalleryFile], now: Wanted) -> None:
-        read = self._folder.read(files)
-        jobs = {file: found.job.styled(now.style, now.field) for file, found in read.items()}
-        texts = {file: text for file, found in read.items() if (text := file.existing(found.feedback))}
+        self._folder.read([file for file in files if file.job is None])
+        # One that has changed meanwhile is another image now, and the folder will soon say so.
+        read = {file: file.job for file in files if file.job and signature(file.path) == file.signature}
+        jobs = {file: job.styled(now.style, now.field) for file, job in read.items()}
+        texts = {file: text for file in read if (text := file.existing(file.item))}
         missing = [file for file in jobs if file not in texts]
         for file, result in zip(missing, model.batch.caption([jobs[file] for file in missing]), strict=True):
             if isinstance(result, KacapError):
@@ -126,7 +132,7 @@ class Index:
             except (DataError, ImageError) as error:
                 file.problem = str(error)
         self._see(model, [file for file in read if file.vector is None and not file.problem])
-        for file in read:
+        for file in files:
             file.done_for = now
 
     def _checked(self, model: Model, file: GalleryFile, job: Job, text: str) -> Judged:
