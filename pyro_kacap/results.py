@@ -1,13 +1,15 @@
 """What captioning and learning hand back. Plain data, so that printing them needs no torch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 from pyro_kacap.text.tokens import join_tokens, spans_of
 
 DOUBTFUL_BELOW = 0.5
-WORD_DOUBTFUL_BELOW = 0.85  # a mark costs only a glance
+_MARKED_BELOW, _MAY_STAND_OUT_BELOW = 0.85, 0.97  # a mark costs only a glance
 
 Span = tuple[int, int]  # of a text, from one character to before another
 
@@ -21,9 +23,11 @@ class Word:
     uncertainty: float  # entropy over posterior samples (Eq. 19), divided by its largest possible value
     support: float | None = None  # the chance that it is true of the image; None for a function word, and in a preview
 
-    @property
-    def doubtful(self) -> bool:
-        return self.support is not None and self.support < WORD_DOUBTFUL_BELOW
+
+def stand_out(supports: Sequence[float | None]) -> list[bool]:
+    """Which of a caption's words are doubtful: any with a low support, and one that has most of the caption's doubt."""
+    half = sum(1 - support for support in supports if support is not None) / 2
+    return [s is not None and (s < _MARKED_BELOW or (s < _MAY_STAND_OUT_BELOW and 1 - s > half)) for s in supports]
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Caption:
     def marked(self) -> tuple[Span, ...]:
         """Where its doubtful words stand in ``text``."""
         spans = spans_of([word.text for word in self.words], self.text)
-        return tuple(span for word, span in zip(self.words, spans, strict=True) if word.doubtful)
+        return tuple(compress(spans, stand_out([word.support for word in self.words])))
 
     @property
     def stages(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from benchmarks.common import area_under_roc
 from benchmarks.support.words import Words
 from pyro_kacap.decoding.support import checked_supports, own_logits
 from pyro_kacap.models.support import Calibration, Evidence, Weights
-from pyro_kacap.results import WORD_DOUBTFUL_BELOW
+from pyro_kacap.results import stand_out
 
 Rows = Iterator[list[str]]
 _MOVED, _DRAWS, _ROWS = 0.05, 200, 1_000
@@ -23,7 +23,7 @@ def swapped(words: Words, count: int) -> Rows:
     pairs = table[table.pair]
     kinds = ", ".join(f"{kind} {_area(part):.2f}" for kind, part in pairs.groupby("kind"))
     yield [f"a swapped word, {len(pairs) // 2} pairs: AUROC", f"{_area(pairs):.2f} ({kinds})"]
-    marked = (fmean(part.support < WORD_DOUBTFUL_BELOW) for part in (pairs[~pairs.true], table[table.kind == "whole"]))
+    marked = (fmean(part.marked) for part in (pairs[~pairs.true], table[table.kind == "whole"]))
     yield ["marked: of the swapped words, and of the words of true captions", ", ".join(f"{s:.0%}" for s in marked)]
     whole, moved = ([*_confidences(table[table.kind == kind])] for kind in ("whole", "moved"))
     rng, few = random.Random(0), round(_MOVED * _ROWS)
@@ -52,7 +52,7 @@ def labelled(words: Words, writer: str) -> Rows:
     faulty = (~captions.true.all())[_confidences(table).sort_values(ascending=False).index]
     pointed = [not own.nsmallest(2, "support").true.all() for _, own in captions if not own.true.all()]
     yield [f"{len(table)} words, {(~table.true).sum()} of them false: AUROC", f"{_area(table):.2f}"]
-    marked = (fmean(table[table.true == true].support < WORD_DOUBTFUL_BELOW) for true in (False, True))
+    marked = (fmean(table[table.true == true].marked) for true in (False, True))
     yield ["marked: of the false words, and of the true", ", ".join(f"{share:.0%}" for share in marked)]
     yield [f"faulty, of {len(faulty)} captions", f"{faulty.mean():.0%}"]
     yield ["one less their mean confidence", f"{1 - _confidences(table).mean():.0%}"]
@@ -69,13 +69,15 @@ def rated(words: Words, count: int) -> Rows:
 
 def _own(table: pd.DataFrame, weights: Weights, calibration: Calibration) -> pd.DataFrame:
     support = calibration.applied(own_logits(_evidence(table), weights)).sigmoid().numpy()
-    return table.assign(support=support, confidence=table.assign(s=support).groupby(_CAPTION).s.transform("prod"))
+    captions = table.assign(support=support).groupby(_CAPTION).support
+    marked = captions.transform(lambda own: stand_out([*own])).astype(bool)
+    return table.assign(support=support, confidence=captions.transform("prod"), marked=marked)
 
 
 def _checked(table: pd.DataFrame, weights: Weights) -> pd.DataFrame:
     def judged(words: pd.DataFrame) -> pd.DataFrame:
         supports, chance = checked_supports(_evidence(words), weights)
-        return words.assign(support=supports, confidence=chance)
+        return words.assign(support=supports, confidence=chance, marked=stand_out(supports))
 
     return pd.concat(judged(words) for _, words in table.groupby([*_CAPTION, "kind"]))
 

@@ -33,8 +33,8 @@ def check(paths: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
             elif as_json:
                 json_result(as_row(file.path, found, file.person_caption))
             else:
-                doubted = sorted((word for word in found.words if word.doubtful), key=lambda word: word.support or 0)
-                result(f"{found.confidence:.2f}", file.path, found.text, ", ".join(word.text for word in doubted))
+                doubted = ", ".join(found.text[start:end] for start, end in found.marked)
+                result(f"{found.confidence:.2f}", file.path, found.text, doubted)
 
 
 @click.command()

@@ -20,6 +20,7 @@ from pyro_kacap.text.tokens import SENTENCE_ENDS, join_tokens, tokenize
 
 _AT_ONCE = 48  # words and marks. A longer caption is read in parts
 _LEAST_CHANCE = 1e-3
+_WORDS_AT_RISK = 2  # a long caption of a person's is wrong no more often than one of so many content words
 _STUTTER_IS_MEANT = 0.1  # as in "Bora Bora"
 
 
@@ -119,7 +120,8 @@ def own_logits(evidence: Sequence[Evidence], weights: Weights) -> torch.Tensor:
 def checked_supports(evidence: Sequence[Evidence], weights: Weights) -> tuple[list[float], float]:
     """Those of a caption that may be another image's, and the chance that it is this one's with every word true."""
     belongs = logits(evidence, weights.belongs).mean().sigmoid()
-    if_so, if_not = (logits(evidence, each).sigmoid() for each in (weights.given, weights.moved))
+    if_so = (logits(evidence, weights.given) + math.log(max(1.0, len(evidence) / _WORDS_AT_RISK))).sigmoid()
+    if_not = logits(evidence, weights.moved).sigmoid()
     return if_not.minimum(if_so).lerp(if_so, belongs).tolist(), float(belongs * if_so.double().prod())
 
 

@@ -19,6 +19,7 @@ _SAME_KIND, _MATCHING = 0.65, 0.04
 _SHARPNESS = 60.0
 _TAUGHT_FIRST = 0.0005  # a taught image wins over a fitted centre that is as near, but for rounding
 _NEAR_COPY = 0.9  # the cosine above which two images show much the same thing
+_FRINGE = 0.04  # of a cosine, beyond a field's reach
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,16 @@ class Router:
         """From 0 to 1. Above one half, an image is unlike what the fit saw and what ``field`` was taught.
 
         For the fit, the cosine alone would pass most aerial images as photos. Its sentences vouch for an image only
-        outside the taught fields, whose captions do not come from them.
+        outside the taught fields, whose captions do not come from them, and not for one of nearly the same kind.
         """
         closeness, oddness = self._closeness_and_oddness(features[None])
         typical = bool(closeness - self.oddness_weight * oddness >= self.typical_above)
         if spread := self.spreads.get(field):
             return min(spread.strangeness(features[0]), 0.5 if typical else 1.0)
+        pooled = F.normalize(features[0], dim=-1)
+        for spread in () if typical else self.spreads.values():
+            if (spread.images @ pooled).max() >= spread.reach - _FRINGE:
+                return spread.strangeness(pooled)
         matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
         return 0.0 if typical else float((_SHARPNESS * (_MATCHING - F.pad(matches, (0, 1), value=-1).max())).sigmoid())
 

@@ -9,10 +9,10 @@ from torch.nn import functional as F
 
 _ALIKE = 0.95  # a cosine that is always near enough, and the only measure while there are few images
 _FEWEST, _MOST_LEFT_OUT = 8, 500
-_FALSE_ALARMS = 0.1
-_CENTRING = 0.85  # the share of the taught images' mean that is taken off, so that what tells them apart counts more
+_FALSE_ALARMS = 0.05
+_CENTRING = 0.6  # the share of the taught images' mean that is taken off, so that what tells them apart counts more
 _NEIGHBOURS = 3  # one alone may be an oddity that happens to be near
-_CROWDING = 0.6  # where taught images crowd together, another must come nearer to be one of them
+_CROWDING = 0.8  # where taught images crowd together, another must come nearer to be one of them
 _SHARPNESS, _CENTRED_SHARPNESS = 30.0, 12.0
 # A field reaches so far beyond the usual cosine between its nearest images, but within these bounds.
 _BEYOND, _WIDEST_REACH, _NARROWEST_REACH = 0.16, 0.6, 0.75

@@ -113,6 +113,8 @@ def test_keywords_are_counted_and_can_come_from_a_list():
         ("bullets.md", "- café\n2. red ball\n"),
         ("lightroom.txt", "[PLACES]\n\tcafé\n\t\t{coffee house}\nred ball\n"),
         ("branches.txt", "places|café\ntoys|red ball\n"),
+        ("titled.csv", "Our subjects\nterm\ncafé\nred ball\n"),
+        ("quoted.txt", '"café", "red ball"'),
         ("bare.csv", "café\nred ball\n"),
         ("columns.csv", "id;Term;note\n1;café;to sit in\n2;red ball;\n"),
         ("book.xlsx", "Keyword\ncafé\nred ball"),
