@@ -30,7 +30,7 @@ def timed(words: Words) -> figures.Rows:
     def encode() -> None:
         list(captioner._encoders._encode({str(image): image for image in images}, False))
 
-    without, judged, encoding = in_turns(3, lambda: caption(True), lambda: caption(False), encode)
+    without, judged, encoding = in_turns(2, lambda: caption(True), lambda: caption(False), encode)
     yield [
         "seconds an image: encoding, search, support",
         ", ".join(f"{t / _TIMED:.2f}" for t in (encoding, without, judged - without)),
@@ -54,8 +54,8 @@ def main(data: Path, results: Path, split: str, parts: list[str], starter: str) 
         "shop": {"fashion, taught": figures.shop(Words(study, starter, "fashion", 150), _TITLES)},
         "own": {"its own captions": figures.labelled(photos, starter)},
         "experts": {"flickr8k": figures.rated(photos, _RATED)},
-        "search": {"flickr8k": search.found(study, photos.captioner), "copies": search.timed(photos.captioner)},
-        "time": {"flickr8k": timed(photos)},
+        "search": {"flickr8k": search.found(study, photos.captioner)},
+        "time": {"flickr8k": timed(photos), "copies": search.timed(photos.captioner)},
     }
     if "fit" in parts:
         click.echo(fit.weights(study, starter))

@@ -10,7 +10,8 @@ from benchmarks.simulation import Study
 from benchmarks.support.words import Words
 from pyro_kacap.models.support import Evidence, Weights
 
-_FALSE_SHARE = 0.05  # of the words that people and other models write, and of their whole captions, as support assumes
+_FALSE_SHARE = 0.05  # of the words that people and other models write, as far as support assumes
+_MOVED_SHARE = 0.15  # of their captions. It is set high, since another image's caption is worse than one wrong word
 _RIDGE = 2.0
 _AGAINST, _FREE = ("choice", "place", "strangeness", "untaught"), ("constant", "taught")
 _SWAPPED = {("flickr8k", 0): 50, ("paintings", 0): 40, ("fashion", 0): 25, ("birds", 60): 20, ("fashion", 150): 30}
@@ -29,7 +30,7 @@ def weights(study: Study, starter: str) -> Weights:
         own=_fitted(untaught.labelled(starter), _SLOW),
         taught=_fitted(shop[(shop.kind != "other") & (shop.taught > 0)], [*_SLOW, *_OF_WORDING, "taught"]),
         given=_fitted(given[given.kind != "moved"], ["place", "match", "answers"], _FALSE_SHARE),
-        belongs=_fitted(captions.assign(true=captions.kind != "moved"), ["place", "choice"], _FALSE_SHARE),
+        belongs=_fitted(captions.assign(true=captions.kind != "moved"), ["place", "choice"], _MOVED_SHARE),
         moved=_fitted(given[given.kind == "moved"], ["place", "match", "answers"]),
         alone=_fitted(alone, ["place", "answers"]),
     )

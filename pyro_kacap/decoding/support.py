@@ -20,7 +20,7 @@ from pyro_kacap.text.tokens import SENTENCE_ENDS, join_tokens, tokenize
 
 _AT_ONCE = 48  # words and marks. A longer caption is read in parts
 _LEAST_CHANCE = 1e-3
-_WORDS_AT_RISK = 2  # a long caption of a person's is wrong no more often than one of so many content words
+_WORDS_AT_RISK = 6  # a long caption of a person's is wrong no more often than one of so many content words
 _STUTTER_IS_MEANT = 0.1  # as in "Bora Bora"
 
 

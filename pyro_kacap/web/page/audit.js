@@ -33,7 +33,7 @@ function render() {
   Object.assign($("bound-bar").style, { left: `${100 * audit?.low}%`, width: `${100 * (audit?.high - audit?.low)}%` });
   const passed = audit && !audit.outdated && audit.threshold !== null;
   const which = audit?.threshold ? `those with a confidence of ${audit.threshold} or more` : "all";
-  $("passed").textContent = passed ? `At least ${Math.round(100 * rate())}% of ${which} are usable.` : audit?.judged ? "So far, the verdicts show that of no part of them." : "";
+  $("passed").textContent = passed ? `At least ${Math.round(100 * rate())}% of ${which} are usable.` : audit?.judged ? "No captions have passed yet. More verdicts, or a lower share, may change that." : "";
   $("export-passed").disabled = !passed;
   if (!$("audit").hidden && (document.activeElement === document.body || document.activeElement.disabled)) $("audit").focus();
 }

@@ -11,7 +11,7 @@ import { changed, hasFailed, isEmpty, lastEdit, record } from "./record.js";
 import { pictureSince, showPicture } from "./viewer.js";
 
 const GLANCE = 200; // ms; a key pressed sooner was on its way before the sentence came
-const ORIGINS = { person: "yours", file: "from a file beside the image, or its metadata", chosen: "the model's, as you chose it" };
+const ORIGINS = { person: "yours", file: "from a file", chosen: "the model's, as you chose it" };
 const [keywords, caption] = [$("keywords"), $("caption")];
 let shown = { since: 0 };
 let inBox = record.open; // the image whose keywords the box holds

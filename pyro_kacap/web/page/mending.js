@@ -47,8 +47,8 @@ async function offer(words, number) {
   const choices = found.map((option) => [option.word ? `“${option.word}”: ` : "Remove: ", option.text, () => target.apply(option.text, [word, option.word])]);
   choices.push(["Type another word", "", () => (target.box.focus(), target.box.setSelectionRange(...span))]);
   options.replaceChildren(...choices.map(([label, mended, act], i) => {
-    const choice = button(element("strong", {}, label), close(act));
-    choice.append(mended, element("kbd", {}, i + 1));
+    const choice = button(element("kbd", {}, i + 1), close(act));
+    choice.append(element("strong", {}, label), mended);
     choice.dataset.plainKey = i + 1;
     return choice;
   }));
