@@ -26,7 +26,7 @@ from pyro_kacap.encoders import pooled
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job
 
-_WORDS, _IDLE_SECONDS, _ROUNDS = ("dog", "ball", "snow", "beach", "child", "grass", "boat", "heron"), 30, 5
+_WORDS, _IDLE_SECONDS, _ROUNDS = ("dog", "ball", "snow", "beach", "child", "grass", "boat", "heron"), 50, 5
 
 
 def draw(file: Path, number: int) -> None:
@@ -86,6 +86,7 @@ def main(scratch: Path, count: int) -> None:
         rows.append(["from the command to the first page", f"{time.perf_counter() - began:.0f} s"])
         until("#counts", "images ·")
         rows.append(["and until every file is read again", f"{time.perf_counter() - began:.0f} s"])
+        time.sleep(_IDLE_SECONDS / 4)  # it still loads what a search in the pictures needs
         server = psutil.Process(pid)
         rows.append(["idle: the server's share of a core", f"{server.cpu_percent(_IDLE_SECONDS):.0f}%"])
         timed("opening the gallery", lambda _: (page.reload(), until("#range", "1–48")))

@@ -11,7 +11,7 @@ from pyro_kacap.data.discovery import is_junk
 Signature = tuple[int, ...]
 
 _FEW = 1_000  # entries, which can all be looked at each time
-_SWEPT_A_SECOND, _BETWEEN_LOOKS = 2_000, 0.3  # of more than that; and seconds
+_SWEPT_A_SECOND, _BETWEEN_LOOKS = 1_000, 0.3  # of more than that; and seconds
 _SETTLED_NS = 2 * 10**9  # FAT keeps times in steps of two seconds, so a newer folder could change again unseen
 
 
