@@ -77,6 +77,10 @@ def main(scratch: Path, count: int) -> None:
                 page.locator("#search").fill(text)
             until("#cards label", answer.value.json()["images"][0]["name"])
 
+        def reopen(_: int) -> None:
+            page.reload()
+            until("#range", "1–48")
+
         def add(turn: int) -> None:
             draw(folder / f"!new{turn}.png", count + turn)
             until("#cards", f"!new{turn}.png")
@@ -89,7 +93,7 @@ def main(scratch: Path, count: int) -> None:
         time.sleep(_IDLE_SECONDS / 4)  # it still loads what a search in the pictures needs
         server = psutil.Process(pid)
         rows.append(["idle: the server's share of a core", f"{server.cpu_percent(_IDLE_SECONDS):.0f}%"])
-        timed("opening the gallery", lambda _: (page.reload(), until("#range", "1–48")))
+        timed("opening the gallery", reopen)
         timed("showing a new file", add)
         until("#counts", "images ·")
         timed("a search in the texts", lambda turn: search(_WORDS[turn]))

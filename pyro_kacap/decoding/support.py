@@ -39,7 +39,9 @@ class Judge:
         tokens, weights = [tokenize(word.text) for word in words], self.decoder.recipe.support
         content = [(word, t) for word, parts in zip(words, tokens, strict=True) for t in parts if is_content_word(t)]
         typed = torch.tensor([word.keyword for word, _ in content], dtype=torch.bool)
-        evidence = self.evidence([token for parts in tokens for token in parts], own=not typed.any())
+        evidence = self.evidence(
+            [token for parts in tokens for token in parts], lifted=bool(typed.any()), matched=False
+        )
         as_own = (self.field.calibration if self.field else Calibration()).applied(own_logits(evidence, weights))
         chances, vouched = (
             torch.where(typed, logits(evidence, weights.given), as_own).sigmoid().tolist(),
@@ -61,12 +63,12 @@ class Judge:
         weights = self.decoder.recipe.support.alone
         return [float(logits(each, weights).sigmoid().prod()) for each in self.evidence_alone(keywords)]
 
-    def evidence(self, tokens: Sequence[str], own: bool = False) -> list[Evidence]:
-        """For each content word of a caption. The model's ``own`` go without ``lift`` and ``match``, to save time."""
+    def evidence(self, tokens: Sequence[str], lifted: bool = True, matched: bool = True) -> list[Evidence]:
+        """For each content word of a caption. Its ``lift`` and its ``match`` take time, and can be left out."""
         found: list[Evidence] = []
         for part in (part for part in _parts(tokens) if any(map(is_content_word, part))):
-            match = 0.0 if own else self._matches([join_tokens(part)], alone=False)[0]
-            found += self._completed(part, self.decoder.evidence(self.request, [part], False, not own), match)
+            match = self._matches([join_tokens(part)], alone=False)[0] if matched else 0.0
+            found += self._completed(part, self.decoder.evidence(self.request, [part], False, lifted), match)
         return found
 
     def evidence_alone(self, keywords: Sequence[str]) -> list[list[Evidence]]:

@@ -6,6 +6,11 @@ from pyro_kacap import Captioner
 from pyro_kacap.decoding.support import Judge
 
 
+def pytest_collection_modifyitems(items):
+    """Those on the real backbone take minutes, so the other processes would wait for one that began late."""
+    items.sort(key=lambda item: item.get_closest_marker("pretrained") is None)
+
+
 @pytest.fixture(autouse=True)
 def own_param_store():
     """Pyro's store is global, and a test that calls a guide itself would leave its parameters to the next."""

@@ -217,8 +217,9 @@ def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(
     ]
 
 
-def test_a_field_keeps_the_score_of_its_last_check_wherever_it_goes(bare, tmp_path):
-    lessons = [Feedback(image, caption=text, field="scans") for image, text in scans(5, seed=0)]
+def test_a_field_keeps_the_calibration_of_its_last_check_wherever_it_goes(bare, tmp_path):
+    # Of one kind, since only a caption that the check wrote for the field can calibrate it.
+    lessons = [Feedback(image, caption=text, field="scans") for image, text in scans(10, seed=0)[::2]]
     taught = bare.update(lessons[:4])
     unchecked = taught.update(lessons[4:], learned=lessons[:4])
     unchecked.export_field("scans", tmp_path / "field")

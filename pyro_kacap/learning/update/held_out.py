@@ -97,7 +97,7 @@ def _labelled_words(posterior: Posterior, request: Request, text: str, said: Set
     if not (judge := posterior.judge(request)).field:
         return []
     tokens, weights = tokenize(text), posterior.decoder.recipe.support
-    values = own_logits(judge.evidence(tokens, own=True), weights).tolist()
+    values = own_logits(judge.evidence(tokens, lifted=False, matched=False), weights).tolist()
     words = zip(values, filter(is_content_word, tokens), strict=True)
     return [(value, any(same_but_for_number(word.lower(), own.lower()) for own in said)) for value, word in words]
 

@@ -86,7 +86,7 @@ def match(
     ignore: Collection[str],
     chosen: Chosen,
     status_column: str | None,
-    tagged: bool,
+    tagged: bool = False,
 ) -> Matched:
     """``paths`` are the images that were named, if any, and ``root`` is the folder that holds them."""
     entries, headers, refused, notes = list[_Entry](), dict[Place, str](), [], []

@@ -7,6 +7,8 @@ from browsing import KEY, card, in_gallery, said, showing
 from playwright.sync_api import expect
 from toy_world import balls, write_records
 
+from pyro_kacap.decoding.support import Judge
+
 BALLS = balls(8, seed=4)
 WRONG = BALLS[0][1].replace("red", "blue")
 pytestmark = pytest.mark.usefixtures("even_match")
@@ -39,7 +41,9 @@ def test_a_wrong_word_is_mended_and_accepted_in_three_key_presses(page, workspac
     assert said(workspace, page) == {"0.png": (("red",), BALLS[0][1])}
 
 
-def test_the_gallery_lists_doubted_captions_and_they_are_mended_by_mouse(page, workspace, folder):
+def test_the_gallery_lists_doubted_captions_and_they_are_mended_by_mouse(page, workspace, folder, monkeypatch):
+    # The toy SigLIP is random. The real one matches a scan's caption with a ball this badly.
+    monkeypatch.setattr(Judge, "_matches", lambda _, texts, alone: [-0.05 if "MRI" in t else 0.05 for t in texts])
     (folder / "1.txt").write_text(BALLS[1][1])
     (folder / "2.txt").write_text("Axial MRI shows a lesion.")
     in_gallery(page).locator("#status").select_option("doubted")
