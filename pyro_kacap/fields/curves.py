@@ -4,6 +4,7 @@ Learning the field again from half its lesson would take minutes. So two quick s
 image with that image left out, once with the whole lesson and once with half of it.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -49,8 +50,10 @@ def advice(name: str, lesson: Lesson) -> str:
         f"From half of its lesson to all of it, the words that {name} gets right went from {facts.half:.0%} to "
         f"{facts.whole:.0%}, and the phrasing that it knows from {wording.half:.0%} to {wording.whole:.0%}."
     )
-    if max(facts.gain, wording.gain) < _WORTH_IT:
-        return f"More teaching of the same kind is unlikely to help much. {grew}"
+    if (gain := max(facts.gain, wording.gain)) < _WORTH_IT:
+        if gain + math.sqrt(facts.whole * (1 - facts.whole) / (_LIKELIEST * len(lesson.said))) < _WORTH_IT:
+            return f"More teaching of the same kind is unlikely to help much. {grew}"
+        return f"It is not yet clear whether more teaching will help; keywords are the quickest way to see. {grew}"
     if wording.gain > 2 * max(facts.gain, _WORTH_IT / 2):
         return f"More teaching is likely to help, and whole captions more than keywords. {grew}"
     return f"More teaching is likely to help, and keywords nearly as much as captions, in less time. {grew}"
