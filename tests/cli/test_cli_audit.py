@@ -113,7 +113,9 @@ def test_a_sample_is_not_learned_as_a_persons_captions(kacap):
 
 def test_export_takes_what_passed_and_nothing_that_the_audit_did_not_see(kacap):
     assert "have not been audited" in kacap("export photos --audited 0.9", exit_code=1).stderr
-    answering("yyy")
+    begun = Workspace().audit("photos")
+    for item in begun.draw(3):  # the draw depends on the folder's path, so the doubtful one can be among them
+        begun.judge(item, not item.caption.doubtful)
     assert "No audit shows that 90%" in kacap("export photos --audited 0.9", exit_code=1).stderr
     result = judge_all().result(0.99)
     assert (result.low, result.high, result.threshold) == (40 / 41, 40 / 41, 0.3)
