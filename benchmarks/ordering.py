@@ -12,7 +12,7 @@ from benchmarks.rivals import METHODS
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Caption, Feedback
 from pyro_kacap.decoding import Request
-from pyro_kacap.fields.ordering import POOL, doubt, most_worth_teaching
+from pyro_kacap.fields.ordering import POOL, most_worth_teaching
 
 COUNTS = (25, 50, 100)
 
@@ -20,7 +20,7 @@ COUNTS = (25, 50, 100)
 def suggested(study: Study, images: list[Path]) -> list[Path]:
     features = study.encoders.features(images).complete()[range(len(images))]
     captions = study.starter.caption(list(map(Request, features)), 4)
-    doubts = torch.tensor([doubt(caption) for caption in captions if isinstance(caption, Caption)])
+    doubts = torch.tensor([1 - caption.confidence for caption in captions if isinstance(caption, Caption)])
     taught, order = torch.zeros(len(images), dtype=torch.bool), []
     for _ in range(max(COUNTS)):
         order.append(most_worth_teaching(features[:, 0], doubts, taught, ~taught))

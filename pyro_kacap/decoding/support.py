@@ -10,7 +10,6 @@ import torch
 
 from pyro_kacap.decoding.decoder import Decoder, Request
 from pyro_kacap.fields.field import TaughtField
-from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.models.support import Calibration, Evidence, Weights
 from pyro_kacap.models.wording import trust
 from pyro_kacap.results import Word
@@ -84,8 +83,9 @@ class Judge:
         """With what does not come from the decoder."""
         words, found = [word.lower() for word in text if is_content_word(word)], []
         facts = self.field.said_of(self.request.features[0], words, self.to_field) if self.field else {}
+        answers = fmean(each.answer for each in read) if read else 0.0
+        shared = {"answers": answers, "match": match, "strangeness": self.strangeness}
         for place, (word, evidence) in enumerate(zip(words, read, strict=True)):
-            shared = {"answers": fmean(each.answer for each in read), "match": match, "strangeness": self.strangeness}
             evidence = evidence._replace(place=place / len(words), **shared)
             if word in facts:
                 chance, usual, share = (math.log(max(value, _LEAST_CHANCE)) for value in facts[word])
@@ -104,7 +104,9 @@ class Judge:
     def _vouched(self) -> frozenset[str]:
         """What a person taught for this very image, and what its catalogue says."""
         known = frozenset(word_parts(tokenize(" ".join(fact.value for fact in self.request.seen).lower())))
-        lesson = self.field.lesson if self.field else Lesson()
+        if not self.field:
+            return known
+        lesson = self.field.lesson
         row = lesson.row_of(self.request.features[0], self.request.identities)
         return known if row is None else known | lesson.said.get(row, frozenset())
 

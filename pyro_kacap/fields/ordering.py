@@ -4,13 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.results import Caption
-
 POOL = 1_000  # the images that are weighed against each other; a larger folder is sampled
-
-
-def doubt(caption: Caption) -> float:
-    return 1 - caption.confidence
 
 
 def most_worth_teaching(pooled: Tensor, doubts: Tensor, taught: Tensor, candidates: Tensor) -> int:

@@ -85,7 +85,7 @@ def teach(store: Store, image: "ImageLike", label: Label, adding: bool = False) 
     path = valid_utf8(str(Path(image).absolute())) if isinstance(image, str | Path) else ""
     with store.writing() as db:
         if older := find(db, copy.original_digest):
-            db.execute("UPDATE feedback SET path = ? WHERE id = ?", (path or older.image, older.id))
+            note_path(db, older, path or older.image)
             db.execute("INSERT OR REPLACE INTO images VALUES (?, ?)", (copy.original_digest, copy.data))
             return supersede(store, db, older, label.added_to(older) if adding else label.replacing(older))
         return insert(db, copy, path, label)
@@ -201,7 +201,7 @@ def restore(store: Store, db: sqlite3.Connection, digest: str, earlier: Feedback
     return find(db, digest)
 
 
-def note_path(db: sqlite3.Connection, item: FeedbackItem, path: Path) -> None:
+def note_path(db: sqlite3.Connection, item: FeedbackItem, path: str | Path) -> None:
     db.execute("UPDATE feedback SET path = ? WHERE id = ?", (valid_utf8(str(path)), item.id))
 
 

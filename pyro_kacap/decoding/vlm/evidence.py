@@ -1,6 +1,6 @@
-"""What the bare backbone makes of a caption's words, in one pass of three rows.
+"""What the bare backbone makes of a caption's words, in one pass.
 
-It reads the caption with the image, and reads it without. It is also asked of each word, with the few before it,
+It reads the caption with the image, and for the lift also without. It is asked of each word, with the few before it,
 whether the image shows that. The answer is the best sign of the model's own mistakes, since it did not choose the word.
 """
 

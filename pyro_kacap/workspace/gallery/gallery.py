@@ -154,17 +154,16 @@ class Gallery:
             placed = finding.by_confidence(found, order, status == "doubted", taught)
         bounds = finding.place_of(after, -math.inf), finding.place_of(until, math.inf)
         start, stop = (bisect_right(placed, place, key=lambda pair: pair[0]) for place in bounds)
-        start, shown, images = start + offset, list[GalleryFile](), list[GalleryImage]()
-        end = start
+        start = end = start + offset
+        shown = dict[GalleryFile, GalleryImage]()
+        # A file may turn out to be a copy only when it is read, and the page is then filled up.
         while part := [file for _, file in placed[end : min(stop, end + limit - len(shown))]]:
-            new = [
-                pair for pair in zip(part, self._images(part), strict=True) if not pair[0].is_copy
-            ]  # as may turn out
-            shown, images, end = [*shown, *(f for f, _ in new)], [*images, *(i for _, i in new)], end + len(part)
-        self._index.on_view = shown
+            shown |= {file: image for file, image in zip(part, self._images(part), strict=True) if not file.is_copy}
+            end += len(part)
+        self._index.on_view = [*shown]
         place = None if end >= len(placed) else until if until and end >= stop else json.dumps(placed[end - 1][0])
         total = sum(not file.is_copy for _, file in placed)
-        return GalleryPage(total, start, tuple(images), place, len(found) - len(placed))
+        return GalleryPage(total, start, tuple(shown.values()), place, len(found) - len(placed))
 
     def replacements(
         self, find: str, replacement: str, *, whole_words: bool = True, match_case: bool = False, mine: bool = True
