@@ -17,7 +17,7 @@ from pyro_kacap.evaluation import contains_all, simulated_keywords
 @click.option("--model", type=click.Path(exists=True, path_type=Path), help="A model's folder. Default: the starter.")
 @click.option("--split", default="test", show_default=True)
 def main(data: Path, model: Path | None, split: str) -> None:
-    captioner = Captioner.load(model) if model else Captioner.starter()
+    captioner = Captioner.load(model) if model else Captioner.starter("mc3")
     truth = references(read_captions(data).records, split)
     images, truths, rng = list(truth), list(truth.values()), random.Random(0)
     in_order = [simulated_keywords(captions[0], 3, rng) for captions in truths]

@@ -22,7 +22,7 @@ def references(records: Iterable[Record], split: str) -> References:
 
 def load_posterior(folder: Path | None = None) -> Posterior:
     """By default the small starter's."""
-    return (Captioner.load(folder) if folder else Captioner.starter())._posterior
+    return (Captioner.load(folder) if folder else Captioner.starter("mc3"))._posterior
 
 
 def caption_all(

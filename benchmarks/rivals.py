@@ -123,7 +123,7 @@ def maximum_likelihood(
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1, 3 - 3 * step / steps))
         choices = labelled(taught, partial(labels, posterior))
         decoder.network.train()
-        for batch in islice(endless_batches(posterior, taught, choices, 0, random.Random(seed)), steps):
+        for [batch] in islice(endless_batches(posterior, taught, choices, 0, random.Random(seed)), steps):
             optimizer.zero_grad()
             caption_cost(decoder, batch).backward()
             optimizer.step()

@@ -14,7 +14,7 @@ from pyro_kacap.errors import (
     StoppedError,
 )
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.progress import on_progress, stop_when
+from pyro_kacap.progress import on_progress, on_words, stop_when
 from pyro_kacap.results import Caption, Evaluation, Field, Keyword, Match, Mended, UpdateReport, Word
 from pyro_kacap.settings import DECODERS as _DECODERS
 from pyro_kacap.settings import FitSettings
@@ -70,6 +70,7 @@ __all__ = [
     "decoder_names",
     "join_keywords",
     "on_progress",
+    "on_words",
     "read_captions",
     "read_training_data",
     "stop_when",

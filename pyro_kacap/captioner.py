@@ -1,5 +1,6 @@
 """A trained model, as a user holds it."""
 
+import copy
 import logging
 import os
 import random
@@ -29,6 +30,7 @@ from pyro_kacap.fields.facts import Facts
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import sharing, starters, storage
 from pyro_kacap.learning.fit.training import decoder_for, fit
+from pyro_kacap.learning.update.answers import Answered, answered
 from pyro_kacap.learning.update.methods import update
 from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
@@ -54,14 +56,15 @@ class Captioner:
         self._decoder.editable = False  # until the model or the guide is handed out
         self.training = training  # the fit's settings, and its ELBO terms and active counts by epoch
         self.report = report  # what the update that made this model did; None after a fit
+        self._answered = Answered(posterior, posterior, {})
 
     @classmethod
-    def starter(cls, decoder: str = "mc3", *, device: str = "cpu") -> "Captioner":
-        """A model that ships with kacap: by default the small one, or else "vlm" or "vlm-small"."""
+    def starter(cls, decoder: str = "vlm", *, device: str = "auto") -> "Captioner":
+        """A model that ships with kacap: "vlm", "vlm-small" or "mc3"."""
         return cls.load(starters.folder(decoder), device=device)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> Self:
+    def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
         posterior, about = storage.load_model(Path(folder), resolve_device(device))
         try:
             if report := about["update"]:
@@ -90,7 +93,7 @@ class Captioner:
         settings: FitSettings | None = None,
         start: "Captioner | None" = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> "Captioner":
         """Train on captioned images, from nothing or from ``start``. With a ``checkpoint`` folder it can resume."""
@@ -123,9 +126,19 @@ class Captioner:
         progress: bool = False,
     ) -> "Captioner":
         """Learn from ``feedback``. Pass what earlier updates learned as ``learned``; a small decoder rehearses it."""
-        posterior, report = update(self._posterior, feedback, learned, method, concentration, seed, progress)
+        posterior, report = update(self._answered.before, feedback, learned, method, concentration, seed, progress)
         training = self.training | {"precisions": sorted({*self.training["precisions"], self._encoders.precision})}
         return Captioner(storage.as_stored(posterior), training, report)
+
+    def with_answers(self, feedback: Sequence[Feedback]) -> "Captioner":
+        """One whose facts have taken these keywords in, and the words of these captions. That is quick, and unchecked.
+
+        Its wording stays. Its ``update`` starts from the model that had no answers, so give that all the feedback.
+        """
+        later = copy.copy(self)
+        later._answered = answered(self._answered, feedback)
+        later._posterior = later._answered.after
+        return later
 
     def caption(
         self,

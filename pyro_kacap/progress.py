@@ -11,6 +11,17 @@ from pyro_kacap.errors import StoppedError
 Listener = Callable[[str, int, int], object]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _unwanted: ContextVar[Callable[[], bool]] = ContextVar("unwanted", default=bool)
+words_listener: ContextVar[Callable[[str], object] | None] = ContextVar("words_listener", default=None)
+
+
+@contextmanager
+def on_words(listener: Callable[[str], object]) -> Iterator[None]:
+    """Within this block, call ``listener`` with a single caption's first words, as soon as they cannot change."""
+    token = words_listener.set(listener)
+    try:
+        yield
+    finally:
+        words_listener.reset(token)
 
 
 @contextmanager

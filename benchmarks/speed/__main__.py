@@ -1,36 +1,56 @@
-"""Each stage's time, and kacap against its peers. DATA is Flickr8k's folder. Run nothing else meanwhile."""
+"""The default starter's time and memory, beside its peers. Run nothing else meanwhile."""
 
+import os
+import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import torch
 
-from benchmarks.common import markdown, references
-from benchmarks.speed import decoder, folder, scale, training
-from benchmarks.speed.clock import multiply_rate
-from pyro_kacap import read_captions
+from benchmarks.common import markdown
+from benchmarks.simulation import Study
+from benchmarks.speed import answers, captions, gallery, processes, update
 
-PARTS = ("decoder", "folder", "training", "scale")
+_OF_NEW_IMAGES = "folder", "stages", "one-image", "folder-memory"  # these get an empty cache
+_PARTS = *_OF_NEW_IMAGES, "keystroke", "answers", "update", "update-memory", "torchrun", "gallery"
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--peer", type=click.Path(exists=True), help="A Python that has torch and transformers 4.48.3.")
-@click.option("--only", "parts", type=click.Choice(PARTS), multiple=True, default=PARTS)
-def main(data: Path, peer: str, parts: tuple[str, ...]) -> None:
-    if "decoder" in parts and not peer:
-        raise click.UsageError("The decoder is timed beside its peer; give --peer.")
-    records = read_captions(data).records
-    truth = references(records, "val")
-    measures = {
-        "decoder": lambda: decoder.measure(truth, peer),
-        "folder": lambda: folder.measure(list(truth)),
-        "training": lambda: training.measure(truth),
-        "scale": lambda: scale.measure([record.caption or "" for record in records]),
-    }
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("parts", type=click.Choice(_PARTS), nargs=-1, required=True)
+@click.option(
+    "--llama",
+    nargs=2,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="SERVER FOLDER",
+    help="llama-server, built for this CPU, and a folder with the backbone at 8 bits as model.gguf and mmproj.gguf.",
+)
+@click.option("--field", "fields", multiple=True, default=["fashion", "birds", "ucm", "paintings", "medpix"])
+@click.option("--split", default="test", show_default=True)
+def main(data: Path, parts: list[str], llama: tuple[Path, Path] | None, fields: list[str], split: str) -> None:
     for part in parts:
-        rate = f"{multiply_rate() / 1e9:.0f} GFLOP/s in float32, on {torch.get_num_threads()} threads"
-        click.echo(markdown([[part, "measured"], ["a matrix product", rate], *measures[part]()]))
+        with (
+            tempfile.TemporaryDirectory() as name,
+            patch.dict(os.environ, KACAP_CACHE=name) if part in (*_OF_NEW_IMAGES, "gallery") else nullcontext(),
+        ):
+            study = Study(data, (scratch := Path(name)) / "results", split)
+            fresh = iter(study.truth("flickr8k", "train"))
+            measures = {
+                "folder": captions.folder(fresh, scratch, llama),
+                "stages": captions.stages(fresh),
+                "keystroke": captions.keystroke(study),
+                "answers": answers.measure(study),
+                "update": update.measure(study),
+                "one-image": processes.one_image(fresh, scratch),
+                "folder-memory": processes.folder_memory(fresh, scratch),
+                "update-memory": processes.update_memory(study, fields, scratch),
+                "torchrun": processes.torchrun(study, scratch),
+                "gallery": gallery.measure(scratch),
+            }
+            click.echo(markdown([[part, f"on {torch.get_num_threads()} threads"], *measures[part]]))
 
 
-main()
+if __name__ == "__main__":
+    main()

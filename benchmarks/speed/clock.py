@@ -1,12 +1,8 @@
-"""Timing, and the rate that this CPU could reach."""
+"""Timing."""
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from statistics import median
-
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 Rows = Iterator[list[str]]
 
@@ -23,17 +19,5 @@ def in_turns(rounds: int, *works: Callable[[], object]) -> list[float]:
     return [median(column) for column in zip(*times, strict=True)]
 
 
-def multiply_rate() -> float:
-    matrix = torch.randn(1024, 1024)
-    return 2 * 1024**3 / in_turns(15, partial(torch.mm, matrix, matrix))[0]
-
-
-def operations(work: Callable[[], object]) -> int:
-    """The floating-point operations in its matrix products."""
-    with FlopCounterMode(display=False) as counter:
-        work()
-    return counter.get_total_flops()
-
-
-def stage(time_taken: float, work_done: float, count: int = 1) -> str:
-    return f"{time_taken / count * 1000:.1f} ms, {work_done / time_taken / multiply_rate():.0%} of the matrix rate"
+def against(taken: float, ours: float) -> str:
+    return f"{taken:.2f} s, {taken / ours:.2f}× kacap's"

@@ -48,7 +48,7 @@ terms_option = click.option("--terms", type=PATH, metavar="FILE", help="A contro
 keywords_option = click.option(
     "--keywords", multiple=True, callback=_join_keywords, metavar="TEXT", help='Words or phrases, as "dog, red ball".'
 )
-device_option = click.option("--device", default="cpu", help="A torch device, such as cuda or mps.")
+device_option = click.option("--device", default="auto", help="cpu, or a GPU such as cuda or mps.  [default: auto]")
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed.")
 images_option = click.option("--images", type=PATH, metavar="DIR", help="The folder that holds the images.")
 caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")

@@ -82,6 +82,7 @@ class Search(NamedTuple):
     noise: torch.Generator | None = None  # draw the weights and every choice with this, and do not search
     taught: TaughtField | None = None  # the field itself, unless it is the fitted one
     closed: bool = False  # its captions end with a full stop
+    settled: Callable[[list["Piece"]], object] | None = None  # hears the first words of a single request's caption
 
 
 class Piece(NamedTuple):
@@ -105,6 +106,7 @@ class Recipe(NamedTuple):
     fit_steps: int = 2_500  # about so many, unless the user gives the epochs
     fewest_epochs: int = 3
     update_batch: int = 32
+    characters_at_once: float = math.inf  # a batch of longer captions goes through the network in parts
     update_pace: float = 1.0  # scales an update's steps
     update_rate: float = 1e-2
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them

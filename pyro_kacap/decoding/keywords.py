@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, zip_longest
 
 import torch
 
@@ -30,10 +31,19 @@ def likeliest_terms(judge: Judge, count: int) -> list[str]:
 
 
 def _own_terms(judge: Judge, count: int) -> list[str]:
-    request, field = judge.request, judge.field
-    if field and field.facts:  # a phrase that people typed comes before its own words
-        return _by_facts(judge, [*field.lesson.typed_phrases, *field.words])[:count]
-    scores = judge.decoder.keyword_scores(request.features, request.field or 0)
+    if not ((field := judge.field) and field.facts):
+        return _general_terms(judge, count)
+    own = _by_facts(judge, [*field.lesson.typed_phrases, *field.words])[:count]  # a phrase comes before its own words
+    if field.lesson.novelty <= 0.5 and len(own) == count:
+        return own
+    # A thin lesson lacks most of what a person would say next, so the decoder's own terms take every other place.
+    general = _general_terms(judge, count)
+    mixed = chain(own, general) if field.lesson.novelty <= 0.5 else chain.from_iterable(zip_longest(own, general))
+    return [*filter(None, mixed)][:count]
+
+
+def _general_terms(judge: Judge, count: int) -> list[str]:
+    scores = judge.decoder.keyword_scores(judge.request.features, judge.request.field or 0)
     return advice.suggestions(scores, count) if scores else []
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import partial
@@ -18,7 +18,7 @@ from pyro_kacap.errors import KacapError, KeywordError
 from pyro_kacap.feedback import field_name
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.router import Router
-from pyro_kacap.progress import check_wanted
+from pyro_kacap.progress import check_wanted, words_listener
 from pyro_kacap.results import Caption, Field, Word
 from pyro_kacap.text.english import FUNCTION_WORDS
 from pyro_kacap.text.style import Style, word_parts
@@ -71,6 +71,8 @@ class Posterior:
             search = self._search(field)._replace(length_exponent=exponent, beam=beam, measured=measured, quick=quick)
             for chunk in (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK)):
                 styled = [self._styled(requests[i], field) for i in chunk]
+                if len(requests) == 1:
+                    search = search._replace(settled=self._telling(styled[0]))
                 for i, found in zip(chunk, within_limits(styled, partial(self._written, search=search)), strict=True):
                     results[i] = found
         return results
@@ -159,6 +161,12 @@ class Posterior:
         said = (style.prefix, *request.keywords, *(fact.value for fact in request.seen))
         typed = frozenset(word_parts([key for text in said for key in token_keys(text)]))
         return replace(request, style=replace(style, spoken=(typed, taught)))
+
+    def _telling(self, request: Request) -> Callable[[list[Piece]], object] | None:
+        """A caption that turns out too long is written anew, so nothing of it is settled early."""
+        if (listener := words_listener.get()) is None or request.style.max_chars:
+            return None
+        return lambda pieces: listener(self._candidate(pieces, request).text)
 
     def _written(self, requests: Sequence[Request], search: Search) -> list[list[Candidate]]:
         found = zip(requests, self.decoder.search(requests, search), strict=True)

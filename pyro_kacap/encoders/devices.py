@@ -1,14 +1,21 @@
 """Where, and in what precision, the networks run."""
 
+import logging
 import os
+from functools import cache
 
 import torch
 
 from pyro_kacap.encoders import int8
 from pyro_kacap.errors import KacapError
 
+log = logging.getLogger(__name__)
+
 
 def resolve_device(name: str | torch.device) -> torch.device:
+    """The name "auto" stands for a GPU if there is one that works, and otherwise for the CPU."""
+    if name == "auto":
+        return _best_device()
     try:
         device = torch.device(name)
         if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
@@ -17,6 +24,20 @@ def resolve_device(name: str | torch.device) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise KacapError(f"PyTorch cannot use the device '{name}' here; choose cpu, or a GPU that it sees.") from error
     return device
+
+
+@cache
+def _best_device() -> torch.device:
+    if found := torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None:
+        try:
+            device = resolve_device(found.type)
+        except KacapError:
+            log.warning("PyTorch sees a %s device, but cannot compute on it.", found.type)
+        else:
+            log.info("Running on the GPU (%s); `--device cpu` chooses the CPU.", device)
+            return device
+    log.info("Running on the CPU.")
+    return torch.device("cpu")
 
 
 def uses_bfloat16(device: torch.device) -> bool:

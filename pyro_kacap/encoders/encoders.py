@@ -33,7 +33,7 @@ _DECODED_SIDE = 1.5  # a JPEG is decoded at no less than this many times the net
 
 Tower = TypeVar("Tower")
 _towers: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
-_loading = threading.Lock()
+_loading = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,15 @@ class Encoders:
         keys, _ = self._keys(images)
         rows = self._features.find(keys.values())
         return {i for i, key in keys.items() if key not in rows}
+
+    def pooled(self, images: Sequence[ImageLike], width: int) -> Tensor:
+        """The first token of each one's features. SigLIP alone reads a new image, which is quick."""
+        new, found = self.uncached(images), torch.zeros(len(images), width)
+        for encoders, rows in ((self._siglip, sorted(new)), (self, [i for i in range(len(images)) if i not in new])):
+            if rows:
+                features = encoders.features([images[i] for i in rows]).complete()
+                found[rows, : features.table.shape[-1]] = torch.from_numpy(features.table[features.rows, 0]).float()
+        return found
 
     def pooled_rows(self, images: Sequence[ImageLike], cache: RowCache) -> list[int | ImageError]:
         """Each one's row in a ``cache`` of SigLIP's unit vectors. SigLIP alone reads a new image, which is quick."""
@@ -207,7 +216,7 @@ class Encoders:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        return _shared(LanguageModel, self.images, self.images.family, self.device, self.precision == "float32")
+        return _shared(LanguageModel, self.images, self.images.family, self.device, self.precision)
 
     @cached_property
     def _siglip(self) -> "Encoders":
@@ -236,7 +245,7 @@ def _shared(load: Callable[..., Tower], source: Source, *options: object) -> Tow
 def _backbone_tower(
     folder: Path, family: str, siglip: Source, device: torch.device, precision: str
 ) -> towers.ImageTower:
-    pooling = towers.siglip_image_tower(siglip.folder(), device, precision)
+    pooling = _shared(towers.siglip_image_tower, siglip, device, precision)
     return towers.joined(pooling, family_named(family).image_tower(folder, device, precision))
 
 

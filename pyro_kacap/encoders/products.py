@@ -1,8 +1,10 @@
-"""Products with frozen weights that are packed once, in 16 bits. With few rows, the time goes into reading them.
+"""Products with frozen weights that are packed once, in 8 or 16 bits. With few rows, the time goes into reading them.
 
 These kernels are not part of PyTorch's stable interface, so each is tried before it is trusted.
 """
 
+import math
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -11,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 Product = Callable[[Tensor], Tensor]  # float32 in, and out
-_USUAL_ROWS = 64
+_USUAL_ROWS, _MIXED, _ROWS_AT_ONCE = 64, 64, 256
 
 
 def frozen_product(weight: Tensor, bias: Tensor | None = None) -> Product:
@@ -25,6 +27,49 @@ def frozen_product(weight: Tensor, bias: Tensor | None = None) -> Product:
 def bfloat16_product(weight: Tensor) -> Product:
     """For CPUs with those instructions. The rows are rounded too."""
     return _in_bfloat16(weight) if _works(_in_bfloat16) else frozen_product(weight)
+
+
+def int8_product(weight: Tensor) -> Product:
+    """Without VNNI instructions two products share a 16-bit sum, which full-range weights would overflow."""
+    return next((pack for pack in _IN_INT8 if _works(pack)), frozen_product)(weight)
+
+
+def _in_int8(weight: Tensor, largest: int) -> Product:
+    """A language model's inputs have a few huge channels, which would leave the rest no levels. So groups of channels
+    are first mixed by a rotation, which the weights undo. Each row then gets its own range.
+    """
+    rotation = _hadamard(math.gcd(weight.shape[1], _MIXED))
+
+    def within_one(x: Tensor) -> tuple[Tensor, Tensor]:
+        groups = x.reshape(-1, len(rotation))
+        mixed = torch.mm(groups, rotation, out=torch.empty_like(groups)).view(x.shape)  # `out` avoids autocast
+        size = mixed.abs().amax(-1, keepdim=True).clamp_min_(1e-20)
+        return mixed.div_(size), size
+
+    levels, sizes = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight), 1)
+    for rows, own, size in zip(*(part.split(_ROWS_AT_ONCE) for part in (weight, levels, sizes)), strict=True):
+        scaled, size[:] = within_one(rows.float())
+        own.copy_(scaled.mul_(largest).round_())
+    scales, zeros = sizes[:, 0].double() / largest, torch.zeros(len(weight), dtype=torch.long)
+    with warnings.catch_warnings(action="ignore"):  # such tensors are deprecated; without them this is not used
+        packed = torch.ops.quantized.linear_prepack(torch._make_per_channel_quantized_tensor(levels, scales, zeros, 0))
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default._op
+
+    def product(x: Tensor) -> Tensor:
+        x, size = within_one(x)
+        return multiply(x, 1 / 127, 128, packed).mul_(size)
+
+    return product
+
+
+_IN_INT8 = [partial(_in_int8, largest=largest) for largest in (127, 63)]
+
+
+@cache
+@torch.inference_mode(False)
+def _hadamard(size: int) -> Tensor:
+    step = torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2)
+    return torch.kron(step, _hadamard(size // 2)) if size > 1 else torch.ones(1, 1)
 
 
 def _in_float16(weight: Tensor, bias: Tensor | None = None) -> Product:
@@ -42,8 +87,8 @@ def _in_bfloat16(weight: Tensor) -> Product:
 
 @cache
 def _works(pack: Callable[[Tensor], Product]) -> bool:
-    weight, x = torch.arange(6.0).view(2, 3), torch.ones(1, 3)
+    weight, x = torch.ones(16, 63), torch.ones(4, 63)  # an odd width is not mixed, so every level is the highest
     try:
-        return pack(weight)(x).tolist() == [[3.0, 12.0]]
+        return bool((pack(weight)(x) - 63).abs().max() < 0.01)
     except (RuntimeError, AttributeError):
         return False

@@ -19,6 +19,7 @@ from pyro_kacap.text.style import Style
 _FACTS = "facts."
 _FOCUS = 6.0  # the few nearest images have most of the weight
 _RIVALS, _SELDOM = 8, 0.2
+_MOST_AVERAGED = 500
 _STORED = ("name", "diffuse", "instruction", "max_chars", "worded_for", "calibration")
 
 
@@ -100,14 +101,15 @@ class TaughtField:
     def _rivals(self) -> Tensor:
         """(words, a few): those nearest in meaning that seldom go with it, as the other colours. -1 is none."""
         assert self.facts
-        said = torch.tensor([[word.lower() in own for word in self.words] for own in self.lesson.said.values()]).float()
-        meanings, together = self.facts.model.meanings, said.T @ said
+        said = self.lesson.said_table(self.words).float()
+        meanings, together = self.facts.model.meanings, said.T.to_sparse() @ said
         apart, meanings = together < _SELDOM * together.diagonal(), F.normalize(meanings - meanings.mean(0), dim=1)
         likeness, rivals = (meanings @ meanings.T).masked_fill(~apart, -torch.inf).topk(min(_RIVALS, len(meanings)))
         return rivals.masked_fill(likeness.isinf(), -1)
 
     @cached_property
     def usual_chances(self) -> Tensor:
-        """The mean over its taught images."""
-        images = self.lesson.images[[*self.lesson.said]]
+        """The mean over its taught images, or over an even sample of them."""
+        rows = [*self.lesson.said]
+        images = self.lesson.images[rows[:: 1 + len(rows) // _MOST_AVERAGED]]
         return self.facts.chances(images).sum(0) / max(1, len(images)) if self.facts else torch.zeros(0)

@@ -6,10 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress, takewhile
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -71,7 +72,7 @@ class Lesson:
     @cached_property
     def contents(self) -> list[frozenset[str]]:
         """Each row's content words, in lower case."""
-        return [frozenset(filter(is_content_word, token_keys(text.lower()))) for text in self.captions]
+        return [*map(_contents, self.captions)]
 
     @cached_property
     def said(self) -> dict[int, frozenset[str]]:
@@ -82,6 +83,18 @@ class Lesson:
                 own = first.setdefault(self.identities[row] or row, row)
                 said[own] = said.get(own, frozenset()) | self.contents[row]
         return said
+
+    @cached_property
+    def said_by_image(self) -> dict[str | int, frozenset[str]]:
+        return {self.identities[row] or row: words for row, words in self.said.items()}
+
+    def said_table(self, words: Sequence[str]) -> Tensor:
+        """(images, words) bool, in the order of ``said``."""
+        columns = {word.lower(): column for column, word in enumerate(words)}
+        cells = [(i, columns[word]) for i, own in enumerate(self.said.values()) for word in own if word in columns]
+        table = np.zeros((len(self.said), len(words)), bool)
+        table[*np.array(cells, int).reshape(-1, 2).T] = True
+        return torch.from_numpy(table)
 
     @cached_property
     def words(self) -> tuple[str, ...]:
@@ -184,3 +197,8 @@ class Lesson:
     def only(self, kept: Sequence[bool]) -> "Lesson":
         columns = {name: tuple(compress(column, kept)) for name, column in self.stored().items()}
         return Lesson(**columns, features=self.features[torch.tensor(kept, dtype=torch.bool)])
+
+
+@lru_cache(maxsize=1 << 15)  # each answer makes a new lesson of the same texts
+def _contents(text: str) -> frozenset[str]:
+    return frozenset(filter(is_content_word, token_keys(text.lower())))

@@ -1,6 +1,6 @@
 """A nearest-neighbour summary of the images that a model has learned from. It is no part of the Pyro model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property
@@ -36,6 +36,8 @@ class Router:
     narrow_fields: frozenset[int] = frozenset()  # these take only near copies of their taught images
     sentences: Tensor = attribute(default_factory=lambda: torch.zeros(0, 1))  # SigLIP's unit vectors of fitted text
     identities: tuple[str, ...] = ()  # of each landmark; unknown if left out
+    unworded: frozenset[int] = frozenset()  # fields that only answers have taught. Their captions are still the fit's
+    last_spreads: Mapping[int, Spread] = attribute(default_factory=dict)  # they stand while their fields hardly grow
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "identities", self.identities or (UNKNOWN,) * len(self.landmarks))
@@ -109,9 +111,10 @@ class Router:
         closeness, oddness = self._closeness_and_oddness(features[None])
         typical = bool(closeness - self.oddness_weight * oddness >= self.typical_above)
         if spread := self.spreads.get(field):
-            return min(spread.strangeness(features[0]), 0.5 if typical else 1.0)
+            otherwise = self.strangeness(features, 0) if field in self.unworded else 0.5 if typical else 1.0
+            return min(spread.strangeness(features[0]), otherwise)
         pooled = F.normalize(features[0], dim=-1)
-        for spread in () if typical else self.spreads.values():
+        for spread in () if typical else (self.spreads[each] for each in self.spreads.keys() - self.unworded):
             if (spread.images @ pooled).max() >= spread.reach - _FRINGE:
                 return spread.strangeness(pooled)
         matches = self.sentences @ F.normalize(features[0, : self.sentences.shape[1]], dim=-1)
@@ -144,7 +147,11 @@ class Router:
 
     @cached_property
     def spreads(self) -> dict[int, Spread]:
-        return {field: Spread.of(self.landmarks[self.fields == field]) for field in set(self.fields.tolist()) - {0}}
+        def of(field: int) -> Spread:
+            images, last = self.landmarks[self.fields == field], self.last_spreads.get(field)
+            return last if last and 0 <= len(images) - len(last.images) <= len(images) // 100 else Spread.of(images)
+
+        return {field: of(field) for field in set(self.fields.tolist()) - {0}}
 
     def _closeness_and_oddness(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The cosine to the nearest landmark of field 0, and the mean squared z-score of the average grid feature."""

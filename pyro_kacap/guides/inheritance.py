@@ -43,12 +43,12 @@ def inherit(
     """A new model whose prior is ``guide``, and a new guide that starts there. Both are on the CPU.
 
     Active members inherit the guide, and dormant ones return to the stick-breaking prior. ``wake`` says how many
-    dormant "units" and "tokens" of each layer start open, for images of ``field``; a bank with too few is widened.
-    ``words`` get offsets in that field.
+    dormant "units" and "tokens" of each layer start open, for images of ``field``, or how many of one bank by its name.
+    A bank with too few is widened. ``words`` get offsets in that field.
     """
     priors, guides = {}, {}
     for name, shape in network.banks().items():
-        woken = wake.get(name.rpartition("_")[2], 0)
+        woken = wake.get(name, wake.get(name.rpartition("_")[2], 0))
         priors[name], guides[name] = inherit_bank(model.banks[name], guide.banks[name], shape, field, woken)
     word_prior, word_guide = _inherit_words(model.words, guide.words, field, words)
     return CaptionModel(network, priors, word_prior, tempering), CaptionGuide(guides, word_guide, tempering)

@@ -1,11 +1,13 @@
 """Learning a field's facts from its lesson, by SVI with the KL at full weight.
 
-They are learned from the whole lesson each time, under the same prior, which takes seconds. That counts each piece of
-evidence once. Going on from the last guide would not do: a new word must learn from the earlier images that lacked it,
-and feedback that was replaced must stop counting.
+The prior stays the same, and the likelihood is always the whole lesson's. That counts each piece of evidence once.
+With the last guide as the prior, a new word could not learn from the earlier images that lacked it, and feedback that
+was replaced would go on counting. An update starts afresh; one more answer starts from the last guide.
 """
 
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
@@ -26,6 +28,7 @@ from pyro_kacap.learning.svi import ExactKL_ELBO, seeded
 from pyro_kacap.models.facts import FactBatch, FactModel
 
 _STEPS, _RATE, _BATCH = 250, 0.15, 256
+_STEPS_FOR_AN_ANSWER, _MOST_CELLS = 25, 100_000  # a cell is one word of one image
 _TELLING_BELOW, _FEWEST_TELLING = 0.2, 3  # words that are said of under a fifth of the images, and how many it takes
 _one_at_a_time = threading.Lock()  # Pyro's handlers are global, and two threads may each open a model
 
@@ -43,32 +46,75 @@ def with_facts(posterior: Posterior, progress: bool = False) -> Posterior:
 
 def learn_facts(lesson: Lesson, encoders: Encoders, progress: bool = False) -> Facts | None:
     """None if nothing was said of any image."""
-    if not (keys := [word.lower() for word in lesson.words]):
+    if not lesson.words:
         return None
-    rows = list(lesson.said)
-    evidence = {
-        "images": lesson.images[rows],
-        "meanings": encoders.meanings(keys, progress),
-        "said": torch.tensor([[key in words for key in keys] for words in lesson.said.values()]),
-        "typed": torch.tensor([lesson.weak[row] for row in rows]),
-    }
+    meanings = encoders.meanings([word.lower() for word in lesson.words], progress)
+    evidence = dict(zip(("images", "said", "typed"), _evidence(lesson), strict=True)) | {"meanings": meanings}
     return Facts.of(lesson, Facts(lesson.words, *_fitted(safetensors.torch.save(evidence)), lesson.digest).tensors())
+
+
+def stepped_facts(lesson: Lesson, last: TaughtField | None, encoders: Encoders) -> Facts | None:
+    """For a lesson that has a few answers more than the ``last``.
+
+    In a large field one answer tells next to nothing of the words that it lacks, so those are left as they are.
+    """
+    if not (last and last.facts and lesson.words):
+        return learn_facts(lesson, encoders)
+    answers = lesson.said_by_image.items() - last.lesson.said_by_image.items()
+    (images, said, typed), before = _evidence(lesson), last.facts
+    if (steps := max(1, len(answers)) * _STEPS_FOR_AN_ANSWER) >= _STEPS and 10 * len(answers) > len(images):
+        return learn_facts(lesson, encoders)
+    keys, rows = [word.lower() for word in lesson.words], {word.lower(): i for i, word in enumerate(before.words)}
+    heard, everything = {word for _, words in answers for word in words}, said.numel() <= _MOST_CELLS
+    moving = torch.tensor([everything or key in heard or key not in rows for key in keys])
+    with _learning():
+        meanings, old = encoders.meanings(keys), before.model
+        model = FactModel.around(meanings, images) if everything else FactModel(meanings, old.centre, old.axes)
+        guide = before.guide.carried_over(old, model, torch.tensor([rows.get(key, -1) for key in keys]))
+        if moving.any():
+            # Nothing is judged of stock sentences here: answers are no captions.
+            words, unjudged = None if everything else moving.nonzero()[:, 0], torch.zeros_like(typed)
+            seen = *model.read(images, words), said[:, moving].float()
+            batch = FactBatch(*seen, typed, unjudged.float(), unjudged, len(images), words)
+            with guide.only(moving):
+                _run(model, guide, lambda: batch, min(steps, _STEPS // 2))
+    return Facts(lesson.words, model, guide, lesson.digest)
+
+
+def _evidence(lesson: Lesson) -> tuple[Tensor, Tensor, Tensor]:
+    """The images, what was said of each, and whether as keywords alone."""
+    rows = list(lesson.said)
+    return lesson.images[rows], lesson.said_table(lesson.words), torch.tensor([lesson.weak[row] for row in rows])
 
 
 @lru_cache(maxsize=8)
 def _fitted(evidence: bytes) -> tuple[FactModel, FactGuide]:
     """Remembered by content, since a version whose lesson lost an item is opened again and again without its facts."""
-    with _one_at_a_time, torch.inference_mode(False), torch.enable_grad(), seeded(0), pyro.get_param_store().scope():
+    with _learning():
         images, meanings, said, typed = (value for _, value in sorted(safetensors.torch.load(evidence).items()))
         said, total = said.float(), len(said)
         model, (repeated, telling) = FactModel.around(meanings, images), _repeats(said, typed)
         guide, (sight, place) = FactGuide(len(meanings), model.axes.shape[1]), model.read(images)
-        optimizer = ClippedAdam({"lr": _RATE, "betas": (0.9, 0.98), "lrd": 0.1 ** (1 / _STEPS), "clip_norm": 1e3})
-        svi = SVI(model, guide, optimizer, ExactKL_ELBO())
-        for _ in range(_STEPS):
+
+        def batch() -> FactBatch:
             some = torch.randperm(total)[:_BATCH]
-            svi.step(FactBatch(sight[some], place[some], said[some], typed[some], repeated[some], telling[some], total))
+            return FactBatch(sight[some], place[some], said[some], typed[some], repeated[some], telling[some], total)
+
+        _run(model, guide, batch, _STEPS)
     return model, guide
+
+
+@contextmanager
+def _learning() -> Iterator[None]:
+    with _one_at_a_time, torch.inference_mode(False), torch.enable_grad(), seeded(0), pyro.get_param_store().scope():
+        yield
+
+
+def _run(model: FactModel, guide: FactGuide, batch: Callable[[], FactBatch], steps: int) -> None:
+    optimizer = ClippedAdam({"lr": _RATE, "betas": (0.9, 0.98), "lrd": 0.1 ** (1 / steps), "clip_norm": 1e3})
+    svi = SVI(model, guide, optimizer, ExactKL_ELBO())
+    for _ in range(steps):
+        svi.step(batch())
 
 
 def _repeats(said: Tensor, typed: Tensor) -> tuple[Tensor, Tensor]:

@@ -119,8 +119,10 @@ class Trainer:
         network = list(model.network.requires_grad_(point_estimates).parameters()) * point_estimates
         banks = guide.banks
         held: list[tuple[nn.Module, Tensor]] = []
+        self._idle: list[nn.Module] = []
         if only_field is not None:
             held = [(bank, model.banks[name].owner != only_field) for name, bank in banks.items()]
+            self._idle = [bank for bank, rows in held if rows.all()]
             held.append((guide.words, model.words.owner != only_field))
         groups = [
             {"params": [p for p in network if p.dim() > 1], "peak": rate, "weight_decay": 0.1},
@@ -143,18 +145,28 @@ class Trainer:
         self._elbo, fast_model = ExactKL_ELBO(), fast_precision(decoder.encoders.device)(model)
         self._svi = SVI(fast_model, guide, _JointOptimizer(self.optimizer, held, group), self._elbo)
 
-    def step(self, batch: Batch, data_weight: float = 1.0) -> dict[str, float]:
-        """Returns the loss's terms, per caption of the data set. ``data_weight`` evens out a group's unequal parts."""
+    def step(self, *parts: Batch, data_weight: float = 1.0) -> dict[str, float]:
+        """One step on a batch, which may come in parts. Returns the loss's terms, per caption of the data set.
+
+        ``data_weight`` evens out the unequal shares of a group's processes.
+        """
         self._follow_schedule()
-        self._elbo.data_weight = data_weight
+        self._elbo.data_weight, terms, svi = data_weight, defaultdict[str, float](float), self._svi
         self.decoder.model.train()
-        with pyro.get_param_store().scope(), poutine.scale(scale=1 / batch.total):
-            loss = self._svi.step(batch.to(self.decoder.encoders.device))
+        for part in parts:
+            scale, batch = len(part) / sum(map(len, parts)) / part.total, part.to(self.decoder.encoders.device)
+            with pyro.get_param_store().scope(), poutine.scale(scale=scale), _without_gradients(self._idle):
+                if part is parts[-1]:
+                    svi.step(batch)
+                else:
+                    self._elbo.loss_and_grads(svi.model, svi.guide, batch)
+            for name, term in self._elbo.terms.items():
+                terms[name] += term.item()
         self.decoder.model.eval()
-        if not math.isfinite(loss):
+        if not math.isfinite(sum(terms.values())):
             raise KacapError("Training diverged and nothing was stored; try another seed or a lower learning rate.")
         self.steps_taken += 1
-        return {name: term.item() for name, term in self._elbo.terms.items()}
+        return dict(terms)
 
     def _follow_schedule(self) -> None:
         schedule, guide = self.schedule, self.decoder.guide
@@ -166,6 +178,17 @@ class Trainer:
         for part in weights:
             part["lr"] = part["peak"] * min(progress / 0.04, 1.0, (1 - progress) / (1 - schedule.decay_from))
         masks["lr"] = masks["peak"] * (schedule.masks_from <= progress < schedule.pruned_from)
+
+
+@contextmanager
+def _without_gradients(modules: Iterable[nn.Module]) -> Iterator[None]:
+    try:
+        for module in modules:
+            module.requires_grad_(False)
+        yield
+    finally:
+        for module in modules:
+            module.requires_grad_(True)
 
 
 @torch.no_grad()

@@ -45,12 +45,18 @@ class FactBatch(Tensors):
     repeated: Tensor  # (images,): 1 if another image's caption holds all of its telling words
     telling: Tensor  # (images,) bool: it has enough of those to judge by
     total: int
+    words: Tensor | None = None  # those that ``sight`` and ``said`` have, unless that is all of them
 
 
 class FactLatents(NamedTuple):
     field: Tensor  # (4,)
     words: Tensor  # (words, 3)
     own: Bank  # a member for each word
+
+    def of(self, words: Tensor | None) -> "FactLatents":
+        if words is None:
+            return self
+        return FactLatents(self.field, self.words[words], Bank(self.own.weights[words], self.own.mask[words]))
 
 
 class FactModel(nn.Module):
@@ -82,7 +88,7 @@ class FactModel(nn.Module):
         against_all = meanings - meanings.mean(0)
         likeness = F.normalize(against_all, dim=1) @ F.normalize(against_all, dim=1).T
         rivals = (_RIVALRY * likeness.fill_diagonal_(-10)).softmax(1)
-        self._directions = _NATS * torch.stack([against_all, meanings - rivals @ meanings], -1)
+        self._directions = _NATS * torch.stack([against_all, meanings - rivals @ meanings], 1)
 
     @classmethod
     def around(cls, meanings: Tensor, images: Tensor) -> "FactModel":
@@ -92,9 +98,10 @@ class FactModel(nn.Module):
         size = (spreads.square().sum() / len(images)).sqrt()
         return cls(meanings, centre, axes[:_AXES].T * (spreads[:_AXES] > 1e-3) / size.clamp_min(0.1))
 
-    def read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, images: Tensor, words: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """``FactBatch.sight`` and ``place``, of unit vectors."""
-        sight = torch.einsum("im,wmk->iwk", images[:, : self.meanings.shape[1]], self._directions)
+        directions = self._directions if words is None else self._directions[words]
+        sight = (images[:, : self.meanings.shape[1]] @ directions.flatten(0, 1).T).unflatten(1, (-1, 2))
         return sight, (images - self.centre) @ self.axes
 
     def forward(self, batch: FactBatch) -> None:
@@ -102,7 +109,7 @@ class FactModel(nn.Module):
         own = self.own("facts", Tempering())
         with pyro.plate("fact_words", len(self.meanings)):
             words = pyro.sample("facts.words", gaussian_rows(torch.zeros(3), WORD_SCALES))
-        chances = self.logits(batch.sight, batch.place, FactLatents(field, words, own)).sigmoid()
+        chances = self.logits(batch.sight, batch.place, FactLatents(field, words, own).of(batch.words)).sigmoid()
         shown = (chances * torch.where(batch.typed, field[3].sigmoid(), 1.0)[:, None]).clamp(1e-7, 1 - 1e-6)
         stock = pyro.sample("facts.stock", Mask(torch.tensor(STOCK_LOGIT)))
         with pyro.plate("images", batch.total, subsample=torch.arange(len(shown))):

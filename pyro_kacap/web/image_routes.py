@@ -1,13 +1,25 @@
 """The routes for the folder's images: finding, captioning and teaching them. ``/openapi.json`` describes them."""
 
 import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, Query, Response
+from fastapi.responses import StreamingResponse
 
-from pyro_kacap import ConflictError, DataError, FeedbackItem, GalleryImage, ImageError, KeywordError, MissingImageError
+from pyro_kacap import (
+    ConflictError,
+    DataError,
+    FeedbackItem,
+    GalleryImage,
+    ImageError,
+    KeywordError,
+    MissingImageError,
+    on_words,
+)
 from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
 
@@ -60,23 +72,25 @@ def pixels(backend: BackendDep, image_id: ImageId, size: Annotated[int, Query(ge
     return Response(backend.gallery.jpeg(image_id, size), 200, {"Cache-Control": "private, max-age=60"}, "image/jpeg")
 
 
-@api.post("/images/{image_id}/caption")
+@api.post("/images/{image_id}/caption", response_model=schemas.Caption)
 async def caption(
     backend: BackendDep, run_first: RunFirst, image_id: ImageId, asked: schemas.CaptionRequest
-) -> schemas.Caption:
+) -> schemas.Caption | Response:
     """A caption that holds the keywords. Nothing is recorded. The work stops if the client hangs up."""
     model, encoded = await asyncio.to_thread(backend.gallery.encode, image_id)
     facts, wording = await asyncio.to_thread(backend.gallery.facts, image_id), backend.gallery.wording
     write = model.preview if asked.quick else model.caption
-    written = await run_first(
-        lambda: write(encoded, asked.keywords, beam=BEAM, facts=facts, field=backend.field_in(model), **wording)
-    )
-    found = asdict(written) | {"doubtful": written.doubtful, "marked": written.marked}
-    if asked.quick:
-        found["confidence"] = None
-        found["words"] = [word | {"uncertainty": None} for word in found["words"]]
-    kept = next((field.max_chars for field in model.fields if field.name == written.field), None)
-    return schemas.Caption(**found, capitalized=model.capitalizes, max_chars=wording["max_chars"] or kept)
+
+    def work() -> schemas.Caption:
+        written = write(encoded, asked.keywords, beam=BEAM, facts=facts, field=backend.field_in(model), **wording)
+        found = asdict(written) | {"doubtful": written.doubtful, "marked": written.marked}
+        if asked.quick:
+            found["confidence"] = None
+            found["words"] = [word | {"uncertainty": None} for word in found["words"]]
+        kept = next((field.max_chars for field in model.fields if field.name == written.field), None)
+        return schemas.Caption(**found, capitalized=model.capitalizes, max_chars=wording["max_chars"] or kept)
+
+    return await (_streamed(run_first, work) if asked.stream else run_first(work))
 
 
 @api.post("/images/{image_id}/check")
@@ -159,6 +173,27 @@ def next_image(backend: BackendDep, asked: schemas.NextRequest) -> schemas.Galle
 def words(backend: BackendDep) -> list[str]:
     """The keywords and words taught so far, commonest first."""
     return backend.gallery.taught_words()[:_MOST_WORDS]
+
+
+async def _streamed(run_first: RunFirst, work: Callable[[], schemas.Caption]) -> schemas.Caption | Response:
+    """Until a word is settled, it can still answer as any request does, with a failure's own status."""
+    loop, settled = asyncio.get_running_loop(), asyncio.Queue[str | None]()
+
+    def telling() -> schemas.Caption:
+        with on_words(partial(loop.call_soon_threadsafe, settled.put_nowait)):
+            return work()
+
+    async def lines(words: str | None) -> AsyncIterator[str]:
+        while words is not None:
+            yield json.dumps({"settled": words}) + "\n"
+            words = await settled.get()
+        yield json.dumps({"detail": str(error)}) if (error := done.exception()) else done.result().model_dump_json()
+
+    done = asyncio.ensure_future(run_first(telling))
+    # Asking for the exception keeps asyncio from reporting that of a client who has hung up.
+    done.add_done_callback(lambda _: (settled.put_nowait(None), done.cancelled() or done.exception()))
+    first = await settled.get()
+    return await done if first is None else StreamingResponse(lines(first), media_type="application/x-ndjson")
 
 
 def _saved(backend: Backend, edit: schemas.Edit) -> schemas.EditOutcome:

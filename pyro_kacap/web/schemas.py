@@ -51,6 +51,7 @@ class Page(BaseModel):
 class CaptionRequest(BaseModel):
     keywords: str = ""
     quick: bool = Field(False, description="Leave out uncertainties, warnings and the meanings of words never seen.")
+    stream: bool = Field(False, description='Lines of {"settled": the first words} may come before the caption.')
 
 
 class Word(BaseModel):

@@ -22,6 +22,7 @@ from pyro_kacap.results import Caption
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback, processes
+from pyro_kacap.workspace.answers import answering_model, has_answers
 from pyro_kacap.workspace.feedback import Keywords, Label
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, Options, absolute, chunks
@@ -51,6 +52,11 @@ def require_images(paths: Sequence[Path], ignore: Sequence[str]) -> None:
         raise ImageError(f"There are no images in {', '.join(map(str, paths))}; name image files or their folder.")
     if len(first) == 1 and not first[0].exists():
         raise ImageError(f"{first[0]} does not exist; check the path.")
+
+
+def is_batch(paths: Sequence[Path]) -> bool:
+    """A folder or a wildcard is one however few images it gives, so that scripts see one behaviour."""
+    return len(paths) > 1 or not paths[0].is_file()
 
 
 def root_of(paths: Sequence[Path]) -> Path:
@@ -116,12 +122,13 @@ def caption_files(
     if not group.leads:
         processes.follow(store, group, device)
         return
-    # A folder or a wildcard is a batch however few images it gives, so that scripts see one behaviour.
-    batch = len(paths) > 1 or not paths[0].is_file()
+    batch = is_batch(paths)
     record, tally = not batch if record is None else record, Counter[str]()
     captioner = BatchCaptioner(
         store, store.usable(), device, batch, batch, uncertainty, group=group, catalogue=source.catalogue
     )
+    if not batch and has_answers(store):
+        captioner.captioner, captioner.reuse = answering_model(store, device), False
 
     def job_for(file: Path) -> Job | KacapError:
         try:
@@ -155,6 +162,8 @@ def caption_files(
                         log.info("A person has captioned this image: %s", item.caption)
                 yield CaptionedFile(file, result, item.caption if item else None)
     _summarise(tally, batch, captioner.reused)
+    if batch and has_answers(store):
+        log.warning("A batch uses only what an update has checked; `kacap update` adds your newest feedback.")
 
 
 def _record(store: Store, file: Path, label: Label) -> bool:

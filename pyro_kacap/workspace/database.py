@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyro_kacap.errors import WorkspaceError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BUSY_SECONDS = 60
 
 _FORMAT_1 = (
@@ -70,18 +70,30 @@ _FORMAT_3 = (
     "CREATE TABLE renames (number INTEGER PRIMARY KEY, old TEXT NOT NULL, new TEXT NOT NULL, changed TEXT NOT NULL)",
     "CREATE TABLE folders (path BLOB PRIMARY KEY, field TEXT NOT NULL)",
 )
-_MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)  # each leads from the format before it; an empty file has format 0
+_HOLD_BACK = "UPDATE state SET answers_after = (SELECT coalesce(max(changed), '') FROM feedback)"
+_FORMAT_4 = ("ALTER TABLE state ADD COLUMN answers_after TEXT", _HOLD_BACK)
+# Each leads from the format before it. An empty file has format 0.
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
 # A temporary view hides the table of its name, so that reading an earlier format writes nothing.
-_LACKING = {1: "NULL AS field, NULL AS accepted", 2: "NULL AS accepted"}
-_READ_EARLIER = (
-    "CREATE TEMP VIEW feedback AS SELECT *, {} FROM main.feedback",
-    "CREATE TEMP VIEW renames (number, old, new, changed) AS SELECT 0, 0, 0, 0 WHERE 0",
-    "CREATE TEMP VIEW folders (path, field) AS SELECT 0, 0 WHERE 0",
+_AS_FORMAT_3 = (
+    "renames (number, old, new, changed) AS SELECT 0, 0, 0, 0 WHERE 0",
+    "folders (path, field) AS SELECT 0, 0 WHERE 0",
 )
+_AS_FORMAT_4 = "state AS SELECT *, NULL AS answers_after FROM main.state"
+_VIEWS = {
+    1: ("feedback AS SELECT *, NULL AS field, NULL AS accepted FROM main.feedback", *_AS_FORMAT_3, _AS_FORMAT_4),
+    2: ("feedback AS SELECT *, NULL AS accepted FROM main.feedback", *_AS_FORMAT_3, _AS_FORMAT_4),
+    3: (_AS_FORMAT_4,),
+}
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def hold_back_answers(db: sqlite3.Connection) -> None:
+    """The feedback so far waits for an update. Otherwise a rollback, say, would be learned again at once."""
+    db.execute(_HOLD_BACK)
 
 
 @contextmanager
@@ -90,8 +102,8 @@ def reading(file: Path) -> Iterator[sqlite3.Connection]:
     if file.exists():
         with _transaction(file, "BEGIN") as db:
             if found := _format_of(db, file):
-                for statement in _READ_EARLIER if found in _LACKING else ():
-                    db.execute(statement.format(_LACKING[found]))
+                for view in _VIEWS.get(found, ()):
+                    db.execute(f"CREATE TEMP VIEW {view}")
                 yield db
                 return
     with _transaction(Path(":memory:"), "BEGIN") as db:

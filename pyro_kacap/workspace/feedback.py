@@ -241,6 +241,12 @@ def snapshot(store: Store) -> dict[FeedbackItem, Feedback]:
     }
 
 
+def answers(db: sqlite3.Connection) -> dict[str, FeedbackItem]:
+    """By digest, the pending items that were given one by one since the current version took over. Oldest first."""
+    rows = db.execute(_ITEMS + "WHERE pending AND changed > (SELECT answers_after FROM state) ORDER BY changed, id")
+    return {row["digest"]: item for row in rows if (item := _item(row)).has_image}
+
+
 def find(db: sqlite3.Connection, digest: str) -> FeedbackItem | None:
     row = db.execute(_ITEMS + "WHERE digest = ?", (digest,)).fetchone()
     return _item(row) if row else None

@@ -24,12 +24,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def require(store: Store, name: str | None) -> str | None:
-    """The name in its one form, if the current version has that field."""
+def require(store: Store, name: str | None, answered: bool = False) -> str | None:
+    """The name in its one form, if the current version has that field. With ``answered``, an answer may name it."""
     if name is None:
         return None
     if (name := field_name(name)) in (known := _names(store)):
         return name
+    if answered and store.reads_text(store.usable()):
+        with store.reading() as db:
+            if any(item.field == name for item in feedback.answers(db).values()):
+                return name
     if _named(store, name):
         raise WorkspaceError(f'The field "{name}" has feedback but is not learned yet; run `kacap update`.')
     remedy = f"choose one of {', '.join(known)}" if known else "it has none until you teach one with --field"

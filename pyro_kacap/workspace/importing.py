@@ -14,6 +14,7 @@ from pyro_kacap.errors import DataError, ImageError, KeywordError
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.workspace import feedback, ledger
 from pyro_kacap.workspace.authorship import Authorship, Origin, Place, judged, mark_of
+from pyro_kacap.workspace.database import hold_back_answers
 from pyro_kacap.workspace.feedback import Label
 from pyro_kacap.workspace.ledger import fingerprint
 from pyro_kacap.workspace.receipts import Receipt
@@ -62,8 +63,9 @@ def import_table(store: Store, table: Path, images: str | Path | None, columns: 
                 tally["imported"] += 1
             except ImageError as error:
                 problems.append(str(error))
-    if found:
+    if found or tally["imported"]:
         with store.writing() as db:
+            hold_back_answers(db)
             for authors, caption, place in found:
                 authors.note_found(db, caption, place)
     warn_of_problems(problems, table)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Known = tuple[tuple[str, str], ...]  # a catalogue's columns, each with its value for one image
 CHUNK = 32
-SEARCH_REVISION = 8  # raise it when the same model and options would give another result, so that none is stale
+SEARCH_REVISION = 9  # raise it when the same model and options would give another result, so that none is stale
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,7 @@ class BatchCaptioner:
     remember: bool = False  # how each file was asked for, so that an export asks in the same way
     uncertainty: bool = False
     captioner: "Captioner | None" = None  # loaded only if a caption is missing
+    reuse: bool = True
     reused: int = 0
     group: ProcessGroup = ALONE
     catalogue: Sequence[Known] = ()  # the facts of all its rows; by default, those that batches were last given
@@ -106,7 +107,7 @@ class BatchCaptioner:
         for turn in chunks(work, self.group.size):
             asked = [[self._as_possible(job) for job in jobs] for _, jobs in turn]
             with self.store.reading() as db:
-                kept = {job: caption for job in chain(*asked) if (caption := self._kept(db, job))}
+                kept = {job: caption for job in chain(*asked) if self.reuse and (caption := self._kept(db, job))}
             self.reused += sum(job in kept for job in chain(*asked))
             written = self._write([[job for job in jobs if job not in kept] for jobs in asked])
             results = kept | written

@@ -17,6 +17,7 @@ from pyro_kacap.progress import Bar
 from pyro_kacap.results import Caption
 from pyro_kacap.text.keywords import checked_count, checked_query, checked_terms
 from pyro_kacap.workspace import captioning, feedback
+from pyro_kacap.workspace.answers import answering_model
 from pyro_kacap.workspace.identity import identify
 from pyro_kacap.workspace.kept_captions import absolute, chunks
 from pyro_kacap.workspace.results import CaptionedFile, SearchResult, TaggedFile, plural
@@ -74,7 +75,7 @@ def keywords(
     progress: bool,
 ) -> Iterator[TaggedFile]:
     captioning.require_images(paths, ignore)
-    count, listed, captioner = checked_count(count), terms_of(terms), store.load(store.usable(), device)
+    count, listed, captioner = checked_count(count), terms_of(terms), answering_model(store, device)
     found = _each(
         captioner,
         [*find_images(paths, ignore)],

@@ -14,6 +14,7 @@ from pyro_kacap.data.images import STORED_LONG_SIDE
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.workspace import archives, feedback
+from pyro_kacap.workspace.database import hold_back_answers
 from pyro_kacap.workspace.feedback import Label
 from pyro_kacap.workspace.kept_captions import chunks
 from pyro_kacap.workspace.results import Conflict, FeedbackItem, MergeReport
@@ -77,6 +78,7 @@ def import_feedback(store: Store, file: Path, overwrite: bool) -> MergeReport:
                         copy = StoredImage(_image(archive, entry.digest), entry.digest)
                         feedback.insert(db, copy, PurePath(entry.name).name, label)
                         tally["added"] += 1
+                hold_back_answers(db)
     if sentences := [label for entry, label in entries if entry.digest is None]:
         with store.writing() as db:
             tally["added"] += len(feedback.add_sentences(db, sentences))

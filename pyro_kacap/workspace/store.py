@@ -238,6 +238,8 @@ class Store:
                     (number, updated.number),
                 )
             db.executemany("INSERT INTO learned VALUES (?, ?, ?)", [(number, i.id, i.revision) for i in learned])
+            if not updated or details.get("change") == "drop":
+                database.hold_back_answers(db)
             alongside(db)
         self.forget()  # what was deleted while this version was being made
         return self.usable(number)
@@ -250,6 +252,7 @@ class Store:
                 return self.make_current(version)
         with self._recording(number := self._next_number(), partial(_copy_model, starters.folder(name))) as db:
             details = {"starter": name}
+            database.hold_back_answers(db)
             _insert_current(
                 db, Version(number, "starter", previous=_current_number(db), fitted=number, details=details)
             )
@@ -258,6 +261,7 @@ class Store:
     def make_current(self, version: Version, alongside: Alongside = lambda db: None) -> Version:
         with self.writing() as db:
             alongside(db)
+            database.hold_back_answers(db)
             db.execute("UPDATE state SET current_version = ?", (version.number,))
         return self.usable(version.number)
 

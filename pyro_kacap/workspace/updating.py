@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pyro_kacap.errors import ModelError
 from pyro_kacap.feedback import Feedback
 from pyro_kacap.workspace import feedback, fields
+from pyro_kacap.workspace.database import hold_back_answers
 from pyro_kacap.workspace.results import FeedbackItem, UpdateOutcome, Version, plural
 from pyro_kacap.workspace.store import Store
 
@@ -54,6 +55,8 @@ def update(store: Store, field: str | None, rebuild: bool, force: bool, device: 
         report = captioner.report
         assert report is not None
         if report.clearly_worse and not force:
+            with store.writing() as db:
+                hold_back_answers(db)
             return UpdateOutcome(None, report)
         # The terms of each step are long, and the model's folder has them.
         details = {"seed": options["seed"], "report": {k: v for k, v in asdict(report).items() if k != "elbo_terms"}}

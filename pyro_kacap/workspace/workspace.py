@@ -80,7 +80,7 @@ class Workspace:
             sources=found.sources if found else (),
         )
 
-    def load(self, version: int | None = None, *, device: str = "cpu") -> "Captioner":
+    def load(self, version: int | None = None, *, device: str = "auto") -> "Captioner":
         """The model of a version, by default the current one."""
         return self._store.load(self._store.usable(version), device)
 
@@ -107,7 +107,7 @@ class Workspace:
         field: str | None = None,
         uncertainty: bool = True,
         record: bool | None = None,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
         distributed: bool = False,
     ) -> Iterator[CaptionedFile]:
@@ -125,7 +125,8 @@ class Workspace:
         self._store.require_prompts(options.style.instruction or columns.facts)
         keywords_of = captioning.keyword_source(named, keywords, keywords_file, columns, tags, options)
         captioning.require_images(named, patterns := _listed(ignore))
-        field, group = fields.require(self._store, field), ProcessGroup.launched() if distributed else ALONE
+        field = fields.require(self._store, field, answered=not captioning.is_batch(named))
+        group = ProcessGroup.launched() if distributed else ALONE
         files = captioning.caption_files(
             self._store, named, patterns, keywords_of, options, field, uncertainty, record, device, progress, group
         )
@@ -140,7 +141,7 @@ class Workspace:
         caption_column: str | None = None,
         ignore: str | Iterable[str] = (),
         field: str | None = None,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> list[CaptionedFile]:
         """Judge the ``captions`` of a table, or those that lie with the images. Most doubtful first; errors last."""
@@ -158,13 +159,13 @@ class Workspace:
         terms: "Terms" = None,
         ignore: str | Iterable[str] = (),
         field: str | None = None,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> Iterator[TaggedFile]:
         """The keywords that the model expects for each image. ``terms`` is a controlled list, or its file."""
         from pyro_kacap.workspace import looking
 
-        field = fields.require(self._store, field)
+        field = fields.require(self._store, field, answered=True)
         return looking.keywords(self._store, _paths(paths), _listed(ignore), count, terms, field, device, progress)
 
     def search(
@@ -174,7 +175,7 @@ class Workspace:
         count: int | None = None,
         *,
         ignore: str | Iterable[str] = (),
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> SearchResult:
         """The images in the order of how well they show ``text``. They need no captions."""
@@ -215,7 +216,7 @@ class Workspace:
         audited: float | None = None,
         model_keywords: int = 0,
         terms: "Terms" = None,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
         distributed: bool = False,
     ) -> ExportReport:
@@ -265,7 +266,7 @@ class Workspace:
         *,
         restart: bool = False,
         ignore: str | Iterable[str] = (),
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> "Audit":
         """The audit of the model's captions of these paths: the last one, or with ``restart`` or at first a new one."""
@@ -282,7 +283,7 @@ class Workspace:
         token: str | None = None,
         open_browser: bool = False,
         field: str | None = None,
-        device: str = "cpu",
+        device: str = "auto",
     ) -> None:
         """Serve the annotation page until interrupted. It prints its address, whose token is by default random."""
         # The one call upwards. It is bound late, since the page is built on this class and may not be imported by it.
@@ -310,7 +311,7 @@ class Workspace:
         encoder: str | None = None,
         settings: FitSettings | None = None,
         from_current: bool = False,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> Version:
         """Train on a caption file or folder, and make the result current. The same call resumes an interrupted one."""
@@ -337,7 +338,7 @@ class Workspace:
         concentration: float | None = None,
         force: bool = False,
         seed: int = 0,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> UpdateOutcome:
         """Import ``table`` if given, then learn the pending feedback and make the result current.
@@ -372,7 +373,7 @@ class Workspace:
         against: int | None = None,
         results: str | Path | None = None,
         seed: int = 0,
-        device: str = "cpu",
+        device: str = "auto",
         progress: bool = False,
     ) -> Evaluation:
         """Score a version on a split of ``data``, given ``keywords`` simulated keywords for each image.

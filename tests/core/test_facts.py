@@ -1,14 +1,17 @@
 """The facts of a field, on made-up features in which it is known what each image shows."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 from torch.nn import functional as F
 
+from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.guides.facts import FactGuide
-from pyro_kacap.learning.facts import learn_facts
+from pyro_kacap.learning.facts import learn_facts, stepped_facts
 from pyro_kacap.learning.svi import ExactKL_ELBO
 from pyro_kacap.models.facts import FactBatch, FactModel
 
@@ -74,6 +77,40 @@ def test_only_a_persons_words_are_facts_and_they_are_spelled_as_the_field_does()
     assert mixed.said == {0: {"acme", "red", "shoe"}, 1: {"zenith", "shoe", "sole", "red"}}
     assert (mixed.words, mixed.image_count) == (("Red", "Shoe", "Acme", "Sole", "Zenith"), 3)
     assert lesson(["Brick houses near Paris."], pooled[:1, 0], [False]).words == ("brick", "houses", "Paris")
+
+
+def test_answers_that_come_one_by_one_teach_what_they_would_together():
+    (pooled, truth), field = products(32, seed=0), None
+    for count in range(1, 33):
+        so_far = lesson([", ".join(own) for own in truth[:count]], pooled[:count], [True] * count)
+        field = TaughtField(1, "shop", so_far, stepped_facts(so_far, field, Sight()))
+    stepped, together = (chances_of_the_truth(facts) for facts in (field.facts, learn_facts(so_far, Sight())))
+    assert stepped[0].mean() > 0.95 * together[0].mean()
+    assert stepped[1].mean() < together[1].mean() + 0.03
+
+
+def test_in_a_large_field_an_answer_moves_its_own_words_alone(monkeypatch):
+    monkeypatch.setattr("pyro_kacap.learning.facts._MOST_CELLS", 100)
+    pooled, truth = products(41, seed=0)
+    texts = [", ".join(own) for own in truth[:40]]
+    old, new = lesson(texts, pooled[:40], [True] * 40), lesson([*texts, "red, suede"], pooled, [True] * 41)
+    before = learn_facts(old, Sight())
+    after = stepped_facts(new, TaughtField(1, "shop", old, before), Sight())
+    rows = [{w: facts.guide.words.loc[i].tolist() for i, w in enumerate(facts.words)} for facts in (before, after)]
+    moved = {word for word in rows[1] if rows[1][word] != pytest.approx(rows[0].get(word, [0, 0, 0]))}
+    assert moved == {"red", "suede"}
+    assert torch.equal(before.guide.field.loc, after.guide.field.loc)
+
+
+def test_a_guide_says_the_same_after_the_axes_have_turned():
+    pooled, truth = products(40, seed=0)
+    facts = learn_facts(lesson([" ".join(own) for own in truth[:30]], pooled[:30], [False] * 30), Sight())
+    turned = FactModel.around(facts.model.meanings, F.normalize(pooled, dim=1))
+    guide = facts.guide.carried_over(facts.model, turned, torch.arange(len(facts.words)))
+    assert facts.guide.own.active.any()
+    torch.testing.assert_close(
+        replace(facts, model=turned, guide=guide).chances(pooled), facts.chances(pooled), atol=1e-3, rtol=0
+    )
 
 
 def test_its_loss_is_pyros_own_mean_field_elbo():

@@ -13,7 +13,7 @@ from vlm_world import FEATURES, untrained
 
 from pyro_kacap import KacapError
 from pyro_kacap.decoding import Request
-from pyro_kacap.encoders import fast_siglip, int8, products, towers
+from pyro_kacap.encoders import devices, fast_siglip, int8, products, towers
 from pyro_kacap.encoders.backbones.config import TextConfig
 from pyro_kacap.encoders.backbones.packed import packed
 from pyro_kacap.encoders.backbones.smolvlm import FAMILY
@@ -79,15 +79,23 @@ def test_int8_with_one_range_holds_inputs_of_either_sign(shift):
     assert 0 < relative_error(ours, F.gelu(F.linear(x, weight, bias))) < 0.03
 
 
-@pytest.mark.parametrize("kind", ["float16", "bfloat16", "no kernels"])
-def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, kind, monkeypatch):
+@pytest.mark.parametrize(
+    # In int8 each of some twenty products, there and back, is rounded by about 2%.
+    ("kind", "tolerance"),
+    [("int8", 0.12), ("float16", 0.005), ("bfloat16", 0.05), ("no kernels", 0.005)],
+)
+def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, kind, tolerance, monkeypatch):
     if kind == "bfloat16" and not uses_bfloat16(CPU):
         pytest.skip("this CPU has no bfloat16")
-    if kind == "no kernels":
-        monkeypatch.setattr(products, "_works", lambda pack: False)
+    if kind in ("float16", "no kernels"):
+        monkeypatch.setattr(products, "_works", lambda pack: kind == "float16" and pack is products._in_float16)
+    precision = "bfloat16" if kind == "bfloat16" else "int8"
     decoder, results = untrained().decoder, []
     model = decoder.encoders.language_model
-    for each in (model.backbone, packed(Checkpoint(smolvlm), FAMILY.stack, model.config, kind != "float16")):
+    for each in (
+        model.backbone,
+        packed(Checkpoint(smolvlm), FAMILY.stack, model.config, precision),
+    ):
         monkeypatch.setitem(vars(model), "backbone", each)
         inputs, present = each.embed(torch.tensor([[5, 9, 200, 7]])).requires_grad_(), torch.ones(1, 4, dtype=bool)
         states, _ = decoder.network._through_layers(
@@ -96,7 +104,32 @@ def test_the_packed_backbone_gives_the_librarys_states_and_gradients(smolvlm, ki
         (logits := each.head(states)).logsumexp(1).sum().backward()
         results.append((logits.detach(), inputs.grad))
     for exact, ours in zip(*results, strict=True):
-        assert relative_error(ours, exact) < (0.05 if kind == "bfloat16" else 0.005)
+        assert relative_error(ours, exact) < tolerance
+
+
+def test_an_int8_product_keeps_small_rows_and_channels_beside_huge_ones():
+    torch.manual_seed(0)
+    weight, x = torch.randn(300, 192), torch.randn(5, 192)
+    x[0] *= 1e4
+    x[:, 7], weight[:, 7] = 40 * x[:, 7].abs().clamp_min(1), weight[:, 7] / 40
+    product = products.int8_product(weight)
+    assert relative_error(product(x), x @ weight.T) < 0.08
+    with torch.autocast("cpu"):
+        alone = product(x[1:2])
+    torch.testing.assert_close(alone, product(x)[1:2], atol=0.2, rtol=0)
+    assert not product(torch.zeros(1, 192)).any()
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_auto_takes_a_gpu_only_if_it_computes_and_says_which(works, monkeypatch, caplog):
+    zeros = torch.zeros
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("mps"))
+    monkeypatch.setattr(torch, "zeros", lambda size, device: zeros(size, device="cpu" if works else "meta"))
+    monkeypatch.setattr(devices, "_best_device", devices._best_device.__wrapped__)
+    with caplog.at_level("INFO", "pyro_kacap"):
+        assert devices.resolve_device("auto").type == ("mps" if works else "cpu")
+    assert ("on the GPU (mps)" if works else "on the CPU") in caplog.text
 
 
 def test_a_backbone_with_other_options_runs_as_the_librarys(smolvlm):
@@ -109,7 +142,7 @@ def test_a_backbone_with_other_options_runs_as_the_librarys(smolvlm):
 
 def test_the_plain_path_uses_none_of_the_cpus_kernels(monkeypatch):
     """It is the one that a GPU takes."""
-    for module, name in ((int8.Int8Linear, "_product"), (products, "_in_float16"), (products, "_in_bfloat16")):
+    for module, name in ((int8.Int8Linear, "_product"), (products, "_works")):
         monkeypatch.setattr(module, name, None)
     posterior = untrained()
     features = posterior.decoder.encoders.features([balls(1, seed=31)[0][0]]).complete()[[0]][0]

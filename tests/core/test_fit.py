@@ -54,11 +54,11 @@ def test_an_interrupted_fit_resumes_and_ends_where_an_unbroken_one_does(records,
     settings, step, taken = replace(SETTINGS, epochs=4), Trainer.step, []
     unbroken = Captioner.fit(records[:40], settings=settings)
 
-    def interruptible(trainer, *arguments):
+    def interruptible(trainer, *arguments, **options):
         taken.append(trainer.steps_taken)
         if len(taken) == 13:
             raise KeyboardInterrupt
-        return step(trainer, *arguments)
+        return step(trainer, *arguments, **options)
 
     monkeypatch.setattr(Trainer, "step", interruptible)
     with pytest.raises(KeyboardInterrupt):

@@ -262,3 +262,12 @@ def test_the_two_kinds_of_decoder_cannot_start_from_each_other(records, fitted, 
             Captioner.fit(records[:8], settings=FitSettings(decoder=decoder), start=start)
     with pytest.raises(KacapError, match="needs a backbone with a language model"):
         Captioner.fit(records[:8], settings=SETTINGS, encoder="google/siglip-base-patch16-224")
+
+
+def test_in_training_a_prefix_that_leaves_the_memory_is_not_read_again(monkeypatch):
+    decoder = untrained().decoder
+    prefixes, images = Prefixes(decoder.encoders.language_model, 0), [FEATURES, 2 * FEATURES]
+    with prefixes.for_training():
+        first = prefixes(decoder.network, images)
+        monkeypatch.setattr(decoder.network, "read", pytest.fail)
+        assert torch.equal(prefixes(decoder.network, images[::-1]).keys_values.flip(2), first.keys_values)

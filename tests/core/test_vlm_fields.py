@@ -22,6 +22,7 @@ from pyro_kacap.decoding.vlm.worth import Worth
 from pyro_kacap.fields.field import TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.facts import learn_facts
+from pyro_kacap.learning.svi import Schedule, Trainer
 from pyro_kacap.learning.update import held_out
 from pyro_kacap.models.support import Calibration
 from pyro_kacap.models.wording import left_out
@@ -327,3 +328,18 @@ def test_one_more_caption_joins_many_and_replaces_what_was_learned_of_its_image(
     caption, unmeasured = updated.caption(first[0].image), updated.preview(first[0].image)
     assert (caption.text, {word.uncertainty for word in caption.words}) == ("A hot dog.", {0})
     assert all(math.isnan(word.uncertainty) for word in unmeasured.words)
+
+
+def test_a_batch_in_parts_takes_the_step_of_the_whole():
+    examples = [Example(FEATURES.numpy(), tokenize(text)) for text in ("A red ball", "A dog", "A ball on the sand")]
+
+    def gradients(*parts):
+        decoder = untrained().decoder
+        trainer = Trainer(decoder, Schedule(steps=9, learning_rate=0.0, pruned_from=0.01), point_estimates=False)
+        decoder.guide.fix({f"{name}.weights": bank.loc.detach().clone() for name, bank in decoder.guide.banks.items()})
+        batcher = decoder.batcher(examples, 1.0)
+        batches = (batcher(part, 3, random.Random(0)) for part in parts)
+        terms = trainer.step(*(replace(batch, topics=0 * batch.topics) for batch in batches))
+        return terms["caption"], trainer.optimizer.state[decoder.guide.banks["layer0_units"].loc]["exp_avg"]
+
+    torch.testing.assert_close(gradients(examples[:1], examples[1:]), gradients(examples), rtol=1e-3, atol=1e-4)

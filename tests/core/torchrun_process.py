@@ -29,7 +29,7 @@ def gradients(group):
     )
     part, weight = group.part_of_batch(EXAMPLES)
     torch.manual_seed(3)
-    trainer.step(decoder.batcher(EXAMPLES, 1.0)(part, 20, random.Random(0)), weight)
+    trainer.step(decoder.batcher(EXAMPLES, 1.0)(part, 20, random.Random(0)), data_weight=weight)
     return found
 
 

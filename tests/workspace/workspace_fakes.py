@@ -65,6 +65,9 @@ class FakeCaptioner:
         report = UpdateReport(method, *counts, ("jet",), 10, 12, 5, *scores, (), tuple(dict.fromkeys(names)), sentences)
         return type(self)([*self.knows, *lessons], map(_lesson, learned), report, taught)
 
+    def with_answers(self, feedback):
+        return self
+
     @property
     def fields(self):
         images = {name: sum(colour is not None for _, colour in lessons) for name, lessons in self.taught.items()}

@@ -1,7 +1,7 @@
 """The pretrained decoder as a ``Decoder``."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
 from pyro_kacap.decoding.decoder import (
@@ -23,6 +24,7 @@ from pyro_kacap.decoding.decoder import (
     uncertainty,
 )
 from pyro_kacap.decoding.examples import Example
+from pyro_kacap.decoding.rules import Hypothesis
 from pyro_kacap.decoding.vlm.batches import VlmBatcher, WordingBatcher, Written, lay_out
 from pyro_kacap.decoding.vlm.evidence import likelihoods, read
 from pyro_kacap.decoding.vlm.prefix import Prefix, prompt_of, shared_prefixes
@@ -48,6 +50,9 @@ from pyro_kacap.text.english import is_content_word
 
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
 _LONGEST_ASKED = 80  # words and marks, after an instruction
+_SEARCHES_KEPT = 32
+
+Found = list[list[Hypothesis]]
 
 
 class VlmDecoder(Decoder):
@@ -65,11 +70,12 @@ class VlmDecoder(Decoder):
         fit_steps=400,
         fewest_epochs=1,
         update_batch=8,
+        characters_at_once=900,
         update_pace=0.5,
         update_rate=2e-3,
         update_unaided=0.6,
         update_mask_step=0.6,
-        most_woken={"units": 8, "tokens": 0},
+        most_woken={"units": 16, "tokens": 0},
         support=PRETRAINED,
     )
     growth, reads_facts, reads_prompts = "pyro_kacap.learning.update.passes:grow", True, True
@@ -152,6 +158,8 @@ class VlmDecoder(Decoder):
     def grown(
         self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
     ) -> Self:
+        """Nothing wakes in the lower half of the layers, so no gradient has to pass through them."""
+        wake = wake | {f"layer{i}_units": 0 for i in range(self.network.shape.layers // 2)}
         pair = inherit(
             self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
         )
@@ -237,7 +245,9 @@ class VlmDecoder(Decoder):
         starts = [(laid_out, laid_out.open(each.opening)) for laid_out, each in zip(keywords, given, strict=True)]
         lesson = search.taught.lesson if search.taught else None
         rules = [SubwordRules.of(request, search.longest, model, lesson, search.closed) for request in requests]
-        found = beam_search(self.network, latents, prefix, starts, rules, worth, search)
+        tell = search.settled and _settling(rules[0], requests[0], search.settled)
+        run = partial(beam_search, self.network, latents, prefix, starts, rules, worth, search, tell)
+        found = run() if len(requests) > 1 or search.noise else self._once(requests[0], search, run)
         for i, (request, hypotheses) in enumerate(zip(requests, found, strict=True)):
             captions = []
             for rank, hypothesis in enumerate(hypotheses):
@@ -247,6 +257,17 @@ class VlmDecoder(Decoder):
                     values = self._uncertainties(caption, prefix, search)
                 captions.append(rules[i].pieces(actions, request.pending, values))
             yield captions
+
+    def _once(self, request: Request, search: Search, run: Callable[[], Found]) -> Found:
+        """While a person types, most requests were made a moment ago: before a comma, a slip, or the full check."""
+        last: dict[tuple, Found] = self.cached("searches", search.field, lambda _: {})
+        image = xxhash.xxh3_128_digest(request.features.contiguous().numpy().data), request.identities
+        asked = request.pending, request.added, request.ordered, request.room, request.style, prompt_of(request)
+        key = image, asked, search._replace(measured=0, quick=False, settled=None)
+        found = last[key] = last.pop(key, None) or run()
+        for old in [*last][:-_SEARCHES_KEPT]:
+            last.pop(old, None)
+        return found
 
     def _as_read(self, keyword: str) -> tuple[int, ...]:
         """A known word is read in its usual letter case, or "Blue" would pass for a name. It is written as typed."""
@@ -263,6 +284,24 @@ class VlmDecoder(Decoder):
         return uncertainty(
             self.network.predict(batch.to(self.encoders.device), latents)["caption"], len(model.spellings), count
         )
+
+
+def _settling(
+    rules: SubwordRules, request: Request, listener: Callable[[list[Piece]], object]
+) -> Callable[[Sequence[int]], None]:
+    """The listener hears each whole word once. The last may yet be continued, unless it is a keyword."""
+    told = 0
+
+    def hear(actions: Sequence[int]) -> None:
+        nonlocal told
+        spellings = rules.language_model.spellings
+        opens = [i for i, action in enumerate(actions) if action >= len(spellings) or spellings[action][:1] == " "]
+        whole = opens[-1] + (actions[opens[-1]] >= len(spellings)) if opens else 0
+        if len(pieces := rules.pieces([*actions[:whole], rules.end], request.pending, [math.nan] * whole)) > told:
+            told = len(pieces)
+            listener(pieces)
+
+    return hear
 
 
 def _overrules(request: Request, search: Search) -> bool:

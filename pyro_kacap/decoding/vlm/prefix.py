@@ -1,18 +1,21 @@
 """The prompt around an image, and a bounded cache of its keys and values."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 import torch
 import xxhash
 from torch import Tensor
 from torch.nn import functional as F
 
+from pyro_kacap.cache import cache_folder
 from pyro_kacap.decoding.decoder import Request
 from pyro_kacap.encoders.backbones.language_model import LanguageModel
 from pyro_kacap.models.vlm import VlmNetwork
@@ -20,7 +23,9 @@ from pyro_kacap.models.vlm import VlmNetwork
 INSTRUCTION = "Describe the image in one short sentence."  # a stored model was trained after exactly this one
 
 _AT_ONCE = 4  # with more images the activations leave the CPU's cache
-_KEPT_FOR_CAPTIONS, _KEPT_FOR_TRAINING = 120 * 2**20, 800 * 2**20  # bytes; an image takes about 3.5 MB
+_IN_MEMORY, _ON_DISK = 120 * 2**20, 2 * 2**30  # bytes; an image takes about 3.5 MB
+
+Key = tuple[bytes, str]  # a digest of the image, and the prompt
 
 
 class Prefix(NamedTuple):
@@ -38,6 +43,25 @@ def prompt_of(request: Request) -> str:
     return known + (request.style.instruction or INSTRUCTION)
 
 
+class _Spill(NamedTuple):
+    file: IO[bytes]
+    places: dict[Key, tuple[int, torch.Size]]
+
+    def add(self, key: Key, value: Tensor) -> None:
+        """Where the disk is full, the prefix is worked out again."""
+        if key not in self.places and (end := self.file.seek(0, os.SEEK_END)) < _ON_DISK:
+            with suppress(OSError):
+                if self.file.write(value.cpu().numpy().tobytes()) == value.nbytes:
+                    self.places[key] = end, value.shape
+
+    def read(self, keys: set[Key], device: torch.device) -> dict[Key, Tensor]:
+        def at(start: int, shape: torch.Size) -> Tensor:
+            self.file.seek(start)
+            return torch.frombuffer(bytearray(self.file.read(2 * shape.numel())), dtype=torch.half).view(shape)
+
+        return {key: at(*self.places[key]).to(device) for key in keys & self.places.keys()}
+
+
 class Prefixes:
     def __init__(self, language_model: LanguageModel, most_bytes: int) -> None:
         chat, self._model, self._most_bytes = language_model.family.chat, language_model, most_bytes
@@ -46,7 +70,8 @@ class Prefixes:
         )
         self.turn, self._lock = len(self._turn), threading.Lock()
         self.hand_over = (*self._turn, self.start)  # from the user's last word to the answer's first
-        self._kept: OrderedDict[tuple[bytes, str], Tensor] = OrderedDict()
+        self._kept: OrderedDict[Key, Tensor] = OrderedDict()
+        self._spill: _Spill | None = None
 
     def __call__(self, network: VlmNetwork, features: Sequence[Tensor], prompts: Sequence[str] = ()) -> Prefix:
         """A prompt is what the user's turn says after the image. It is read as plain text, whatever it spells."""
@@ -57,6 +82,8 @@ class Prefixes:
         keys = list(zip(digests, prompts, strict=True))
         with self._lock:
             found = {key: self._kept[key] for key in keys if key in self._kept}
+            if self._spill:
+                found |= self._spill.read({*keys} - found.keys(), image.device)
         unread = {key: i for i, key in enumerate(keys) if key not in found}.values()
         for _, (*alike,) in groupby(unread, lambda i: len(texts[i])):
             for missing in (alike[start : start + _AT_ONCE] for start in range(0, len(alike), _AT_ONCE)):
@@ -84,14 +111,18 @@ class Prefixes:
 
     @contextmanager
     def for_training(self) -> Iterator[None]:
-        with self._lock:
-            self._most_bytes += _KEPT_FOR_TRAINING - _KEPT_FOR_CAPTIONS
-        try:
+        """The same images come again and again, so what leaves the memory waits in a nameless file."""
+        if self._spill:  # another thread's
             yield
-        finally:
-            with self._lock:
-                self._most_bytes -= _KEPT_FOR_TRAINING - _KEPT_FOR_CAPTIONS
-                self._trim()
+            return
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with TemporaryFile(buffering=0, dir=cache_folder()) as file:
+            self._spill = _Spill(file, {})
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._spill = None
 
     def _read(self, network: VlmNetwork, image: Tensor, texts: list[list[int]]) -> Tensor:
         def embedded(rows: list[list[int]]) -> Tensor:
@@ -115,10 +146,13 @@ class Prefixes:
     def _trim(self) -> None:
         excess = sum(value.nbytes for value in self._kept.values()) - self._most_bytes
         while excess > 0:
-            excess -= self._kept.popitem(last=False)[1].nbytes
+            key, value = self._kept.popitem(last=False)
+            excess -= value.nbytes
+            if self._spill:
+                self._spill.add(key, value)
 
 
 @lru_cache(maxsize=1)
 def shared_prefixes(model: LanguageModel) -> Prefixes:
     """They depend on the backbone alone, so all versions of a model share them."""
-    return Prefixes(model, _KEPT_FOR_CAPTIONS)
+    return Prefixes(model, _IN_MEMORY)

@@ -1,7 +1,8 @@
 """The search over subword tokens: the network's steps for the beams of a few images at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class _Running(NamedTuple):
     reader: Reader
 
 
+@torch.inference_mode()
 def beam_search(
     network: VlmNetwork,
     latents: Latents,
@@ -40,8 +42,9 @@ def beam_search(
     rules: Sequence[SubwordRules],
     worth: Worth | None,
     search: Search,
+    on_settled: Callable[[Sequence[int]], object] | None = None,
 ) -> list[list[Hypothesis]]:
-    """Each image's finished hypotheses, best first."""
+    """Each image's finished hypotheses, best first. ``on_settled`` hears how all of the first image's begin."""
     width, model, device = search.beam or DEFAULT_BEAM, rules[0].language_model, prefix.keys_values.device
     size, [stop] = len(model.spellings), model.encode(".")
     kind = Beam if search.noise else partial(BankedBeam, first_pop=size, stop=stop)  # a draw has no rivals
@@ -92,6 +95,9 @@ def beam_search(
             extended = zip(parents := beam.advance(offered), beam.live, strict=True)
             cursors[:] = [keywords.after(cursors[parent], h.actions[-1], size) for parent, h in extended]
             reader.follow(parents, cursors)
+        if on_settled and beams[0].live:
+            steps = zip(*(h.actions for h in (*beams[0].live, *beams[0].finished.values())), strict=False)
+            on_settled([same[0] for same in takewhile(lambda same: len({*same}) == 1, steps)])
         if len(stay := [i for i, (beam, *_) in enumerate(running) if beam.live]) < len(running):
             running, present, ends = [running[i] for i in stay], present[stay], ends[stay]
             keyword_states, worth = keyword_states[stay], worth and worth.only(stay)

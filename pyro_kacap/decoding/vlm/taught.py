@@ -32,14 +32,16 @@ def in_field(
     by_word = [dict(zip(map(str.lower, field.words), each.tolist(), strict=True)) for each in chances]
     sure = [sure_facts(field, request, own) for request, own in zip(stating, by_word, strict=True)]
     worth, added = Worth.of(field, chances, model) if field.facts else None, [*stated]
+    taught = [None if search.noise else taught_caption(field, r, own) for r, own in zip(stating, by_word, strict=True)]
+    if any(sure) or any(taught):  # what the units write may not be the caption
+        search = search._replace(settled=None)
     found = [*word(stating, search, worth)]
     # The units put a fact best by themselves, so it is placed for them only if they leave it out.
     if lacking := [i for i, captions in enumerate(found) if not _has_all(captions, sure[i])]:
         again = word([_with(stating[i], sure[i]) for i in lacking], search, worth and worth.only(lacking))
         for i, captions in zip(lacking, again, strict=True):
             found[i], added[i] = captions, stated[i] | sure[i]
-    for request, own, facts, worded in zip(stating, by_word, added, found, strict=True):
-        whole = taught_caption(field, request, own) if search.noise is None else None
+    for whole, facts, worded in zip(taught, added, found, strict=True):
         captions = _distinct([whole, *worded])[: search.beam or DEFAULT_BEAM] if whole else worded
         captions = [[own_word for piece in pieces for own_word in _as_own(piece, facts)] for pieces in captions]
         unmeasured = ([p._replace(uncertainty=math.nan) for p in pieces] for pieces in captions[search.measured :])

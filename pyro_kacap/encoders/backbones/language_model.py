@@ -14,15 +14,14 @@ from pyro_kacap.encoders.backbones.family import family_named, library_model
 from pyro_kacap.encoders.backbones.layers import Backbone, of_library
 from pyro_kacap.encoders.backbones.packed import packed
 from pyro_kacap.encoders.checkpoints import Checkpoint
-from pyro_kacap.encoders.devices import uses_bfloat16
 from pyro_kacap.errors import ModelError
 
 
 class LanguageModel:
     """Its weights are loaded at their first use."""
 
-    def __init__(self, folder: Path, family: str, device: torch.device, exact: bool) -> None:
-        self.folder, self.family, self._device, self._exact = folder, family_named(family), device, exact
+    def __init__(self, folder: Path, family: str, device: torch.device, precision: str) -> None:
+        self.folder, self.family, self._device, self._precision = folder, family_named(family), device, precision
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         try:
             self.config = TextConfig.of(Checkpoint(folder).config())
@@ -36,11 +35,11 @@ class LanguageModel:
 
     @cached_property
     def backbone(self) -> Backbone:
-        if self._exact or not self.config.usual:
+        if self._precision == "float32" or not self.config.usual:
             whole = library_model(self.folder)
             return of_library(whole.get_submodule(self.family.stack).to(self._device), whole.lm_head.to(self._device))
         with torch.inference_mode(False):
-            return packed(Checkpoint(self.folder), self.family.stack, self.config, uses_bfloat16(self._device))
+            return packed(Checkpoint(self.folder), self.family.stack, self.config, self._precision)
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A plain Llama language model with its weights packed in 16 bits: the fast path for CPUs."""
+"""A plain Llama language model with its weights packed in 8 or 16 bits: the fast path for CPUs."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -11,12 +11,11 @@ from torch.nn import functional as F
 from pyro_kacap.encoders.backbones.config import TextConfig
 from pyro_kacap.encoders.backbones.layers import Backbone, Function, Layer, Layout, Pair, Remember
 from pyro_kacap.encoders.checkpoints import Checkpoint
-from pyro_kacap.encoders.products import Product, bfloat16_product, frozen_product
+from pyro_kacap.encoders.products import Product, bfloat16_product, frozen_product, int8_product
 
 
-def packed(weights: Checkpoint, stack_name: str, config: TextConfig, bfloat16: bool) -> Backbone:
-    """The weights were trained in bfloat16, so they lose next to nothing in either kind of 16 bits."""
-    stack, pack = weights / stack_name, bfloat16_product if bfloat16 else frozen_product
+def packed(weights: Checkpoint, stack_name: str, config: TextConfig, precision: str) -> Backbone:
+    stack, pack = weights / stack_name, int8_product if precision == "int8" else bfloat16_product
     words, width, key_heads = stack.mapped("embed_tokens.weight"), config.head_dim, config.num_key_value_heads
     rates = config.rope_theta ** -(torch.arange(0, width, 2) / width).repeat(2)
     signs = torch.tensor([-1, 1]).repeat_interleave(width // 2)
@@ -52,6 +51,8 @@ def packed(weights: Checkpoint, stack_name: str, config: TextConfig, bfloat16: b
 
     layers = [layer(stack / f"layers.{i}") for i in range(config.num_hidden_layers)]
     head = _Linear(pack, weights, "lm_head")
+    if precision == "int8":  # which would round every unlikely token's gradient to 0, and so let those tokens rise
+        head.pack = frozen_product
     return Backbone(lambda ids: words[ids].float(), rotary, layers, norm(stack["norm.weight"]), head)
 
 
@@ -59,7 +60,7 @@ class _Linear:
     """Layers that read the same input, as one. Their transpose is packed when a gradient first needs it."""
 
     def __init__(self, pack: Callable[[Tensor], Product], weights: Checkpoint, *names: str) -> None:
-        self._pack, self._weights, self._names = pack, weights, names
+        self.pack, self._weights, self._names = pack, weights, names
         self.forward = pack(self._weight())
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -67,7 +68,7 @@ class _Linear:
 
     @cached_property
     def backward(self) -> Product:
-        return self._pack(self._weight().T)
+        return self.pack(self._weight().T)
 
     def _weight(self) -> Tensor:
         return self._weights.joined(*(f"{name}.weight" for name in self._names))

@@ -170,7 +170,7 @@ def train(
             with seeded(rng.getrandbits(63) + group.rank):
                 for chunk in shuffled_batches(training, size, rng):
                     part, weight = group.part_of_batch(chunk)
-                    sums.update(trainer.step(batcher(part, len(training), rng), weight))
+                    sums.update(trainer.step(batcher(part, len(training), rng), data_weight=weight))
                     bar.update()
             terms = {name: fmean(group.gather(value)) / steps_per_epoch for name, value in sums.items()}
             close_epoch(state, terms, validation_loss())

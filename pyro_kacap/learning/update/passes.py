@@ -36,7 +36,7 @@ def grow(
 
     def learn(examples: list[Example], steps: int) -> None:
         nonlocal posterior
-        posterior = with_lesson(posterior, _lesson(earlier + examples), field)
+        posterior = with_lesson(posterior, lesson_of(earlier + examples), field)
         if labels := {example: [example] for example in examples if example.tokens}:
             posterior = posterior.with_field(replace(own := posterior.fields[field], worded_for=own.instruction))
             terms.extend(train(trainer, endless_batches(posterior, [*labels], labels, field, rng), steps, bar))
@@ -50,7 +50,7 @@ def grow(
     return Outcome(with_facts(posterior, progress), terms, 0, unseen, before, after)
 
 
-def _lesson(examples: list[Example]) -> Lesson:
+def lesson_of(examples: list[Example]) -> Lesson:
     """A row for each caption, and one for keywords that say more than that."""
     rows = []
     for example in examples:

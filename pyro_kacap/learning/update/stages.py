@@ -54,7 +54,7 @@ def grow(
         posterior.decoder, training.schedule(stages * stage, recipe), point_estimates=False, only_field=field
     )
 
-    def taught(fresh: list[Example]) -> tuple[Posterior, Iterator[Batch]]:
+    def taught(fresh: list[Example]) -> tuple[Posterior, Iterator[list[Batch]]]:
         # However much is rehearsed, about a third of what is seen is new.
         mix = fresh * max(1, round(len(earlier) / (2 * len(fresh)))) + earlier
         # The model as it was completes the keywords: one that is half trained on the field rambles.

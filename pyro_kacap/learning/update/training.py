@@ -110,21 +110,31 @@ def with_lesson(posterior: Posterior, lesson: Lesson, field: int) -> Posterior:
 
 def endless_batches(
     posterior: Posterior, examples: Sequence[Example], labels: Labels, field: int, rng: random.Random
-) -> Iterator[Batch]:
-    """An example that is listed twice is seen twice as often."""
+) -> Iterator[list[Batch]]:
+    """Each in its parts. An example that is listed twice is seen twice as often."""
     corpus, recipe = [captions[0] for captions in labels.values()], posterior.decoder.recipe
     batcher = posterior.decoder.field_batcher(corpus, recipe.update_unaided, posterior.fields.get(field))
     while True:
         # One candidate at random is Eq. 20's average over the beam, in expectation.
         chosen = [rng.choice(labels[example]) for example in examples]
         for chunk in shuffled_batches(chosen, recipe.update_batch, rng):
-            yield batcher(chunk, len(labels), rng, field)
+            yield [batcher(part, len(labels), rng, field) for part in _parts(chunk, recipe.characters_at_once)]
 
 
-def train(trainer: Trainer, batches: Iterator[Batch], steps: int, bar: Bar) -> Terms:
+def _parts(examples: list[Example], most_characters: float) -> Iterator[list[Example]]:
+    part, size = list[Example](), 0
+    for example in examples:
+        if (size := size + (own := len(" ".join(example.tokens)))) > most_characters and part:
+            yield part
+            part, size = [], own
+        part.append(example)
+    yield part
+
+
+def train(trainer: Trainer, batches: Iterator[list[Batch]], steps: int, bar: Bar) -> Terms:
     terms = []
-    for batch in islice(batches, steps):
-        terms.append(trainer.step(batch))
+    for parts in islice(batches, steps):
+        terms.append(trainer.step(*parts))
         bar.update()
     return terms
 

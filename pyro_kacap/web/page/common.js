@@ -59,15 +59,31 @@ export function clearError() {
   if ($("notice").className === "error") notify("");
 }
 
-// An error has the server's `status`, or none if no answer came.
-export async function api(method, path, body, signal) {
+// An error has the server's `status`, or none if no answer came. `onLine` hears the lines before the last.
+export async function api(method, path, body, signal, onLine) {
   const headers = { "Content-Type": "application/json", ...authorization() };
   const options = { method, signal, headers, body: JSON.stringify(body) };
   const unanswered = () => Promise.reject(new Error("The server did not answer."));
   const response = await fetch(`api/${path}`, options).catch(unanswered);
+  if (response.ok && onLine) {
+    const last = await lastLine(response, onLine).catch(unanswered);
+    if (last.detail) throw Object.assign(new Error(last.detail), { status: 422 });
+    return last;
+  }
   if (response.ok) return response.json().catch(unanswered);
   const { detail } = await response.json().catch(() => ({ detail: `The server failed (${response.status}).` }));
   throw Object.assign(new Error(detail), { status: response.status });
+}
+
+async function lastLine(response, onLine) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    const lines = (rest + part.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) onLine(JSON.parse(line));
+  }
+  return JSON.parse(rest);
 }
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

@@ -50,6 +50,7 @@ export function fateOfCaption({ base, held, touched }, tense) {
 
 function origin(sheet) {
   if (sheet.held) return `${ORIGINS[sheet.held.origin]}; Tab to edit it`;
+  if (model.settled) return "provisional: still being written";
   if (!model.draft) return "";
   if (!isCurrent(sheet)) return "provisional: not yet for these keywords";
   return model.draft.quick ? "the model's, provisional: still being checked" : "the model's; Tab to edit it";
@@ -114,13 +115,19 @@ function showMarks(sheet) {
   $("length").classList.toggle("over", over);
 }
 
+// The last draft stays for as long as the next one begins like it, or somebody is about to edit it.
+function draftText() {
+  const last = model.draft?.text ?? "";
+  return last.startsWith(model.settled) || document.activeElement === caption ? last : model.settled;
+}
+
 function render() {
   const sheet = openSheet();
   const epoch = server.state && JSON.stringify([server.state.version, server.state.field, server.state.wording]);
   follow(server.state && !$("teach").hidden ? record.open : null, sheet?.keywords, epoch);
   showPicture(sheet?.image);
   showKeywords(sheet);
-  showCaption(sheet?.held?.text ?? model.draft?.text ?? "");
+  showCaption(sheet?.held?.text ?? draftText());
   if (sheet?.held && !$("teach").hidden && !(sheet.touched && sheet.held.origin === "person")) check(caption.value);
   showMarks(sheet);
   fill($("facts"), sheet?.image.facts ?? [], (facts) => facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));

@@ -5,8 +5,8 @@ import { api, emit } from "./common.js";
 const PAUSE = 350; // ms without typing, after which new words are looked up, and doubts and warnings are shown
 
 // `draft` is the latest answer, with the keywords that it was `asked` for. A `quick` one is not checked yet.
-// `checked` has the marks of a caption that is not the model's.
-export const model = { draft: null, checked: null, suggestions: [], problem: null };
+// `checked` has the marks of a caption that is not the model's. `settled` has the next draft's first words.
+export const model = { draft: null, settled: "", checked: null, suggestions: [], problem: null };
 let [wanted, request, suggesting, checking] = [null, null, null, null];
 
 // Call it whenever something may have changed. Another `epoch` asks again for the same.
@@ -21,7 +21,7 @@ export function follow(id, keywords, epoch) {
     suggesting = checking = model.checked = null;
   }
   if (last?.id !== id) Object.assign(model, { draft: null, suggestions: [] });
-  model.problem = null;
+  Object.assign(model, { problem: null, settled: "" });
   if (id) ask(wanted, (request = new AbortController()).signal, last?.id === id ? PAUSE : 0);
 }
 
@@ -42,18 +42,19 @@ export async function check(text) {
 
 async function ask({ id, keywords }, signal, wait) {
   const pause = new Promise((resume) => setTimeout(resume, wait));
+  const hear = ({ settled }) => signal.aborted || ((model.settled = settled), emit("drafted"));
   try {
     for (const quick of [true, false]) {
-      const answer = await api("POST", `images/${id}/caption`, { keywords, quick }, signal);
+      const answer = await api("POST", `images/${id}/caption`, { keywords, quick, stream: quick }, signal, hear);
       if (signal.aborted) return;
-      Object.assign(model, { draft: { ...answer, asked: keywords, quick }, problem: null });
+      Object.assign(model, { draft: { ...answer, asked: keywords, quick }, settled: "", problem: null });
       emit("drafted");
       if (!suggesting) suggest(id, (suggesting = new AbortController()).signal);
       await pause;
     }
   } catch (error) {
     if (signal.aborted) return;
-    model.problem = error;
+    Object.assign(model, { problem: error, settled: "" });
     emit("drafted");
   }
 }

@@ -38,7 +38,7 @@ class Gallery:
     """
 
     def __init__(
-        self, workspace: Workspace, folder: str | Path, *, field: str | None = None, device: str = "cpu"
+        self, workspace: Workspace, folder: str | Path, *, field: str | None = None, device: str = "auto"
     ) -> None:
         self._store, self._style = Store(workspace.folder), Style()
         self.field = field
@@ -273,14 +273,15 @@ class Gallery:
         return self._index.model()[:2]
 
     def encode(self, image_id: str) -> tuple[Captioner, EncodedImage]:
-        """The current model, and the image as it reads it. The latest are kept, so that a keystroke reads no file."""
+        """The current model with every answer taken in, and the image as it reads it. A keystroke reads no file."""
         model = self._index.model()
 
         def encode(file: GalleryFile) -> EncodedImage:
             with file.encoding:
                 return model.encode(file.path, file.digest, file.signature)
 
-        return model.captioner, self._folder.using(image_id, encode)
+        encoded = self._folder.using(image_id, encode)
+        return model.answering.model(), encoded
 
     def facts(self, image_id: str) -> Mapping[Any, str]:
         """What the image's last batch was told by its catalogue, as ``Captioner.caption`` takes it."""

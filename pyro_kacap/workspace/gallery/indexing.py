@@ -17,6 +17,7 @@ from pyro_kacap.errors import DataError, ImageError, KacapError, WorkspaceError
 from pyro_kacap.learning.descriptions import DESCRIPTION
 from pyro_kacap.text.style import Style
 from pyro_kacap.workspace import feedback
+from pyro_kacap.workspace.answers import Answering
 from pyro_kacap.workspace.gallery.files import GalleryFile, Judged
 from pyro_kacap.workspace.gallery.folder import Folder
 from pyro_kacap.workspace.gallery.watch import signature
@@ -43,6 +44,7 @@ class Model(NamedTuple):
     encode: Callable[[Path, str, object], EncodedImage]  # by the path, the digest and the signature
     meaning: Callable[[str], Tensor]
     batch: BatchCaptioner
+    answering: Answering
 
 
 class Index:
@@ -68,7 +70,8 @@ class Index:
                         file.vector = None
                 encode = lru_cache(_ENCODED_KEPT)(lambda path, *_: captioner.encode(path))
                 batch = BatchCaptioner(self._store, version, self._device, captioner=captioner)
-                self._loaded = edition, Model(version, captioner, encode, lru_cache(16)(captioner.meaning), batch)
+                meaning, answering = lru_cache(16)(captioner.meaning), Answering(self._store, captioner)
+                self._loaded = edition, Model(version, captioner, encode, meaning, batch, answering)
             return self._loaded[1]
 
     def steps(self, edition: str, wanted: Callable[[], Wanted]) -> Iterator[None]:

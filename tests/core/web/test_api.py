@@ -1,4 +1,5 @@
 import io
+import json
 import time
 from itertools import islice
 
@@ -42,6 +43,16 @@ def images(client, **query):
 
 def route(client, name, rest):
     return f"/api/images/{images(client)[name]['id']}/{rest}"
+
+
+@pytest.mark.parametrize("model", ["vlm"], indirect=True)
+def test_settled_words_are_sent_before_the_caption(client, monkeypatch):
+    monkeypatch.setattr("pyro_kacap.web.image_routes.BEAM", 1)
+    address, asked = route(client, "0.png", "caption"), {"keywords": "zebu, hot dog", "quick": True, "stream": True}
+    *first, last = map(json.loads, client.post(address, json=asked).text.splitlines())
+    assert first and all(last["text"].startswith(line["settled"]) for line in first)
+    assert last == client.post(address, json=asked | {"stream": False}).json()
+    assert client.post(address, json=asked | {"keywords": "x" * 5_000}).status_code == 422
 
 
 def test_typing_gives_captions_and_records_nothing(client, workspace):

@@ -1,10 +1,14 @@
 """The caret, pastes, double clicks, input methods and the Mac's keys."""
 
 import re
+import threading
 
 import pytest
-from browsing import KEY, Network, answer, rewrite, said, showing
+from browsing import KEY, PATIENCE, READING, Network, answer, rewrite, said, showing
 from playwright.sync_api import expect
+
+from pyro_kacap import Captioner
+from pyro_kacap.progress import words_listener
 
 SHEETS = '<meta charset="utf-8"><google-sheets-html-origin><table><tbody><tr><td>{}</td></tr></tbody></table>'
 # What is done in turn, and the keywords that come of it. A list is pasted, as text and perhaps HTML; a string is typed.
@@ -142,3 +146,34 @@ def test_on_a_mac_control_gives_the_commands_and_option_types_letters(page):
     expect(page.locator("#name")).to_have_text("0.png")
     page.keyboard.press("Control+S")
     expect(page.locator("#name")).to_have_text("1.png")
+
+
+@pytest.mark.parametrize("model", ["vlm"], indirect=True)
+def test_first_words_show_while_the_rest_is_written_and_cannot_be_taught(page, workspace, monkeypatch):
+    showing(page, "0.png")
+    preview, go_on = Captioner.preview, threading.Event()
+
+    def slowly(*given, **options):
+        words_listener.get()("Zorblax in")
+        go_on.wait(PATIENCE)
+        return preview(*given, **options)
+
+    monkeypatch.setattr(Captioner, "preview", slowly)
+    page.keyboard.insert_text("zorblax")
+    expect(page.locator("#caption")).to_have_value("Zorblax in")
+    expect(page.locator("#origin")).to_contain_text("still being written")
+    page.wait_for_timeout(READING)
+    page.keyboard.press("Enter")
+    go_on.set()
+    expect(page.locator("#origin")).to_contain_text("Tab to edit it")
+    assert all(caption is None for _, caption in said(workspace).values())
+
+
+@pytest.mark.parametrize("model", ["vlm"], indirect=True)
+def test_the_next_image_is_offered_the_words_just_given(page, workspace):
+    showing(page, "0.png")
+    answer(page, "A zorblax.", "1.png")
+    said(workspace, page)
+    page.keyboard.press(f"{KEY}+S")
+    expect(page.locator("#name")).to_have_text("2.png")
+    expect(page.locator("#chips")).to_contain_text("zorblax")

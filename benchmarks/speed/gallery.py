@@ -1,26 +1,26 @@
 """A gallery of 50,000 images in one folder, in Chromium: opening, searching, noticing a file, and lying idle.
 
 Encoding so many would take days. So the images are tiny, and what an earlier run would have left of each, its kept
-caption and SigLIP's vector, is made up. SCRATCH is a folder that a rerun uses again.
+caption and SigLIP's vector, is made up.
 """
 
 import random
 import shutil
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import click
 import psutil
 import torch
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from benchmarks.common import markdown
-from benchmarks.page import running
-from benchmarks.speed.clock import seconds
+from benchmarks.speed.clock import Rows, seconds
 from pyro_kacap import Caption, Workspace
 from pyro_kacap.encoders import pooled
 from pyro_kacap.workspace.identity import identify
@@ -49,13 +49,20 @@ def prepare(folder: Path, workspace: Workspace, count: int) -> None:
     pooled.cache_of(encoders).add([str(pooled.stamp(file)) for file in files], vectors.numpy())
 
 
-@click.command(help=__doc__)
-@click.argument("scratch", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--images", "count", default=50_000, show_default=True)
-def main(scratch: Path, count: int) -> None:
-    folder, workspace, rows = scratch / "images", Workspace(scratch / "workspace"), [["measure", "figure"]]
-    if not folder.exists():
-        prepare(folder, workspace, count)
+@contextmanager
+def running(folder: Path, workspace: Path) -> Iterator[tuple[str, int]]:
+    """The server's address, and its process id."""
+    command = [sys.executable, "-m", "pyro_kacap", "serve", folder, "--workspace", workspace, "--port=0", "--no-open"]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(line for line in server.stderr or () if line.startswith("Open ")).split()[1], server.pid
+        finally:
+            server.terminate()
+
+
+def measure(scratch: Path, count: int = 50_000) -> Rows:
+    folder, workspace, rows = scratch / "images", Workspace(scratch / "workspace"), list[list[str]]()
+    prepare(folder, workspace, count)
     began = time.perf_counter()
     with running(folder, workspace.folder) as (address, pid), sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -99,10 +106,4 @@ def main(scratch: Path, count: int) -> None:
         timed("a search in the texts", lambda turn: search(_WORDS[turn]))
         page.locator("#search-in").select_option("pictures")
         timed("a search in the pictures", lambda turn: search(_WORDS[-1 - turn] + "s"))
-    for file in folder.glob("!new*"):
-        file.unlink()
-    click.echo(markdown(rows))
-
-
-if __name__ == "__main__":
-    main()
+    yield from rows
