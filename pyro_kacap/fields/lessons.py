@@ -147,7 +147,7 @@ class Lesson:
     def race_terms(self) -> frozenset[str]:
         """Those that a person used of people, in captions or keywords."""
         rows = zip(self.captions, self.weak, self.typed, strict=True)
-        return race_terms(token_keys(text) for text, weak, typed in rows if typed or not weak)
+        return frozenset[str]().union(*(_race_terms(text) for text, weak, typed in rows if typed or not weak))
 
     @cached_property
     def fewest_sentences(self) -> int:
@@ -202,3 +202,8 @@ class Lesson:
 @lru_cache(maxsize=1 << 15)  # each answer makes a new lesson of the same texts
 def _contents(text: str) -> frozenset[str]:
     return frozenset(filter(is_content_word, token_keys(text.lower())))
+
+
+@lru_cache(maxsize=1 << 15)
+def _race_terms(text: str) -> frozenset[str]:
+    return race_terms([token_keys(text)])

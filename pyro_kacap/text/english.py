@@ -1,6 +1,7 @@
 """The closed word classes of English. They stand in for a part-of-speech tagger, which knows no specialist terms."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import takewhile
 
 from pyro_kacap.text.tokens import is_word, token_key, tokenize
@@ -27,6 +28,7 @@ _SINGULARS = word_set("canvas lens gas atlas series species pancreas rhinoceros 
 _SINGULAR_ENDS = ("ss", "us", "is", "ics")
 
 
+@lru_cache(maxsize=1 << 16)
 def is_content_word(key: str) -> bool:
     return is_word(key) and key.lower() not in FUNCTION_WORDS
 
