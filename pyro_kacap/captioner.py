@@ -5,7 +5,7 @@ import logging
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -36,7 +36,7 @@ from pyro_kacap.learning.update.training import examples_of
 from pyro_kacap.models import Batch, CaptionModel
 from pyro_kacap.pictures import Pictures
 from pyro_kacap.results import Caption, Field, Keyword, Mended, Span, UpdateReport
-from pyro_kacap.settings import FitSettings
+from pyro_kacap.settings import DEFAULT_STARTER, FitSettings
 from pyro_kacap.text.keywords import checked_count, checked_query, checked_terms
 from pyro_kacap.text.style import Style
 
@@ -59,7 +59,7 @@ class Captioner:
         self._answered = Answered(posterior, posterior, {})
 
     @classmethod
-    def starter(cls, decoder: str = "vlm", *, device: str = "auto") -> "Captioner":
+    def starter(cls, decoder: str = DEFAULT_STARTER, *, device: str = "auto") -> "Captioner":
         """A model that ships with kacap: "vlm", "vlm-small" or "mc3"."""
         return cls.load(starters.folder(decoder), device=device)
 
@@ -96,14 +96,18 @@ class Captioner:
         device: str = "auto",
         progress: bool = False,
     ) -> "Captioner":
-        """Train on captioned images, from nothing or from ``start``. With a ``checkpoint`` folder it can resume."""
+        """Train on captioned images, from nothing or from ``start``. With a ``checkpoint`` folder it can resume.
+
+        The decoder is by default that of ``start``, or else "vlm"; but "mc3" for an encoder or a shape that needs it.
+        """
         where, settings = resolve_device(device), settings or FitSettings()
         if start is None:
-            encoders = decoder_for(settings, None).encoders_named(encoder, where)
+            kind = decoder_for(settings, None, encoder)
+            encoders, settings = kind.encoders_named(encoder, where), replace(settings, decoder=kind.name)
         elif encoder is None or Source.find(encoder).fingerprint == start._encoders.images.fingerprint:
             encoders = Encoders(start._encoders.images, start._encoders.words, where)
         else:
-            raise KacapError(f"The current model reads {start.encoder_name}; to use {encoder}, fit from scratch.")
+            raise KacapError(f"The current model reads {start.encoder_name}; for {encoder}, fit from scratch.")
         posterior, training = fit(
             records,
             encoders,

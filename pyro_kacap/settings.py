@@ -10,6 +10,7 @@ from pyro_kacap.errors import KacapError
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 STARTERS = {"vlm": STARTER_FOLDER / "vlm", "vlm-small": STARTER_FOLDER / "vlm-small", "mc3": STARTER_FOLDER}
+DEFAULT_STARTER = "vlm"
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolVLM-500M-Instruct"
 SMALL_BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"  # of vlm-small
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
@@ -51,7 +52,7 @@ class FitSettings:
     A size or rate that is left out is fitted to the decoder and the data. One that is given is used as it is.
     """
 
-    decoder: str | None = None  # one of DECODERS. None: that of the model that the fit starts from, or "mc3"
+    decoder: str | None = None  # one of DECODERS. None: see ``Captioner.fit``
     distil: bool = False  # also learn the captions that the model which the fit starts from writes
     epochs: int | None = None  # None: chosen from the amount of data
     seed: int = 0

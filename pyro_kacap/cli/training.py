@@ -25,7 +25,9 @@ _concentration_option = click.option(
 @options.caption_column_option
 @click.option("--encoder", metavar="NAME", help="A SigLIP or timm encoder; for vlm, a SmolVLM or Qwen3-VL backbone.")
 @click.option(
-    "--decoder", type=click.Choice(decoder_names()), help="[default: mc3, or with --from current that model's]"
+    "--decoder",
+    type=click.Choice(decoder_names()),
+    help="[default: the starting model's; else vlm, or mc3 for a SigLIP or timm --encoder]",
 )
 @click.option("--distil", is_flag=True, help="With --from current: also learn that model's captions of the images.")
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")

@@ -1,6 +1,5 @@
 """What kacap asks of a decoder. Only text and image features cross this boundary."""
 
-import logging
 import math
 import random
 from abc import ABC, abstractmethod
@@ -29,8 +28,6 @@ from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import is_content_word
 from pyro_kacap.text.known import Fact
 from pyro_kacap.text.style import Style
-
-logger = logging.getLogger(__name__)
 
 POSTERIOR_SAMPLES = 8  # J of Eq. 19
 NOT_PREFERRED = 6.0  # nats
@@ -102,7 +99,7 @@ class Recipe(NamedTuple):
     """How much training suits a decoder."""
 
     defaults: Mapping[str, Any] = {}  # in place of those of ``FitSettings``
-    ignored: tuple[str, ...] = ()  # settings that mean nothing to it
+    meaningless: tuple[str, ...] = ()  # settings that it refuses
     fit_steps: int = 2_500  # about so many, unless the user gives the epochs
     fewest_epochs: int = 3
     update_batch: int = 32
@@ -114,10 +111,12 @@ class Recipe(NamedTuple):
     most_woken: Mapping[str, int] = {"units": 128, "tokens": 4}  # in each layer
     support: Weights = SMALL
 
+    def unusable(self, given: FitSettings) -> list[str]:
+        return [name for name in self.meaningless if getattr(given, name) and not given.left_out(name)]
+
     def settings(self, given: FitSettings) -> FitSettings:
-        for name in self.ignored:
-            if getattr(given, name) and not given.left_out(name):
-                logger.warning("The setting %s is not applied: this decoder has no such thing; leave it out.", name)
+        if names := self.unusable(given):
+            raise KacapError(f"This decoder has no setting {' or '.join(names)}; leave that out, or choose mc3.")
         return given.with_defaults(self.defaults)
 
 

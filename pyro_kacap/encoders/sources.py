@@ -52,20 +52,6 @@ class Source:
         return folder
 
 
-def is_on_this_machine(name: str) -> bool:
-    return bool(_local_folder(name) or _cached_revision(name))
-
-
-def can_download(name: str) -> bool:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=REVISIONS.get(name)), timeout=5)
-    except Exception:  # the hub client passes on the errors of whichever HTTP library it uses
-        return False
-    return True
-
-
 def _full_name(name: str) -> str:
     if Path(name).is_dir():
         return str(Path(name).resolve())

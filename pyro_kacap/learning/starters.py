@@ -1,41 +1,18 @@
 """The models that ship with kacap, and what descends from them. Asking about them loads no torch."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
 from pyro_kacap import settings
-from pyro_kacap.encoders import sources
 from pyro_kacap.errors import KacapError
 from pyro_kacap.learning import descriptions
-
-logger = logging.getLogger(__name__)
 
 
 def folder(name: str) -> Path:
     if name not in settings.STARTERS:
         raise KacapError(f"The starters are {', '.join(map(repr, settings.STARTERS))}, not {name!r}.")
     return settings.STARTERS[name]
-
-
-def default() -> str:
-    """What a new workspace begins with."""
-    backbone = settings.DEFAULT_BACKBONE
-    if sources.is_on_this_machine(backbone) or not sources.is_on_this_machine(settings.DEFAULT_ENCODER):
-        return "vlm"
-    if sources.can_download(backbone):
-        return "vlm"
-    name = "vlm-small" if sources.is_on_this_machine(settings.SMALL_BACKBONE) else "mc3"
-    logger.warning(
-        "%s is not on this machine and cannot be downloaded, so %s; "
-        "copy it into KACAP_ENCODERS and run `kacap use vlm`.",
-        backbone,
-        "the small starter is used, which knows only everyday photos and is for research only"
-        if name == "mc3"
-        else "the smaller vlm-small is used",
-    )
-    return name
 
 
 def name_of(model: Path) -> str | None:

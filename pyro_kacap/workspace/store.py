@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,16 +58,12 @@ def read_metadata(folder: Path) -> Metadata:
 class Store:
     def __init__(self, folder: str | Path | None) -> None:
         self.folder = _locate(folder)
+        self.first_starter = settings.DEFAULT_STARTER  # which one version 0 will be, until that is stored
         self._file, self.models = self.folder / "kacap.sqlite", self.folder / "versions"
         if any(self._numbers()) and not (self._file.exists() and self._file.stat().st_size):
             raise database.damaged(self._file, "it is missing or empty")
         self.versions()  # an unreadable file fails now, and not after slow work
         self.forget()  # what a kill, or an older kacap, left undone
-
-    @cached_property
-    def first_starter(self) -> str:
-        """Which one version 0 is, or will be. It is asked for only until that is stored."""
-        return starters.default()
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         return database.reading(self._file)

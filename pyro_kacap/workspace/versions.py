@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pyro_kacap.errors import ModelError, WorkspaceError
 from pyro_kacap.learning import descriptions, starters
 from pyro_kacap.learning.distributed import ProcessGroup
-from pyro_kacap.settings import KEPT_FROM_START, SMALL_BACKBONE, FitSettings
+from pyro_kacap.settings import KEPT_FROM_START, SMALL_BACKBONE
 from pyro_kacap.workspace import archives, fields
 from pyro_kacap.workspace.results import Version
 from pyro_kacap.workspace.store import Store, read_metadata
@@ -33,13 +33,7 @@ def fit(store: Store, source: Path, records: "list[Record]", from_current: bool,
         if group.leads:
             checkpoint.mkdir(exist_ok=True)
         details: dict[str, Any] = {"data": str(source.absolute()), "captions": len(records)}
-        if parent and _needs_small_starter(store, parent, options["settings"], options["encoder"]):
-            log.warning(
-                "This fit cannot start from the vlm starter, so it starts from the small one: for research only."
-            )
-            parent, details["starter"] = None, "mc3"
-        folder = store.model_folder(parent) if parent else starters.folder("mc3")
-        start = store.captioner_class().load(folder, device=options["device"]) if from_current else None
+        start = store.load(parent, options["device"]) if parent else None
         captioner = store.captioner_class().fit(records, start=start, checkpoint=checkpoint, **options)
         if group.leads:
             given, used = options["settings"], captioner.training["settings"]
@@ -48,16 +42,6 @@ def fit(store: Store, source: Path, records: "list[Record]", from_current: bool,
             version = store.add_version(captioner, "fit", parent, details)
             shutil.rmtree(checkpoint, ignore_errors=True)
     return group.from_leader(version)
-
-
-def _needs_small_starter(store: Store, parent: Version, settings: FitSettings, encoder: str | None) -> bool:
-    """What a fit asked of the starter before there were two. It drops what updates taught in any case."""
-    fitted = next(version for version in store.versions() if version.number == parent.fitted)
-    if fitted.kind != "starter" or (current := read_metadata(store.model_folder(parent))).decoder != "vlm":
-        return False
-    return settings.decoder != "vlm" and bool(
-        settings.decoder or settings.distil or encoder not in (None, current.encoder)
-    )
 
 
 def use(store: Store, name: str) -> Version:

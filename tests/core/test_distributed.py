@@ -39,7 +39,7 @@ def run(records, tmp_path_factory):
     folder = tmp_path_factory.mktemp("group")
     with (folder / "captions.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("image", "caption"), *((r.image, r.caption) for r in records[:40])])
-    done = torchrun(folder, torchrun_process, "fit", "captions.csv", "--epochs=2")
+    done = torchrun(folder, torchrun_process, "fit", "captions.csv", "--epochs=2", "--decoder=mc3")
     assert done.returncode == 0, done.stderr
     return folder, done
 

@@ -21,14 +21,13 @@ def same_weights(first, second):
     return all(torch.equal(value, b.state_dict()[name]) for a, b in pairs for name, value in a.state_dict().items())
 
 
-def test_a_fit_from_a_model_warns_of_what_it_cannot_change_and_records_what_it_did(fitted, records, tmp_path, caplog):
+def test_a_fit_from_a_model_records_the_shape_that_it_kept(fitted, records, tmp_path):
     fitted.save(tmp_path / "model")
     (workspace := Workspace(tmp_path / "workspace")).import_model(tmp_path / "model")
     (tmp_path / "few.csv").write_text("".join(f"{record.image},{record.caption}\n" for record in records[:12]))
-    settings = FitSettings(epochs=1, expandable_units=False, priors="paper")
+    settings = FitSettings(epochs=1)
     recorded = workspace.fit(tmp_path / "few.csv", settings=settings, from_current=True).details["settings"]
     assert (recorded["expandable_units"], recorded["priors"], recorded["width"]) == (True, "fan-in", 32)
-    assert all(f"{name} is not applied" in caplog.text for name in ("expandable_units=False", "priors=paper"))
 
 
 def test_fit_learns_the_task(fitted):

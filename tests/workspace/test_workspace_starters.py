@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from pyro_kacap import FitSettings, KacapError, settings
-from pyro_kacap.encoders import sources
 from pyro_kacap.workspace import Workspace
 
 
@@ -28,43 +27,11 @@ def test_a_new_workspace_that_is_told_begins_with_that_starter(workspace):
 
 
 @pytest.mark.parametrize(
-    ("here", "online", "knows"),
-    [
-        (["siglip"], False, "small"),
-        (["siglip"], True, "starter"),
-        ([], False, "starter"),
-        (["siglip", "500M"], False, "starter"),
-        (["siglip", "256M"], False, "older"),
-        (["siglip", "256M"], True, "starter"),
-    ],
+    ("chosen", "encoder"), [({"decoder": "insertion"}, None), ({"distil": True}, None), ({}, settings.DEFAULT_ENCODER)]
 )
-def test_only_a_machine_that_is_offline_gets_a_lesser_starter_whose_encoders_it_has(
-    monkeypatch, caplog, here, online, knows
-):
-    monkeypatch.setattr(sources, "is_on_this_machine", lambda name: any(part in name for part in here))
-    monkeypatch.setattr(sources, "can_download", lambda name: online)
-    assert Workspace().load().knows == [knows]
-    assert ("the small starter is used" in caplog.text) == (knows == "small")
-
-
-@pytest.mark.parametrize(
-    ("chosen", "encoder", "start"),
-    [
-        ({"decoder": "insertion"}, None, "small"),
-        ({"distil": True}, None, "small"),
-        ({}, settings.DEFAULT_ENCODER, "small"),
-        ({}, None, "starter"),
-        ({"decoder": "vlm", "distil": True}, None, "starter"),
-    ],
-)
-@pytest.mark.parametrize("taught", [False, True])
-def test_a_fit_that_needs_the_small_starter_gets_it_and_says_so(workspace, caplog, chosen, encoder, start, taught):
-    if taught:
-        workspace.teach("a.png", keywords="red")
-        workspace.update()
+def test_a_fit_from_the_current_model_starts_from_no_other(workspace, chosen, encoder):
     workspace.fit("captions.csv", settings=FitSettings(**chosen), encoder=encoder, from_current=True)
-    assert workspace.load().knows[0] == start
-    assert ("starts from the small one" in caplog.text) == (start == "small")
+    assert workspace.load().knows[0] == "starter"
 
 
 def test_an_older_model_that_descends_from_the_small_starter_shows_its_terms(workspace):

@@ -10,7 +10,6 @@ from PIL import Image
 
 from pyro_kacap import settings
 from pyro_kacap.data import load_image
-from pyro_kacap.encoders import sources
 from pyro_kacap.errors import KacapError, ModelError
 from pyro_kacap.results import Caption, Field, UpdateReport, Word
 from pyro_kacap.text import parse_keywords
@@ -144,7 +143,6 @@ def install(starter: Path, patch: pytest.MonkeyPatch) -> None:
         FakeCaptioner(["older"]).save(starter / "older")
         FakeCaptioner(["small"]).save(starter / "small")
     patch.setattr(settings, "STARTERS", {"vlm": starter, "vlm-small": starter / "older", "mc3": starter / "small"})
-    patch.setattr(sources, "is_on_this_machine", lambda name: True)
     patch.setattr(Store, "captioner_class", staticmethod(lambda: FakeCaptioner))
 
 

@@ -66,7 +66,7 @@ class VlmDecoder(Decoder):
     }
     recipe = Recipe(
         defaults={"units": 16, "pseudo_tokens": 2, "batch_size": 16, "learning_rate": 1e-3},
-        ignored=("width", "layers", "multiplicative_residual"),
+        meaningless=("width", "layers", "multiplicative_residual"),
         fit_steps=400,
         fewest_epochs=1,
         update_batch=8,

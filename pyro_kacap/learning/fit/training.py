@@ -6,7 +6,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,6 +19,7 @@ from pyro_kacap.decoding import Example, Posterior, Request, decoder_class
 from pyro_kacap.decoding.decoder import Batcher, Decoder, Recipe
 from pyro_kacap.decoding.examples import features_of, shuffled_batches
 from pyro_kacap.encoders.encoders import Encoders
+from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import KacapError
 from pyro_kacap.fields.router import Router
 from pyro_kacap.guides import inherit, initial_pair, without_updates
@@ -50,8 +51,6 @@ def fit(
     if settings.distil and start is None:
         raise KacapError("Distilling needs a model to learn from; start the fit from the current one.")
     kept = _kept_settings(start.decoder, settings) if start else {}
-    if kept.get("priors") == "fan-in":
-        settings = replace(settings, priors="fan-in")
     group, settings = ProcessGroup.launched(), decoder_for(settings, start).recipe.settings(settings)
     progress, checkpoint = progress and group.leads, checkpoint if group.leads else None
     corpus = Corpus.of(records, encoders, settings.seed, progress, group)
@@ -66,25 +65,26 @@ def fit(
 
 
 def _kept_settings(start: Decoder, given: FitSettings) -> dict[str, Any]:
-    """The start's own, with a warning of each that was asked for otherwise."""
+    """The start's own, and a refusal if another is asked for. A switch at its default asks for nothing."""
     shape = start.description().get("architecture", {})
     kept = {name: shape[name] for name in KEPT_FROM_START if shape.get(name) is not None}
     if shape:
         kept.setdefault("expandable_tokens", bool(shape["pseudo_tokens"]))
         kept |= {} if shape["standard_normal_prior"] else {"priors": "fan-in"}
     for name, value in kept.items():
-        if getattr(given, name) != value and not given.left_out(name):
-            logger.warning(
-                "The setting %s=%s is not applied: the model that the fit starts from has %s.",
-                name,
-                getattr(given, name),
-                value,
-            )
+        if (asked := getattr(given, name)) != value and not given.left_out(name):
+            if not isinstance(asked, bool) or asked != getattr(FitSettings, name):
+                raise KacapError(f"The starting model has {name}={value}; leave {name} out, or fit from scratch.")
+            logger.warning("This fit keeps the starting model's %s=%s.", name, value)
     return kept
 
 
-def decoder_for(settings: FitSettings, start: Posterior | None) -> type[Decoder]:
-    return decoder_class(settings.decoder or (start.decoder.name if start else "mc3"))
+def decoder_for(settings: FitSettings, start: Posterior | None, encoder: str | None = None) -> type[Decoder]:
+    if name := settings.decoder or (start.decoder.name if start else None):
+        return decoder_class(name)
+    usual = decoder_class("vlm")
+    small = usual.recipe.unusable(settings) or (encoder and not Source.find(encoder).is_backbone)
+    return decoder_class("mc3") if small else usual
 
 
 @torch.no_grad()
