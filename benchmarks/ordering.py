@@ -12,7 +12,7 @@ from benchmarks.rivals import METHODS
 from benchmarks.simulation import Study, study_command
 from pyro_kacap import Caption, Feedback
 from pyro_kacap.decoding import Request
-from pyro_kacap.fields.ordering import POOL, most_worth_teaching
+from pyro_kacap.workspace.gallery.finding import POOL, most_worth_teaching
 
 COUNTS = (25, 50, 100)
 

@@ -26,7 +26,7 @@ from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.encoders.sources import Source
 from pyro_kacap.errors import DataError, KacapError
 from pyro_kacap.feedback import Feedback
-from pyro_kacap.fields.facts import Facts
+from pyro_kacap.fields.field import Facts
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.learning import sharing, starters, storage
 from pyro_kacap.learning.fit.training import decoder_for, fit

@@ -49,3 +49,7 @@ class StoppedError(KacapError):
 
 class WorkspaceError(KacapError):
     """The workspace cannot be opened or changed."""
+
+
+class ConflictError(WorkspaceError):
+    """Something changed since the caller last looked, or is changing now."""

@@ -1,10 +1,10 @@
-"""What can be chosen about a fit. A stored model records all of it."""
+"""What a user can choose: a starter, a decoder, a format to export, and the settings of a fit."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pyro_kacap.errors import KacapError
 
@@ -23,6 +23,22 @@ DECODERS = {
     "vlm": "pyro_kacap.decoding.vlm.decoder:VlmDecoder",
 }
 
+
+class ExportFormat(NamedTuple):
+    title: str
+    file: str = ""  # the usual name of its one file. The suffix of ``--out`` can choose it
+    writer: str = ""  # a function of ``data/writers.py``
+
+
+_EXPORT_FORMATS = {
+    "txt": ExportFormat("a .txt beside each image"),
+    "xmp": ExportFormat("an .xmp beside each image"),
+    "csv": ExportFormat("CSV", "captions.csv", "write_csv"),
+    "xlsx": ExportFormat("an Excel workbook", "captions.xlsx", "write_workbook"),
+    "hf": ExportFormat("Hugging Face metadata.jsonl", "metadata.jsonl", "write_hugging_face"),
+    "coco": ExportFormat("COCO JSON", "captions.json", "write_coco"),
+}
+
 # A fit that starts from a model cannot change these settings.
 KEPT_FROM_START = (
     "priors",
@@ -35,6 +51,16 @@ KEPT_FROM_START = (
     "pseudo_tokens",
 )
 _DEFAULT_GAUSSIAN_KL = {"fan-in": 0.011, "paper": 1.0}
+
+
+def decoder_names() -> tuple[str, ...]:
+    """What ``FitSettings.decoder`` can be."""
+    return tuple(DECODERS)
+
+
+def export_formats() -> dict[str, ExportFormat]:
+    """What the ``format`` of an export can be."""
+    return _EXPORT_FORMATS
 
 
 class _DefaultInt(int):

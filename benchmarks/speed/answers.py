@@ -12,8 +12,7 @@ from benchmarks.simulation import Study
 from benchmarks.speed.clock import Rows, seconds
 from benchmarks.truth.measures import content
 from pyro_kacap import Captioner, Feedback
-from pyro_kacap.fields.facts import Facts
-from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.fields.field import Facts, TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.learning.facts import learn_facts
 

@@ -21,10 +21,10 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from benchmarks.speed.clock import Rows, seconds
-from pyro_kacap import Caption, Workspace
-from pyro_kacap.encoders import pooled
-from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job
+from pyro_kacap import Caption, Workspace, pictures
+from pyro_kacap.workspace.captioning.batches import BatchCaptioner
+from pyro_kacap.workspace.storage.identity import identify
+from pyro_kacap.workspace.storage.kept_captions import Job
 
 _WORDS, _IDLE_SECONDS, _ROUNDS = ("dog", "ball", "snow", "beach", "child", "grass", "boat", "heron"), 50, 5
 
@@ -46,7 +46,7 @@ def prepare(folder: Path, workspace: Workspace, count: int) -> None:
     }
     BatchCaptioner(store, version, "cpu")._save(captions, [])
     vectors = torch.nn.functional.normalize(torch.randn(count, encoders.meaning_width))
-    pooled.cache_of(encoders).add([str(pooled.stamp(file)) for file in files], vectors.numpy())
+    pictures.cache_of(encoders).add([str(pictures.stamp(file)) for file in files], vectors.numpy())
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.clock import Rows, in_turns
 from pyro_kacap import Workspace
 from pyro_kacap.encoders.sources import REVISIONS
-from pyro_kacap.workspace.kept_captions import CHUNK, known_files
+from pyro_kacap.workspace.storage.kept_captions import CHUNK, known_files
 
 _TAUGHT, _SMALL_FOLDER = 150, 12
 _TORCHRUN = "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m"

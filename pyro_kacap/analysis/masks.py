@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from pyro_kacap.errors import KacapError
-from pyro_kacap.fields.facts import Facts
+from pyro_kacap.fields.field import Facts
 from pyro_kacap.guides import CaptionGuide
 from pyro_kacap.models import CaptionModel
 from pyro_kacap.results import UpdateReport

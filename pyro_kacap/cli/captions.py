@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pyro_kacap import Caption, KacapError
+from pyro_kacap import Caption, KacapError, export_formats
 from pyro_kacap.cli import options
 from pyro_kacap.cli.terminal import Failures, json_result, note, result, wants_progress
 
@@ -81,8 +81,8 @@ def caption(
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=options.PATH)
 @click.option(
     "--format",
-    type=click.Choice(["txt", "xmp", "csv", "xlsx", "hf", "coco"]),
-    help="A .txt or .xmp for each image, a table, Hugging Face metadata or COCO JSON.  [default: by --out, else txt]",
+    type=click.Choice([*export_formats()]),
+    help=f"In that order: {', '.join(each.title for each in export_formats().values())}.  [default: by --out, or txt]",
 )
 @click.option("--out", type=options.PATH, help="The file or folder to write.  [default: beside the images]")
 @click.option("--extension", metavar=".EXT", help="Of the text files.  [default: .txt]")

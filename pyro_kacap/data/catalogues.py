@@ -60,7 +60,7 @@ class _Delimited:
             raise _too_large(path)
         marked = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
         text, encoding = decoded_as_is(data, path)
-        self._path, self._encoding = path, marked or ("utf-8" if encoding == "ascii" else encoding)
+        self._path, self._encoding = path, marked or encoding
         self._mark, self._text = "\ufeff" * bool(marked), text.removeprefix("\ufeff")
         text, end = self._text, filled_length(path, self._text)
         self._delimiter = mark = delimiter_of(re.split(r"\r\n|\r|\n", text[: min(end, 1_000_000)]))

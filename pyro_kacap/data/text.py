@@ -1,10 +1,13 @@
 """Reading text whose encoding nobody recorded."""
 
+import json
 import logging
 import re
 import unicodedata
 from contextlib import suppress
 from pathlib import Path
+
+from turbohtml.detect import Detection, detect
 
 from pyro_kacap.data.rewriting import repair
 from pyro_kacap.errors import DataError
@@ -15,13 +18,9 @@ MAX_FILE_BYTES = 1_000_000_000
 _LONGEST_LINE = 2_000_000  # bytes, of a table's first line
 MAX_TEXT_CHARACTERS = 20_000  # of one caption, or of one image's keywords
 
-# Without the Central European, Baltic and Mac code pages, which a lone accent cannot tell from Windows-1252.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "cp1253"),
-    *("cp1254", "cp1255", "cp1256", "cp866", "koi8-r", "iso8859-5", "cp874", "cp932", "euc-jp", "gb18030", "big5"),
-    "cp949",
-)
-_BLANK_CONTROLS = bytes.maketrans(bytes([*range(1, 9), *range(14, 32)]), b" " * 26)
+# Captions are English, so a lone accent is Western. The detector names the web's encodings, some wider than Python's.
+_ENGLISH = Detection(tld="uk")
+_CODECS = {"Shift_JIS": "cp932", "GBK": "gb18030", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which cannot be stored or printed
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")  # terminal colours, padding and the like
 
@@ -58,20 +57,16 @@ def decode(data: bytes, path: Path) -> str:
 
 def decoded_as_is(data: bytes, path: Path) -> tuple[str, str]:
     """The text, and its encoding."""
-    import chardet
-
-    # Terminal colours, Ctrl-Z and padding would make text look binary. Three zeros may end a wide character.
-    shown = data[: len(data.rstrip(b"\0")) + 3].translate(_BLANK_CONTROLS)
-    guesses = chardet.detect_all(shown, ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)
-    # Captions are English, so Windows-1252 is likelier beforehand. Without that, a lone "à" is a Russian word.
-    encoding = max(guesses, key=lambda g: g["confidence"] * (3 if g["encoding"] == "Windows-1252" else 1))["encoding"]
-    if encoding is None:
-        raise DataError(f"{path} is not a caption file in a known format; save it as CSV, JSON or xlsx.")
+    encoding = json.detect_encoding(data)  # which of Unicode's, if it is one
+    if encoding == "utf-8" and not data.isascii():
+        encoding = detect(data, _ENGLISH).encoding or encoding
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not valid {encoding.upper()}; save it again as UTF-8.") from None
-    if not encoding.lower().startswith(("utf", "ascii")):
+        text = data.decode(encoding := _CODECS.get(encoding, encoding))
+    except (UnicodeDecodeError, LookupError):
+        raise DataError(f"{path} is no text in a known format; save it again as UTF-8, or as xlsx.") from None
+    if not encoding.lower().startswith("utf"):
+        if "\0" in text.rstrip("\0"):
+            raise DataError(f"{path} is not a caption file in a known format; save it as CSV, JSON or xlsx.")
         logger.warning("%s is not UTF-8 and was read as %s; if letters look wrong, save it as UTF-8.", path, encoding)
     return text, encoding
 

@@ -4,13 +4,13 @@ import codecs
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from pyro_kacap.data.images import image_size
 from pyro_kacap.data.tables import guarded
-from pyro_kacap.data.xlsx.strings import LONGEST_CELL, escaped, workbook_text
+from pyro_kacap.data.xlsx.cells import LONGEST_CELL, escaped, workbook_text
 from pyro_kacap.errors import DataError
 
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -72,16 +72,3 @@ def write_coco(file: BinaryIO, rows: Iterable[Exported], added: Sequence[str]) -
 
 def _other_fields(row: Exported, added: Sequence[str]) -> dict[str, str]:
     return {"keywords": row.keywords, "source": row.source, **dict(zip(added, row.added, strict=False))}
-
-
-class TableFormat(NamedTuple):
-    default_name: str
-    write: Callable[[BinaryIO, Iterable[Exported], Sequence[str]], None]
-
-
-TABLE_FORMATS = {
-    "csv": TableFormat("captions.csv", write_csv),
-    "xlsx": TableFormat("captions.xlsx", write_workbook),
-    "hf": TableFormat("metadata.jsonl", write_hugging_face),
-    "coco": TableFormat("captions.json", write_coco),
-}

@@ -1,4 +1,4 @@
-"""The keywords that a model expects for an image: in its field's terms, or from a controlled list."""
+"""The keywords that a model expects for an image, and its doubts about those that a person typed."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,15 +6,22 @@ from functools import lru_cache
 from itertools import chain, zip_longest
 
 import torch
+from torch import Tensor
 
-from pyro_kacap.decoding import advice
+from pyro_kacap.decoding.decoder import KeywordScores
 from pyro_kacap.decoding.support import Judge
+from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.results import Keyword
 from pyro_kacap.text.english import is_content_word, singular
 from pyro_kacap.text.keywords import MAX_TERMS
-from pyro_kacap.text.tokens import tokenize
+from pyro_kacap.text.spelling import near_spellings
+from pyro_kacap.text.tokens import token_key, tokenize
+from pyro_kacap.text.vocabulary import SPECIAL_NAMES
 
 _SPARE = 4  # so many more candidates are judged than are asked for
+# Set on validation data, so that about one right keyword in a hundred draws a warning.
+_MISFIT_BELOW, _PLAUSIBLE_ABOVE = -4.0, 0.5
 
 
 def expected_keywords(judge: Judge, count: int, terms: Sequence[str] | None) -> tuple[Keyword, ...]:
@@ -44,7 +51,7 @@ def _own_terms(judge: Judge, count: int) -> list[str]:
 
 def _general_terms(judge: Judge, count: int) -> list[str]:
     scores = judge.decoder.keyword_scores(judge.request.features, judge.request.field or 0)
-    return advice.suggestions(scores, count) if scores else []
+    return suggestions(scores, count) if scores else []
 
 
 def _listed(judge: Judge, terms: Sequence[str], count: int) -> list[str]:
@@ -86,3 +93,32 @@ def _words(term: str) -> list[str]:
 @lru_cache(maxsize=2 * MAX_TERMS)
 def _stems(term: str) -> frozenset[str]:
     return frozenset(map(singular, _words(term)))
+
+
+def with_facts(scores: KeywordScores, field: TaughtField, chances: Tensor) -> KeywordScores:
+    """The field's words are as likely as its facts say. They fit the image if either the facts or the head find so."""
+    numbers = torch.tensor([scores.words.id(word) for word in field.words])
+    known, likelihood, fit = numbers >= len(SPECIAL_NAMES), scores.likelihood.clone(), scores.fit.clone()
+    likelihood[numbers[known]] = chances[known].log().to(likelihood)
+    fit[numbers[known]] = fit[numbers].maximum((chances / field.usual_chances).log())[known].to(fit)
+    return KeywordScores(scores.words, likelihood, fit)
+
+
+def warnings(scores: KeywordScores, keywords: Sequence[str], familiar: bool) -> tuple[str, ...]:
+    """A word that the model has never learned is not judged, unless it is one slip from a word that suits the image."""
+    (vocabulary, likelihood, fit), warnings = scores, []
+    for keyword in keywords:
+        words = [word for word in tokenize(keyword) if is_content_word(token_key(word))]
+        for word in words:
+            if meant := [i for i in near_spellings(word, vocabulary) if fit[i] > _PLAUSIBLE_ABOVE]:
+                spelling = vocabulary.spellings[max(meant, key=lambda i: float(likelihood[i]))]
+                warnings.append(f'"{word}" may be a misspelling of "{spelling}".')
+        if familiar and words and all(w in vocabulary and fit[vocabulary.id(w)] < _MISFIT_BELOW for w in words):
+            warnings.append(f'"{keyword}" does not seem to fit this image.')
+    return tuple(warnings)
+
+
+def suggestions(scores: KeywordScores, count: int) -> list[str]:
+    spellings, likelihood = scores.words.spellings, scores.likelihood
+    likeliest = [i for i in likelihood.argsort(descending=True)[: 4 * count + 20].tolist() if i >= len(SPECIAL_NAMES)]
+    return [spellings[i] for i in likeliest if likelihood[i] > NEVER / 2 and is_content_word(spellings[i])][:count]

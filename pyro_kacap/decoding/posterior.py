@@ -3,14 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from dataclasses import field as attribute
+from dataclasses import dataclass, field as attribute, replace
 from functools import partial
 from itertools import islice
 
 import torch
 
-from pyro_kacap.decoding import advice, keywords
+from pyro_kacap.decoding import keywords
 from pyro_kacap.decoding.decoder import Decoder, KeywordScores, Piece, Request, Search
 from pyro_kacap.decoding.lengths import within_limits
 from pyro_kacap.decoding.support import Judge, confidence
@@ -121,7 +120,7 @@ class Posterior:
         unseen = (
             f'The fact "{f.column.name}" {f.why_unseen}, so it was left out.' for f in request.known if f.why_unseen
         )
-        return (*(advice.warnings(scores, request.keywords, familiar) if scores else ()), *unseen)
+        return (*(keywords.warnings(scores, request.keywords, familiar) if scores else ()), *unseen)
 
     def copy(self) -> "Posterior":
         """One whose model and guide can be changed apart from this one's."""
@@ -175,7 +174,7 @@ class Posterior:
     def _keyword_scores(self, request: Request) -> KeywordScores | None:
         scores = self.decoder.keyword_scores(request.features, field := self.field_of(request))
         if scores and (taught := self.fields.get(field)) and taught.facts:
-            return advice.with_facts(scores, taught, taught.chances(request.features[0], request.identities))
+            return keywords.with_facts(scores, taught, taught.chances(request.features[0], request.identities))
         return scores
 
     def _caption(self, request: Request, found: list[Candidate], quick: bool) -> Caption | KeywordError:

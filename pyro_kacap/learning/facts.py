@@ -20,8 +20,7 @@ from torch import Tensor
 
 from pyro_kacap.decoding import Posterior
 from pyro_kacap.encoders.encoders import Encoders
-from pyro_kacap.fields.facts import Facts
-from pyro_kacap.fields.field import TaughtField
+from pyro_kacap.fields.field import Facts, TaughtField
 from pyro_kacap.fields.lessons import Lesson
 from pyro_kacap.guides.facts import FactGuide
 from pyro_kacap.learning.svi import ExactKL_ELBO, seeded

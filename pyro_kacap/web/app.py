@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from html import escape
 from pathlib import Path
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from pyro_kacap import ConflictError, DataError, ImageError, KacapError, KeywordError, MissingImageError
+from pyro_kacap import ConflictError, DataError, ImageError, KacapError, KeywordError, MissingImageError, export_formats
 from pyro_kacap.web import audit_routes, image_routes, model_routes
 from pyro_kacap.web.backend import Backend
 from pyro_kacap.web.guard import Guard
@@ -39,13 +40,16 @@ def create_app(backend: Backend, token: str) -> FastAPI:
     for routes in (image_routes, model_routes, audit_routes):
         app.include_router(routes.api)
     files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
+    formats = "".join(f'<option value="{key}">{escape(each.title)}</option>' for key, each in export_formats().items())
 
     @app.get("/", include_in_schema=False)
     @app.get("/page/{name}", include_in_schema=False)
     def page(name: str = "index.html") -> Response:
         if name not in files:
             raise HTTPException(404, "The page has no such file.")
-        return Response(files[name].read_bytes(), media_type=_TYPES[files[name].suffix])
+        return Response(
+            files[name].read_text("utf-8").replace("<!-- formats -->", formats), media_type=_TYPES[files[name].suffix]
+        )
 
     @app.exception_handler(OSError)
     @app.exception_handler(KacapError)

@@ -6,12 +6,11 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from pyro_kacap import Captioner, ConflictError, DataError, ImageError, Version
+from pyro_kacap import Captioner, ConflictError, DataError, ImageError, Version, export_formats
 from pyro_kacap.web import schemas
 from pyro_kacap.web.backend import BEAM, Backend, BackendDep, RunFirst
 
 _EXAMPLES = 6
-_TABLES = {"csv": "captions.csv", "xlsx": "captions.xlsx", "hf": "metadata.jsonl", "coco": "captions.json"}
 
 api = APIRouter(prefix="/api")
 
@@ -82,7 +81,9 @@ def rename_field(backend: BackendDep, asked: schemas.RenameRequest) -> schemas.S
 def learn(backend: BackendDep, asked: schemas.LearnRequest | None = None) -> schemas.Task:
     """Start an update. Follow it in `/api/state`."""
     if asked and asked.edits:
-        return backend.tasks.start("learn", table=str(backend.gallery.folder / _TABLES[asked.edits]), edits_only=True)
+        return backend.tasks.start(
+            "learn", table=str(backend.gallery.folder / export_formats()[asked.edits].file), edits_only=True
+        )
     if not backend.workspace.status().pending:
         raise DataError("There is nothing new to learn; accept a few captions first.")
     return backend.tasks.start("learn")
@@ -129,7 +130,7 @@ def export(backend: BackendDep, asked: schemas.ExportRequest) -> schemas.Task:
         "export",
         asked,
         paths=list(map(str, paths)),
-        out=str(backend.gallery.folder / _TABLES[asked.format]) if asked.format in _TABLES else None,
+        out=str(backend.gallery.folder / file) if (file := export_formats()[asked.format].file) else None,
         **({} if asked.audited else style),
         **asked.model_dump(exclude={"search", "status", "ids"}),
     )

@@ -4,6 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from pyro_kacap import export_formats
+
+_Format: Any = Literal[*export_formats()]
+_Table: Any = Literal[*(name for name, each in export_formats().items() if each.file)]
 Status = Literal["taught", "keywords", "file", "automatic", "doubtful", "waiting", "unreadable"]
 Filter = Status | Literal["doubted"]
 Span = tuple[int, int]
@@ -155,9 +159,7 @@ class RenameRequest(BaseModel):
 
 
 class LearnRequest(BaseModel):
-    edits: Literal["csv", "xlsx", "hf", "coco"] | None = Field(
-        None, description="First take in what was edited in this export."
-    )
+    edits: _Table | None = Field(None, description="First take in what was edited in this export.")
 
 
 class NextRequest(BaseModel):
@@ -166,7 +168,7 @@ class NextRequest(BaseModel):
 
 
 class ExportRequest(BaseModel):
-    format: Literal["txt", "csv", "hf", "coco", "xlsx", "xmp"] = "txt"
+    format: _Format = "txt"
     reviewed: bool = False
     search: str = Field("", max_length=200, description="With `status`, it selects images as in `/api/images`.")
     status: Filter | None = None

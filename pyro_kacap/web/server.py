@@ -1,19 +1,27 @@
 """Running the page."""
 
+import html
 import ipaddress
 import re
 import secrets
+import shutil
 import socket
 import sys
-from contextlib import ExitStack, suppress
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvicorn
 
 from pyro_kacap import KacapError, Workspace
 from pyro_kacap.web.app import create_app
 from pyro_kacap.web.backend import Backend
-from pyro_kacap.web.opening import browser_at
+
+_SECONDS_KEPT = 120  # for the browser to start
+_REDIRECT = '<!doctype html><title>kacap</title><meta http-equiv="refresh" content="0; url={}">\n'
 
 
 def serve(
@@ -61,3 +69,22 @@ def _listening(host: str, port: int) -> socket.socket:
         raise KacapError(f"Cannot listen on {host}, port {port} ({error.strerror}); choose another --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer would wait 40 ms for an ACK
     return listener
+
+
+@contextmanager
+def browser_at(address: str) -> Iterator[None]:
+    """The browser is given a file that leads to the address, in a folder that only its owner can enter."""
+    # A browser that was installed as a snap can read neither /tmp nor hidden folders.
+    parent = Path.home() if Path("~/snap").expanduser().is_dir() else None
+    with TemporaryDirectory(prefix="kacap-", dir=parent) as name:
+        file = Path(name, "open.html")
+        file.touch(0o600)
+        file.write_text(_REDIRECT.format(html.escape(address)), encoding="utf-8")
+        # In a thread, since a text-mode browser would not return.
+        threading.Thread(target=webbrowser.open, args=(file.as_uri(),), daemon=True).start()
+        removal = threading.Timer(_SECONDS_KEPT, shutil.rmtree, (name, True))  # a killed server could not do it later
+        removal.start()
+        try:
+            yield
+        finally:
+            removal.cancel()

@@ -12,9 +12,6 @@ from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Evaluation, Field
 from pyro_kacap.settings import FitSettings
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback, fields, replaced, updating, versions
-from pyro_kacap.workspace.feedback import Keywords, Label, optional_field
-from pyro_kacap.workspace.kept_captions import Options
 from pyro_kacap.workspace.results import (
     CaptionedFile,
     ExportReport,
@@ -29,14 +26,20 @@ from pyro_kacap.workspace.results import (
     Version,
     plural,
 )
-from pyro_kacap.workspace.store import Store, read_metadata
+from pyro_kacap.workspace.storage import feedback, replaced
+from pyro_kacap.workspace.storage.feedback import Keywords, Label, optional_field
+from pyro_kacap.workspace.storage.kept_captions import Options
+from pyro_kacap.workspace.storage.model_folders import read_metadata
+from pyro_kacap.workspace.storage.paths import valid_utf8
+from pyro_kacap.workspace.storage.store import Store
+from pyro_kacap.workspace.versions import fields, history, updating
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner
     from pyro_kacap.data import ImageLike
     from pyro_kacap.data.records import Chosen
     from pyro_kacap.workspace.auditing.audit import Audit
-    from pyro_kacap.workspace.looking import Terms
+    from pyro_kacap.workspace.captioning.looking import Terms
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ class Workspace:
 
     def status(self) -> Status:
         _, pending, outdated = feedback.counts(self._store)
-        return Status(self._store.current(), pending, outdated, versions.advice(self._store))
+        return Status(self._store.current(), pending, outdated, history.advice(self._store))
 
     def info(self) -> Info:
         version, (total, pending, _) = self._store.current(), feedback.counts(self._store)
@@ -145,7 +148,7 @@ class Workspace:
         progress: bool = False,
     ) -> list[CaptionedFile]:
         """Judge the ``captions`` of a table, or those that lie with the images. Most doubtful first; errors last."""
-        from pyro_kacap.workspace import looking
+        from pyro_kacap.workspace.captioning import looking
 
         table, columns = None if captions is None else Path(captions), _columns(caption_column, id_column, None)
         field = fields.require(self._store, field)
@@ -163,7 +166,7 @@ class Workspace:
         progress: bool = False,
     ) -> Iterator[TaggedFile]:
         """The keywords that the model expects for each image. ``terms`` is a controlled list, or its file."""
-        from pyro_kacap.workspace import looking
+        from pyro_kacap.workspace.captioning import looking
 
         field = fields.require(self._store, field, answered=True)
         return looking.keywords(self._store, _paths(paths), _listed(ignore), count, terms, field, device, progress)
@@ -179,7 +182,7 @@ class Workspace:
         progress: bool = False,
     ) -> SearchResult:
         """The images in the order of how well they show ``text``. They need no captions."""
-        from pyro_kacap.workspace import looking
+        from pyro_kacap.workspace.captioning import looking
 
         return looking.search(self._store, text, _paths(paths), _listed(ignore), count, device, progress)
 
@@ -220,7 +223,7 @@ class Workspace:
         progress: bool = False,
         distributed: bool = False,
     ) -> ExportReport:
-        """Write captions as "txt", "xmp", "csv", "xlsx", "hf" or "coco", or ``into`` a table of one's own.
+        """Write captions in one of the ``export_formats()``, or ``into`` a table of one's own.
 
         By default they are those of every image that was taught or captioned in a batch, or that the table names.
         A person's caption wins. The model's is the current version's, asked for as the image's last batch asked,
@@ -232,7 +235,8 @@ class Workspace:
         Up to so many ``model_keywords`` are written apart from a person's, from the controlled ``terms`` if given.
         ``distributed`` is as for ``caption``.
         """
-        from pyro_kacap.workspace import exporting, looking
+        from pyro_kacap.workspace import exporting
+        from pyro_kacap.workspace.captioning import looking
 
         style, field = Style.of(exclude, prefix, max_words, max_chars, instruction), fields.require(self._store, field)
         columns = _columns(caption_column, id_column, keywords_column, facts)
@@ -292,13 +296,13 @@ class Workspace:
 
     def use(self, starter: str) -> Version:
         """Make the "vlm", "vlm-small" or "mc3" starter current. Feedback stays, and is pending."""
-        version = versions.use(self._store, starter)
+        version = history.use(self._store, starter)
         self._log_status()
         return version
 
     def import_model(self, folder: str | Path) -> Version:
         """Copy in a model's folder or a zip of it, from a workspace or ``Captioner.save``, and make it current."""
-        version = versions.import_model(self._store, Path(folder))
+        version = history.import_model(self._store, Path(folder))
         self._log_status()
         return version
 
@@ -315,11 +319,11 @@ class Workspace:
         progress: bool = False,
     ) -> Version:
         """Train on a caption file or folder, and make the result current. The same call resumes an interrupted one."""
-        from pyro_kacap.workspace import sources
+        from pyro_kacap.workspace.importing import sources
 
         records = sources.read_captioned(self._store, Path(data), images, caption_column)
         options = {"encoder": encoder, "settings": settings or FitSettings(), "device": device, "progress": progress}
-        version = versions.fit(self._store, Path(data), records, from_current, **options)
+        version = history.fit(self._store, Path(data), records, from_current, **options)
         self._log_status()
         return version
 
@@ -350,9 +354,9 @@ class Workspace:
         """
         field = optional_field(field)
         if table is not None:
-            from pyro_kacap.workspace import importing
+            from pyro_kacap.workspace.importing import lessons
 
-            importing.import_table(
+            lessons.import_table(
                 self._store, Path(table), images, _columns(caption_column, id_column, keywords_column), edits_only
             )
         options = {"method": method, "concentration": concentration, "seed": seed, "progress": progress}
@@ -381,7 +385,8 @@ class Workspace:
         ``against`` adds a paired test against another version. With ``results``, the captions of that COCO results
         file are scored instead, whatever their split.
         """
-        from pyro_kacap.workspace import evaluating, sources
+        from pyro_kacap.workspace.importing import sources
+        from pyro_kacap.workspace.versions import evaluating
 
         if keywords < 0 or (results and (keywords or version is not None or against is not None)):
             raise ValueError("keywords cannot be negative, and results cannot go with keywords, version or against.")
@@ -394,7 +399,7 @@ class Workspace:
 
     def analyze_masks(self, out: str | Path, version: int | None = None) -> list[Path]:
         """Write the tables and figures of ``pyro_kacap.analysis`` for a version under ``out``. Returns the files."""
-        from pyro_kacap.workspace import evaluating
+        from pyro_kacap.workspace.versions import evaluating
 
         return evaluating.write_mask_analysis(self._store, self._store.usable(version), Path(out))
 
@@ -408,9 +413,9 @@ class Workspace:
 
     def teach_sentences(self, file: str | Path, field: str) -> list[FeedbackItem]:
         """Record a lesson in style: a text file with one sentence a line, and no images. Returns the new items."""
-        from pyro_kacap.workspace import importing
+        from pyro_kacap.workspace.importing import lessons
 
-        items = importing.import_sentences(self._store, Path(file), field_name(field))
+        items = lessons.import_sentences(self._store, Path(file), field_name(field))
         if items and not self._store.reads_text(self._store.usable()):
             log.warning("Only a vlm model learns sentences without images, so these wait for `kacap use vlm`.")
         self._log_status()
@@ -442,13 +447,13 @@ class Workspace:
 
     def export_feedback(self, file: str | Path) -> int:
         """Write all feedback, with its image copies, to a new zip file. Returns the number of items."""
-        from pyro_kacap.workspace import sharing
+        from pyro_kacap.workspace.importing import sharing
 
         return sharing.export_feedback(self._store, Path(file))
 
     def import_feedback(self, file: str | Path, *, overwrite: bool = False) -> MergeReport:
         """Merge in what ``export_feedback`` wrote. An item in conflict stays as it is, unless ``overwrite`` is true."""
-        from pyro_kacap.workspace import sharing
+        from pyro_kacap.workspace.importing import sharing
 
         report = sharing.import_feedback(self._store, Path(file), overwrite)
         self._log_status()
@@ -491,7 +496,7 @@ class Workspace:
 
     def rollback(self, version: int | None = None) -> Version:
         """Make another version current: by default, the one that the current version replaced."""
-        target = versions.rollback(self._store, version)
+        target = history.rollback(self._store, version)
         self._log_status()
         return target
 
@@ -500,7 +505,7 @@ class Workspace:
 
         The current version stays, and so does every fitted version that a kept one would rebuild from.
         """
-        return versions.prune(self._store, keep)
+        return history.prune(self._store, keep)
 
     def _log_status(self) -> None:
         status = self.status()
@@ -528,4 +533,4 @@ def _listed(texts: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _literal(text: str | None) -> str:
-    return feedback.valid_utf8(text or "") if (text or "").strip() else ""
+    return valid_utf8(text or "") if (text or "").strip() else ""

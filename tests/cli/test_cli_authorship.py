@@ -15,7 +15,7 @@ from workspace_fakes import DOUBTFUL, FakeCaptioner, draw
 
 from pyro_kacap import Workspace
 from pyro_kacap.data.metadata.photo import Metadata
-from pyro_kacap.workspace import receipts
+from pyro_kacap.workspace.authors import receipts
 
 THEIRS, NEWER = "A ball lies on the lawn.", "A ball has rolled under the hedge."
 

@@ -6,7 +6,7 @@ import torch
 
 from pyro_kacap import KacapError
 from pyro_kacap.analysis import BicStudy, study_bic
-from pyro_kacap.analysis.bic import captioner, exact
+from pyro_kacap.analysis.bic import captioner, linear
 from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.models import BankPrior, Tempering
 
@@ -21,13 +21,13 @@ def prior():
 
 
 def test_enumeration_gives_the_evidence_that_sampling_the_prior_gives(prior):
-    inputs, outputs, masks = torch.randn(6, 4), torch.randn(6, 2), exact.all_masks(4)
+    inputs, outputs, masks = torch.randn(6, 4), torch.randn(6, 2), linear.all_masks(4)
     draws = [prior("units", Tempering()) for _ in range(4000)]
     means = torch.stack([inputs @ (draw.weights * draw.mask[:, None]) for draw in draws])
     sampled = torch.distributions.Normal(means, 1).log_prob(outputs).sum((1, 2)).logsumexp(0) - math.log(len(draws))
-    evidence = exact.log_joints(exact.Regression.of(inputs, outputs), prior, masks).logsumexp(0)
+    evidence = linear.log_joints(linear.Regression.of(inputs, outputs), prior, masks).logsumexp(0)
     assert evidence.item() == pytest.approx(sampled.item(), abs=0.08)
-    probabilities = exact.mask_probabilities(prior, masks)
+    probabilities = linear.mask_probabilities(prior, masks)
     assert probabilities.sum().item() == pytest.approx(1)
     assert (probabilities @ masks).tolist() == pytest.approx([1 / 2, 0.7311, 3 / 8, 3 / 16], abs=1e-4)
 
@@ -35,7 +35,7 @@ def test_enumeration_gives_the_evidence_that_sampling_the_prior_gives(prior):
 def test_the_maximum_likelihood_is_that_of_least_squares(prior):
     inputs, outputs = torch.randn(20, 4), torch.randn(20, 2)
     means = inputs[:, [0, 2]] @ torch.linalg.lstsq(inputs[:, [0, 2]], outputs).solution
-    found = exact.maximum_log_likelihoods(exact.Regression.of(inputs, outputs), exact.all_masks(4))[0b101]
+    found = linear.maximum_log_likelihoods(linear.Regression.of(inputs, outputs), linear.all_masks(4))[0b101]
     assert found.item() == pytest.approx(torch.distributions.Normal(means, 1).log_prob(outputs).sum().item(), abs=1e-3)
 
 

@@ -4,8 +4,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 from toy_world import example, holds, placed_keywords, random_posterior
 
 from pyro_kacap.decoding import Request, Search

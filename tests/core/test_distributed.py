@@ -15,7 +15,8 @@ from toy_world import balls
 from pyro_kacap import Workspace
 from pyro_kacap.cli import main
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
-from pyro_kacap.workspace import kept_captions
+from pyro_kacap.workspace.captioning import batches
+from pyro_kacap.workspace.storage import kept_captions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
 
@@ -109,8 +110,8 @@ def test_another_file_under_the_same_name_is_not_captioned_for_the_first_process
     for name, (image, _) in zip("ab", balls(2, seed=42), strict=True):
         image.save(path := tmp_path / f"{name}.png")
         jobs.append(kept_captions.Job(path, name))
-    share = kept_captions.Share(jobs, [kept_captions._file_digest(jobs[0])] * 2, False)
-    helper = kept_captions.BatchCaptioner(workspace._store, None, "cpu", captioner=fitted, group=ProcessGroup(1, 2))
+    share = batches.Share(jobs, [batches._file_digest(jobs[0])] * 2, False)
+    helper = batches.BatchCaptioner(workspace._store, None, "cpu", captioner=fitted, group=ProcessGroup(1, 2))
     results = helper.write_share(share)
     assert "ball" in results[jobs[0]].text
     assert "differs for process 1" in str(results[jobs[1]])

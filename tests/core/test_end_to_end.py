@@ -10,7 +10,7 @@ import toy_world
 from click.testing import CliRunner
 
 from pyro_kacap.cli import main
-from pyro_kacap.decoding import Request, advice
+from pyro_kacap.decoding import Request, keywords
 from pyro_kacap.learning import storage
 from pyro_kacap.settings import STARTER_FOLDER
 
@@ -53,7 +53,7 @@ def test_the_starter_is_small_and_writes_a_sentence_around_keywords():
 
 
 def test_a_slip_in_a_fitting_word_and_a_word_of_another_image_draw_warnings(fitted, monkeypatch):
-    monkeypatch.setattr(advice, "_MISFIT_BELOW", -2.0)  # a toy's keyword head is less sure than a real one
+    monkeypatch.setattr(keywords, "_MISFIT_BELOW", -2.0)  # a toy's keyword head is less sure than a real one
     image, _ = toy_world.ball("green", "snow", random.Random(0))
     assert fitted.caption(image, "green, snow, medulloblastoma, greens").warnings == ()
     caption = fitted.caption(image, "geren")

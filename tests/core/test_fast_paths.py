@@ -14,7 +14,7 @@ from vlm_world import FEATURES, untrained
 from pyro_kacap import KacapError
 from pyro_kacap.decoding import Request
 from pyro_kacap.encoders import devices, fast_siglip, int8, products, towers
-from pyro_kacap.encoders.backbones.config import TextConfig
+from pyro_kacap.encoders.backbones.family import TextConfig
 from pyro_kacap.encoders.backbones.packed import packed
 from pyro_kacap.encoders.backbones.smolvlm import FAMILY
 from pyro_kacap.encoders.checkpoints import Checkpoint

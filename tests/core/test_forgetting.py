@@ -15,7 +15,7 @@ from toy_world import scans
 
 from pyro_kacap import Captioner, Feedback, Gallery, KacapError, Workspace
 from pyro_kacap.learning.update import held_out, stages
-from pyro_kacap.workspace import forgetting
+from pyro_kacap.workspace.storage import forgetting
 
 SECRET, OTHER = "A cyst of Zorblat lies on the snow.", "Axial PET shows a lesion."
 SENTENCES = ["A hot dog for Quimby.", "A hot dog on the sand."]

@@ -8,7 +8,7 @@ from vlm_world import SETTINGS
 
 from pyro_kacap import Captioner, KacapError, Workspace, settings
 from pyro_kacap.cli import main
-from pyro_kacap.workspace import versions
+from pyro_kacap.workspace.versions import history
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def starters(records, tmp_path_factory):
 @pytest.fixture
 def workspace(starters, tmp_path, monkeypatch):
     """It began when vlm-small was the default, and has two fields that its feedback does not name."""
-    monkeypatch.setattr(versions, "SMALL_BACKBONE", str(starters / "small backbone"))
+    monkeypatch.setattr(history, "SMALL_BACKBONE", str(starters / "small backbone"))
     monkeypatch.setattr(settings, "STARTERS", {"vlm": starters / "vlm-small"})
     workspace = Workspace(tmp_path / "workspace")
     for image, caption in (balls(1, seed=5)[0], scans(1, seed=5)[0]):

@@ -2,8 +2,7 @@ import random
 from itertools import combinations, pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from toy_world import example, random_posterior
 
 from pyro_kacap.decoding.insertion.batches import heaviest_apart, insertion_stages, without_waiting

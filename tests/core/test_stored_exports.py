@@ -42,7 +42,7 @@ def test_what_it_wrote_is_refreshed(kind):
 
 def test_the_models_captions_in_it_are_not_taken_for_feedback(kind, monkeypatch):
     workspace = Workspace("exporting")
-    monkeypatch.setattr("pyro_kacap.workspace.updating.update", lambda *_, **__: Mock())  # no training
+    monkeypatch.setattr("pyro_kacap.workspace.versions.updating.update", lambda *_, **__: Mock())  # no training
     taught = [(item.id, item.revision, TAUGHT) for item in workspace.feedback()]
     workspace.update(file_of(kind, 0) if kind in ("csv", "into") else Path("exported", kind))
     assert [(item.id, item.revision, item.caption) for item in workspace.feedback()] == taught

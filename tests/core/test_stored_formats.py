@@ -12,7 +12,7 @@ from write_stored_sample import unpack_sample
 
 from pyro_kacap import KacapError, Workspace
 from pyro_kacap.learning import storage
-from pyro_kacap.workspace import database
+from pyro_kacap.workspace.storage import database
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 MRI, PET = (f"Axial {kind} shows a 3.5 cm lesion." for kind in ("MRI", "PET"))

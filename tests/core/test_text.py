@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from pyro_kacap.errors import KeywordError
 from pyro_kacap.text import Vocabulary, join_keywords, parse_keywords

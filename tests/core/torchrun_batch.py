@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyro_kacap import Captioner
 from pyro_kacap.cli import main
-from pyro_kacap.workspace import kept_captions
+from pyro_kacap.workspace.storage import kept_captions
 
 CHUNK = 4
 

@@ -3,8 +3,7 @@ import json
 
 import openpyxl
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from pyro_kacap.data import Record, read_captions
 from pyro_kacap.errors import DataError

@@ -14,7 +14,7 @@ from pyro_kacap.data.records import Chosen
 from pyro_kacap.data.writers import TABLE_FORMATS, Exported
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.workspace.exporting.catalogue_rows import match
+from pyro_kacap.workspace.exporting.catalogue import match
 
 SITE, RED, BLUE = "https://cdn.example.com", "A red ball.", "A blue ball."
 A, B = f"{SITE}/files/red.jpg?v=17", f"{SITE}/files/blue.jpg?v=18"

@@ -9,8 +9,7 @@ from datetime import datetime, time
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from openpyxl.workbook.defined_name import DefinedName
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.worksheet.table import Table
@@ -18,7 +17,7 @@ from openpyxl.worksheet.table import Table
 from pyro_kacap.data import read_captions
 from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.writers import Exported, write_workbook
-from pyro_kacap.data.xlsx.strings import escaped, unescaped
+from pyro_kacap.data.xlsx.cells import escaped, unescaped
 from pyro_kacap.errors import DataError
 
 SHEET, BOOK, TILE = "xl/worksheets/sheet1.xml", "xl/workbook.xml", "tile_x1024_y2048.png"

@@ -13,7 +13,7 @@ from pyro_kacap.data import load_image
 from pyro_kacap.errors import KacapError, ModelError
 from pyro_kacap.results import Caption, Field, UpdateReport, Word
 from pyro_kacap.text import parse_keywords
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage.store import Store
 
 UNFAMILIAR = (0, 0, 255)
 DOUBTFUL = (90, 90, 90)

@@ -11,12 +11,20 @@ from typing import BinaryIO
 from xml.sax.saxutils import escape
 
 from pyro_kacap.data.records import quoted
+from pyro_kacap.data.xlsx.cells import (
+    COLUMNS,
+    LONGEST_CELL,
+    Block,
+    block_of,
+    cell_name,
+    escaped,
+    position_of,
+    workbook_text,
+)
 from pyro_kacap.data.xlsx.excel_tables import ExcelTable, grown, tables_on
 from pyro_kacap.data.xlsx.formulas import outdated
 from pyro_kacap.data.xlsx.package import Package, reading
-from pyro_kacap.data.xlsx.ranges import COLUMNS, Block, block_of, cell_name, position_of
 from pyro_kacap.data.xlsx.sheets import Sheet, SheetReader
-from pyro_kacap.data.xlsx.strings import LONGEST_CELL, escaped, workbook_text
 from pyro_kacap.errors import DataError
 
 Place = tuple[int, int, int]  # the sheet's position, the row's number, and the column's position

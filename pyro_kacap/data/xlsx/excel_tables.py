@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from xml.sax.saxutils import quoteattr
 
+from pyro_kacap.data.xlsx.cells import Block, block_of, escaped, unescaped
 from pyro_kacap.data.xlsx.package import Package, Tab
-from pyro_kacap.data.xlsx.ranges import Block, block_of
-from pyro_kacap.data.xlsx.strings import escaped, unescaped
 
 
 class ExcelTable(NamedTuple):

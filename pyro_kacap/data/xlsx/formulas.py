@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from pyro_kacap.data.xlsx.cells import COLUMNS, block_of, column_of
 from pyro_kacap.data.xlsx.excel_tables import ExcelTable
 from pyro_kacap.data.xlsx.package import Package
-from pyro_kacap.data.xlsx.ranges import COLUMNS, block_of, column_of
 from pyro_kacap.data.xlsx.sheets import Formula, Sheet
 
 _LONGEST_CHAIN = 30  # of columns that read one another; past it, all count as changed

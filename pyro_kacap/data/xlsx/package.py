@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from xml.parsers import expat
 
 from pyro_kacap.data.text import MAX_FILE_BYTES
-from pyro_kacap.data.xlsx.strings import unescaped
+from pyro_kacap.data.xlsx.cells import unescaped
 from pyro_kacap.errors import DataError
 
 MAX_CELLS = 1_500_000

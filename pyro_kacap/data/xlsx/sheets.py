@@ -12,9 +12,8 @@ from xml.parsers import expat
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
+from pyro_kacap.data.xlsx.cells import COLUMNS, Block, block_of, column_of, unescaped
 from pyro_kacap.data.xlsx.package import LocalNames, Package, Tab
-from pyro_kacap.data.xlsx.ranges import COLUMNS, Block, block_of, column_of
-from pyro_kacap.data.xlsx.strings import unescaped
 
 _GAPS_A_STEP = 3  # an empty cell between two others costs little, but a row may have 16,000
 _CHARACTERS_A_STEP = 20  # of a text that many cells share

@@ -9,8 +9,7 @@ import torch
 from tokenizers import Tokenizer, decoders
 from torch import Tensor
 
-from pyro_kacap.encoders.backbones.config import TextConfig
-from pyro_kacap.encoders.backbones.family import family_named, library_model
+from pyro_kacap.encoders.backbones.family import TextConfig, family_named, library_model
 from pyro_kacap.encoders.backbones.layers import Backbone, of_library
 from pyro_kacap.encoders.backbones.packed import packed
 from pyro_kacap.encoders.checkpoints import Checkpoint

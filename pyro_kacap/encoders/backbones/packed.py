@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pyro_kacap.encoders.backbones.config import TextConfig
+from pyro_kacap.encoders.backbones.family import TextConfig
 from pyro_kacap.encoders.backbones.layers import Backbone, Function, Layer, Layout, Pair, Remember
 from pyro_kacap.encoders.checkpoints import Checkpoint
 from pyro_kacap.encoders.products import Product, bfloat16_product, frozen_product, int8_product

@@ -12,17 +12,20 @@ from pyro_kacap.errors import DataError, ImageError, KacapError, WorkspaceError
 from pyro_kacap.evaluation import bounds
 from pyro_kacap.progress import Bar
 from pyro_kacap.results import Caption
-from pyro_kacap.workspace import captioning, provenance
+from pyro_kacap.workspace import captioning
 from pyro_kacap.workspace.auditing import records, tables
 from pyro_kacap.workspace.auditing.records import Drawn, Record, mark_of
-from pyro_kacap.workspace.authorship import Authorship
-from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import CHUNK, BatchCaptioner, Job, absolute
-from pyro_kacap.workspace.ledger import fingerprint
-from pyro_kacap.workspace.provenance import Provenance
-from pyro_kacap.workspace.receipts import Receipts
+from pyro_kacap.workspace.authors import provenance
+from pyro_kacap.workspace.authors.authorship import Authorship
+from pyro_kacap.workspace.authors.provenance import Provenance
+from pyro_kacap.workspace.authors.receipts import Receipts
+from pyro_kacap.workspace.captioning.batches import BatchCaptioner
 from pyro_kacap.workspace.results import AuditItem, AuditResult, plural
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage.identity import identify
+from pyro_kacap.workspace.storage.kept_captions import CHUNK, Job
+from pyro_kacap.workspace.storage.ledger import fingerprint
+from pyro_kacap.workspace.storage.paths import absolute
+from pyro_kacap.workspace.storage.store import Store
 
 log = logging.getLogger(__name__)
 

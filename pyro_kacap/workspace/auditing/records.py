@@ -12,10 +12,10 @@ from filelock import FileLock
 
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.errors import DataError, WorkspaceError
-from pyro_kacap.workspace.database import explaining_full_disk
-from pyro_kacap.workspace.kept_captions import SEARCH_REVISION, Job
-from pyro_kacap.workspace.ledger import fingerprint
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage.database import explaining_full_disk
+from pyro_kacap.workspace.storage.kept_captions import SEARCH_REVISION, Job
+from pyro_kacap.workspace.storage.ledger import fingerprint
+from pyro_kacap.workspace.storage.store import Store
 
 FORMAT_VERSION = 1
 

@@ -11,9 +11,8 @@ from pyro_kacap.data.tables import cell_texts
 from pyro_kacap.data.writers import TABLE_FORMATS, Exported
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import join_keywords
-from pyro_kacap.workspace.feedback import valid_utf8
-from pyro_kacap.workspace.kept_captions import absolute, name_from
 from pyro_kacap.workspace.results import AuditItem
+from pyro_kacap.workspace.storage.paths import absolute, name_from, valid_utf8
 
 _USABLE, _SAMPLE = "usable", "sample"
 _MEANINGS = {"": None} | dict.fromkeys(("y", "yes", "1", "true", "ok", "usable", "✓", "✔"), True)

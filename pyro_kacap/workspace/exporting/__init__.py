@@ -12,19 +12,21 @@ from pyro_kacap.data.discovery import has_image_suffix
 from pyro_kacap.data.metadata.photo import PARTS
 from pyro_kacap.data.records import Chosen, Part
 from pyro_kacap.data.sidecars import Naming
-from pyro_kacap.data.writers import TABLE_FORMATS
 from pyro_kacap.errors import DataError
+from pyro_kacap.settings import export_formats
 from pyro_kacap.text.keywords import checked_count
-from pyro_kacap.workspace import captioning, feedback, kept_captions, processes
-from pyro_kacap.workspace.exporting import catalogue, metadata, sidecars, tables
+from pyro_kacap.workspace import captioning
+from pyro_kacap.workspace.captioning import batches
+from pyro_kacap.workspace.exporting import catalogue, per_image, tables
 from pyro_kacap.workspace.exporting.run import Choices, Run
 from pyro_kacap.workspace.results import ExportReport, plural
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage import feedback, kept_captions
+from pyro_kacap.workspace.storage.store import Store
 
 log = logging.getLogger(__name__)
 
-_BY_SUFFIX = {".csv": "csv", ".xlsx": "xlsx", ".jsonl": "hf", ".json": "coco"}
-_FORMATS = "txt, xmp, csv, xlsx, hf or coco"
+_TABLES = {name: Path(each.file).suffix for name, each in export_formats().items() if each.file}
+_FORMATS = " or ".join(", ".join(export_formats()).rsplit(", ", 1))
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,9 @@ class Destination:
                 "--id-column, --caption-column, --keywords-column and --facts describe the table of --into; name one."
             )
         suffix = self.out.suffix.lower() if self.out and not self.out.is_dir() else ""
-        if not (kind := self.format or _BY_SUFFIX.get(suffix)) and suffix:
+        if not (kind := self.format or next((name for name in _TABLES if _TABLES[name] == suffix), None)) and suffix:
             raise DataError(f"The format cannot be told from {self.out}; give --format {_FORMATS}.")
-        if (kind := kind or ("xmp" if self.embed or of_metadata else "txt")) not in ("txt", "xmp", *TABLE_FORMATS):
+        if (kind := kind or ("xmp" if self.embed or of_metadata else "txt")) not in export_formats():
             raise DataError(f"The format is {_FORMATS}, not {kind!r}.")
         if self.embed and (kind != "xmp" or self.out):
             raise DataError("--embed writes XMP into the images themselves; leave out --out and any other --format.")
@@ -89,12 +91,12 @@ def export(store: Store, paths: Sequence[Path] | None, to: Destination, choices:
     elif choices.terms:
         raise DataError("--terms is the list that --model-keywords are chosen from; give their number too.")
     if choices.status_column is not None:
-        tables.check_status_column(choices.status_column, bool(to.into) or kind in TABLE_FORMATS)
+        tables.check_status_column(choices.status_column, bool(to.into) or kind in _TABLES)
     choices = choices if "description" in to.parts() else replace(choices, part=to.parts()[0])
     if not choices.group.leads:
-        processes.follow(store, choices.group, choices.device)
+        batches.follow(store, choices.group, choices.device)
         return Run(store, [], choices).report(None)
-    with processes.leading(store, choices.group):
+    with batches.leading(store, choices.group):
         return _export(store, paths, to, choices, kind, suffix)
 
 
@@ -108,12 +110,12 @@ def _export(
         catalogue.fill(run, to.into, to.columns)
         return run.report(to.into)
     run = Run(store, _known_images(store) if paths is None else paths, choices)
-    if kind in TABLE_FORMATS:
+    if kind in _TABLES:
         return run.report(tables.write(run, kind, to.out))
     if kind == "xmp":
-        metadata.write_metadata(run, to.parts(), to.out, cast(Naming | None, to.sidecar_name), to.embed)
+        per_image.write_metadata(run, to.parts(), to.out, cast(Naming | None, to.sidecar_name), to.embed)
     else:
-        sidecars.write_texts(run, to.out, suffix)
+        per_image.write_texts(run, to.out, suffix)
     return run.report(to.out, to.embed)
 
 

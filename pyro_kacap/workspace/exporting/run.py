@@ -17,15 +17,19 @@ from pyro_kacap.errors import DataError, ImageError, KacapError
 from pyro_kacap.learning.distributed import ALONE, ProcessGroup
 from pyro_kacap.results import Caption
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import captioning, provenance, replaced
+from pyro_kacap.workspace import captioning
 from pyro_kacap.workspace.auditing import records
-from pyro_kacap.workspace.authorship import Authorship, Origin, Place
-from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.kept_captions import BatchCaptioner, Job, Known, absolute, chunks
-from pyro_kacap.workspace.provenance import Provenance
-from pyro_kacap.workspace.receipts import Receipts
+from pyro_kacap.workspace.authors import provenance
+from pyro_kacap.workspace.authors.authorship import Authorship, Origin, Place
+from pyro_kacap.workspace.authors.provenance import Provenance
+from pyro_kacap.workspace.authors.receipts import Receipts
+from pyro_kacap.workspace.captioning.batches import BatchCaptioner
 from pyro_kacap.workspace.results import ExportReport
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage import replaced
+from pyro_kacap.workspace.storage.identity import identify
+from pyro_kacap.workspace.storage.kept_captions import Job, Known, chunks
+from pyro_kacap.workspace.storage.paths import absolute
+from pyro_kacap.workspace.storage.store import Store
 
 if TYPE_CHECKING:
     from pyro_kacap.captioner import Captioner

@@ -1,41 +1,48 @@
 """Exporting one file for all the images: CSV, a workbook, Hugging Face metadata or COCO JSON."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse, starmap
 from pathlib import Path
 from typing import get_args
 
-from pyro_kacap.data import Record
+from pyro_kacap.data import Record, find_images, writers
 from pyro_kacap.data.captions import read_source
 from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.columns import KNOWN_NAMES, plain_name
 from pyro_kacap.data.records import Reading
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.data.tables import cell_texts, guarded
-from pyro_kacap.data.writers import COLUMNS, TABLE_FORMATS, Exported
+from pyro_kacap.data.writers import COLUMNS, Exported
 from pyro_kacap.errors import DataError, EditedTableError
+from pyro_kacap.settings import export_formats
 from pyro_kacap.text import join_keywords
-from pyro_kacap.workspace import feedback, replaced
-from pyro_kacap.workspace.authorship import Origin, Place
+from pyro_kacap.workspace.authors.authorship import Origin, Place
+from pyro_kacap.workspace.authors.provenance import Provenance, Status
 from pyro_kacap.workspace.exporting.run import MODEL_KEYWORDS, Run
-from pyro_kacap.workspace.exporting.splits import split_folders
-from pyro_kacap.workspace.kept_captions import absolute, name_from
-from pyro_kacap.workspace.provenance import Provenance, Status
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.results import plural
+from pyro_kacap.workspace.storage import replaced
+from pyro_kacap.workspace.storage.paths import absolute, name_from, valid_utf8
+from pyro_kacap.workspace.storage.store import Store
+
+# As the `datasets` library finds a split in the name of a folder or a file.
+_SPLIT_WORD = re.compile(
+    r"(^|[-._ 0-9])(train|training|validation|valid|dev|val|test|testing|eval|evaluation)($|[-._ 0-9])"
+)
 
 
 def check_status_column(name: str, into_table: bool) -> None:
     if not into_table:
-        raise DataError("--status-column names a table's column; give --into, or --format csv, xlsx, hf or coco.")
+        raise DataError("--status-column names a table's column; give --into, or a table's --format, such as csv.")
     if not plain_name(name) or plain_name(name) in {*KNOWN_NAMES, *COLUMNS, plain_name(MODEL_KEYWORDS)}:
         raise DataError(f'A column called "{name}" would be taken for another; give --status-column status.')
 
 
 def write(run: Run, kind: str, out: Path | None) -> Path:
     """Returns the file; or the folder, if each split in it got one."""
-    name = TABLE_FORMATS[kind].default_name
+    name = export_formats()[kind].file
     out = out if out and out.suffix and not out.is_dir() else (out or run.root) / name
     parts = split_folders(run, out) if kind == "hf" else {}
     for table in [_Table(run, kind, path) for path in parts or [out]]:  # all are checked before any is written
@@ -85,7 +92,7 @@ class _Table:
 
         with self.original.rewriting(self._keep_what_it_replaces) as file:
             names = [*filter(None, [status]), *tagged, *(added[i] for i in own)]
-            TABLE_FORMATS[self.kind].write(file, starmap(with_cells, self._rows(images)), names)
+            getattr(writers, export_formats()[self.kind].writer)(file, starmap(with_cells, self._rows(images)), names)
             if not self.written and run.tally["unaudited"]:
                 raise _Empty("No audit covers these captions; audit these images, and export with no other options.")
             if not self.written and run.tally["left_out"]:
@@ -102,7 +109,7 @@ class _Table:
             for found in filterfalse(run.leaves_out, map(self._with_orphan, chunk)):
                 image = absolute(found.job.path)
                 name = name_from(folder, image)
-                if name != feedback.valid_utf8(name):
+                if name != valid_utf8(name):
                     run.fail(f"{image} has a name that is not text, so no table can hold it; rename it.")
                     continue
                 row = Exported(image, name, run.text(found), join_keywords(found.job.keywords), found.source)
@@ -175,3 +182,32 @@ def _is_ours(store: Store, table: Path) -> bool:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def split_folders(run: Run, out: Path) -> dict[Path, list[Path]]:
+    """Each split's table, with its images. Empty if there are none."""
+    home = absolute(out).parent
+    if not run.root.is_relative_to(home):
+        raise DataError(f"Hugging Face looks for the images below {out.name}; write it in {run.root} or above.")
+    tables, odd = dict[Path, list[Path]](), []
+    for image in map(absolute, find_images(run.paths, run.choices.ignore)):
+        *folders, name = image.relative_to(home).parts
+        depth = next((i + 1 for i, folder in enumerate(folders) if _SPLIT_WORD.search(folder)), 0)
+        tables.setdefault(home.joinpath(*folders[:depth], out.name), []).append(image)
+        odd += [name] * bool(_SPLIT_WORD.search(name))
+    outside = tables.get(home / out.name, [])
+    remedy = 'load them with load_dataset("imagefolder", data_files="FOLDER/**")'
+    if len(tables) > bool(outside):
+        if outside:
+            folder = next(table.parent for table in tables if table.parent != home).name
+            run.notes.append(
+                f"The datasets library takes {folder} for a split, "
+                f"and would lose {plural(len(outside), 'image')} outside such folders; {remedy}."
+            )
+        return tables
+    if odd:
+        run.notes.append(
+            f"The datasets library takes a word in the name {odd[0]} for a split, "
+            f"and would lose rows; rename such files ({len(odd):,}), or {remedy}."
+        )
+    return {}

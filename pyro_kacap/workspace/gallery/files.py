@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_kacap.results import DOUBTFUL_BELOW, Span
-from pyro_kacap.workspace.feedback import valid_utf8
 from pyro_kacap.workspace.gallery.texts import folded
 from pyro_kacap.workspace.gallery.watch import Signature
-from pyro_kacap.workspace.kept_captions import Job
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage
+from pyro_kacap.workspace.storage.kept_captions import Job
+from pyro_kacap.workspace.storage.paths import valid_utf8
 
 
 class Judged(NamedTuple):

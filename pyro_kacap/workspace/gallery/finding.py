@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pyro_kacap.errors import DataError
-from pyro_kacap.fields.ordering import POOL, most_worth_teaching
 from pyro_kacap.pictures import cosines
 from pyro_kacap.workspace.gallery.files import GalleryFile
 from pyro_kacap.workspace.gallery.texts import search_terms
@@ -17,6 +17,7 @@ from pyro_kacap.workspace.results import FeedbackItem
 
 Taught = Mapping[str, FeedbackItem]  # by digest
 Place = tuple[float, str]  # in an order. A page lies between two, so it does not move when other images leave the list
+POOL = 1_000  # the images that are weighed against each other; a larger folder is sampled
 
 
 def matching(files: list[GalleryFile], query: str, status: str | None, taught: Taught) -> list[GalleryFile]:
@@ -75,3 +76,16 @@ def _placed(files: Sequence[GalleryFile], ranks: Sequence[float]) -> list[tuple[
 def _vectors(files: list[GalleryFile]) -> tuple[list[GalleryFile], Tensor]:
     found = {file: vector for file in files if (vector := file.vector) is not None}
     return [*found], torch.from_numpy(np.array([*found.values()], np.float16))
+
+
+def most_worth_teaching(pooled: Tensor, doubts: Tensor, taught: Tensor, candidates: Tensor) -> int:
+    """The candidate that would bring the most doubtful images nearer to a taught one. The last two are boolean.
+
+    The most uncertain image alone is often an oddity, and so is the one farthest from all that were taught. This
+    greedy facility location prefers the middle of a crowd that nobody has described yet.
+    """
+    points = F.normalize(pooled - pooled.mean(0), dim=-1)
+    likeness = points @ points.T
+    covered = (likeness * taught).amax(1, keepdim=True).clamp_min(0)
+    gains = doubts @ (likeness - covered).clamp_min_(0)
+    return int(gains.masked_fill(~candidates, -torch.inf).argmax())

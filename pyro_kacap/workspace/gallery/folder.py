@@ -17,15 +17,17 @@ from pyro_kacap.data.discovery import is_image_file, masks_among
 from pyro_kacap.data.sidecars import Neighbourhood
 from pyro_kacap.errors import ImageError, KacapError, MissingImageError, WorkspaceError
 from pyro_kacap.feedback import IDENTITY_LENGTH
-from pyro_kacap.workspace import feedback, provenance
-from pyro_kacap.workspace.authorship import Authorship, Origin, Place
+from pyro_kacap.workspace.authors import provenance
+from pyro_kacap.workspace.authors.authorship import Authorship, Origin, Place
+from pyro_kacap.workspace.authors.provenance import Provenance
+from pyro_kacap.workspace.authors.receipts import Receipts
 from pyro_kacap.workspace.gallery.files import GalleryFile
 from pyro_kacap.workspace.gallery.watch import Watch, signature
-from pyro_kacap.workspace.identity import identify
-from pyro_kacap.workspace.provenance import Provenance
-from pyro_kacap.workspace.receipts import Receipts
 from pyro_kacap.workspace.results import FeedbackItem
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage import feedback
+from pyro_kacap.workspace.storage.identity import identify
+from pyro_kacap.workspace.storage.paths import valid_utf8
+from pyro_kacap.workspace.storage.store import Store
 
 Result = TypeVar("Result")
 
@@ -129,7 +131,7 @@ class Folder:
         if (from_file := found.caption if found.is_from_file else None) != file.from_file:
             file.from_file, file.done_for = from_file, None
         file.tags, file.note, file.job, file.item = found.tags, found.note, found.job, found.feedback
-        if found.feedback and found.feedback.image != feedback.valid_utf8(str(file.path)):
+        if found.feedback and found.feedback.image != valid_utf8(str(file.path)):
             self._note_move(file, found.feedback)
         return found
 

@@ -16,15 +16,15 @@ from pyro_kacap.data import load_image, store_image
 from pyro_kacap.errors import DataError, ImageError, MissingImageError
 from pyro_kacap.text.english import content_words
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback, ledger, names
-from pyro_kacap.workspace.feedback import Keywords, Label
-from pyro_kacap.workspace.gallery import finding
+from pyro_kacap.workspace.gallery import edits, finding
 from pyro_kacap.workspace.gallery.files import GalleryFile
 from pyro_kacap.workspace.gallery.folder import Folder
 from pyro_kacap.workspace.gallery.indexing import Index, Wanted
 from pyro_kacap.workspace.gallery.texts import replaced
 from pyro_kacap.workspace.results import FeedbackItem, GalleryImage, GalleryPage, GalleryStatus, Version, plural
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage import feedback, ledger, names
+from pyro_kacap.workspace.storage.feedback import Keywords, Label
+from pyro_kacap.workspace.storage.store import Store
 from pyro_kacap.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -209,7 +209,7 @@ class Gallery:
     ) -> GalleryImage:
         """Set the feedback, if ``stamp`` is still its own. ``None`` keeps a part, and an empty text removes it."""
         file, copy = self._folder.using(image_id, lambda file: (file, store_image(file.path, file.digest)))
-        item = feedback.edit_if_unchanged(self._store, copy, file.path, stamp, keywords, caption, self.field)
+        item = edits.edit_if_unchanged(self._store, copy, file.path, stamp, keywords, caption, self.field)
         return self._changed(file, item)
 
     def revise(
@@ -240,9 +240,9 @@ class Gallery:
             field = names.now(db, field, renames) if field and renames is not None else field
             unchanged = accepted or (file is not None and wanted.caption == file.from_file)
             older = feedback.find(db, digest)
-            item = feedback.swap(db, digest, Label.of(*was), wanted, field, unchanged, copy, path)
+            item = edits.swap(db, digest, Label.of(*was), wanted, field, unchanged, copy, path)
             if item and restores and item != older:
-                item = feedback.restore(self._store, db, digest, restores)
+                item = edits.restore(self._store, db, digest, restores)
             if accepted and wanted.caption:
                 ledger.note(db, digest, wanted.caption, by_model=True)
         image = self._changed(file, item) if file else _gone(image_id, older.image if older else "", item)
@@ -250,7 +250,7 @@ class Gallery:
 
     def delete_feedback(self, image_id: str, stamp: str) -> GalleryImage:
         file = self._folder.using(image_id, lambda file: file)
-        feedback.delete_if_unchanged(self._store, file.digest, stamp)
+        edits.delete_if_unchanged(self._store, file.digest, stamp)
         return self._changed(file, None)
 
     def taught_words(self) -> list[str]:
@@ -294,7 +294,7 @@ class Gallery:
 
     def _edition(self) -> str:
         self._folder.follow()
-        return f"{self._folder.edition}.{feedback.edition(self._store)}"
+        return f"{self._folder.edition}.{edits.edition(self._store)}"
 
     def _wanted(self) -> Wanted:
         return Wanted(self._store.usable().number, self.field, self._style)

@@ -16,15 +16,16 @@ from pyro_kacap.captioner import Captioner, EncodedImage
 from pyro_kacap.errors import DataError, ImageError, KacapError, WorkspaceError
 from pyro_kacap.learning.descriptions import DESCRIPTION
 from pyro_kacap.text.style import Style
-from pyro_kacap.workspace import feedback
-from pyro_kacap.workspace.answers import Answering
+from pyro_kacap.workspace.captioning.answers import Answering
+from pyro_kacap.workspace.captioning.batches import BatchCaptioner
 from pyro_kacap.workspace.gallery.files import GalleryFile, Judged
 from pyro_kacap.workspace.gallery.folder import Folder
 from pyro_kacap.workspace.gallery.watch import signature
-from pyro_kacap.workspace.kept_captions import CHUNK, BatchCaptioner, Job, chunks
-from pyro_kacap.workspace.ledger import fingerprint
 from pyro_kacap.workspace.results import Version
-from pyro_kacap.workspace.store import Store
+from pyro_kacap.workspace.storage import feedback, kept_captions
+from pyro_kacap.workspace.storage.kept_captions import CHUNK, Job, chunks
+from pyro_kacap.workspace.storage.ledger import fingerprint
+from pyro_kacap.workspace.storage.store import Store
 
 _STEP_SECONDS = 0.5  # what one step should take
 _ENCODED_KEPT, _FIRST = 64, 8
@@ -142,17 +143,14 @@ class Index:
         """It is kept as a caption is, but without its text, which is a person's and may be deleted."""
         key = model.version.number, job.digest, fingerprint(f"check {job.key} {json.dumps(text)}")
         with self._store.reading() as db:
-            row = db.execute(
-                "SELECT result FROM captions WHERE version = ? AND digest = ? AND options = ?", key
-            ).fetchone()
-        if row:
-            kept = json.loads(row[0])
+            kept = kept_captions.kept(db, *key)
+        if kept:
             return Judged(text, kept["confidence"], tuple(map(tuple, kept["marked"])))
         field = next((each.name for each in model.captioner.fields if each.name == job.field), None)
         found = model.captioner.check(model.encode(file.path, file.digest, file.signature), text, field=field)
         kept = {"text": "", "keywords": [], "alternatives": [], "confidence": found.confidence, "marked": found.marked}
         with suppress(WorkspaceError), self._store.writing() as db:
-            db.execute("INSERT OR REPLACE INTO captions VALUES (?, ?, ?, ?)", (*key, json.dumps(kept)))
+            kept_captions.keep(db, *key, kept)
         return Judged(text, found.confidence, found.marked)
 
     def _see(self, model: Model, files: Sequence[GalleryFile]) -> None:

@@ -10,9 +10,9 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from pyro_kacap import Gallery
-from pyro_kacap.fields.ordering import most_worth_teaching
 from pyro_kacap.web.app import create_app
 from pyro_kacap.web.backend import Backend
+from pyro_kacap.workspace.gallery.finding import most_worth_teaching
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 
 from pyro_kacap import KacapError
 from pyro_kacap.cli import main
-from pyro_kacap.web.opening import browser_at
+from pyro_kacap.web.server import browser_at
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""What comes in: tables, folders, lessons in style, and other people's archives."""

@@ -1,0 +1,1 @@
+"""Making, changing and measuring versions: fits, updates, fields and rollbacks."""
