@@ -1,1 +1,1 @@
-"""Measurements of kacap on real data. Run each from the repository's root, as ``python -m benchmarks.NAME``."""
+"""Measurements of kacap on real data. From the repository's root, ``python -m benchmarks`` lists them."""

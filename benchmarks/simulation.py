@@ -2,8 +2,8 @@
 
 import json
 import random
-from collections.abc import Callable, Collection
-from functools import cache
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ import click
 import pandas as pd
 
 from benchmarks.common import References, load_posterior, references, score
-from benchmarks.rivals import Writer
 from pyro_kacap import Feedback, Record, read_captions
+from pyro_kacap.decoding import Posterior
+from pyro_kacap.encoders.encoders import Encoders
 from pyro_kacap.evaluation import simulated_keywords
 
+Writer = Callable[[Sequence[Path]], list[str]]
 # How many of the interactions are corrected captions. The others are keywords alone.
 CORRECTED = {"captions": 10**9, "20 captions": 20, "keywords": 0}
 
@@ -22,11 +24,18 @@ CORRECTED = {"captions": 10**9, "20 captions": 20, "keywords": 0}
 class Study:
     """``data`` holds a folder for each data set. Scores are taken on ``split``."""
 
-    def __init__(self, data: Path, results: Path, split: str, model: Path | None = None) -> None:
+    def __init__(self, data: Path, results: Path, split: str) -> None:
         self.data, self.results, self.split = data, results, split
-        self.starter = load_posterior(model)
-        self.encoders = self.starter.decoder.encoders
         self.records: Callable[[str], tuple[Record, ...]] = cache(lambda name: read_captions(data / name).records)
+
+    @cached_property
+    def starter(self) -> Posterior:
+        """The small one, which the papers' experiments use."""
+        return load_posterior()
+
+    @property
+    def encoders(self) -> Encoders:
+        return self.starter.decoder.encoders
 
     def truth(self, name: str, split: str | None = None, groups: Collection[str | None] = ()) -> References:
         return references((r for r in self.records(name) if not groups or r.group in groups), split or self.split)

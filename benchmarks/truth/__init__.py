@@ -1,1 +1,1 @@
-"""Whether teaching makes captions truer."""
+"""Whether the captions are true, and whether kacap knows when they are not."""

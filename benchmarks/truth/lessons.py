@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 import click
 
-from benchmarks.backbone_rivals import RIVALS
 from benchmarks.simulation import Study
+from benchmarks.truth.rivals import RIVALS
 from pyro_kacap import Captioner, Feedback
 from pyro_kacap.decoding import Posterior, Request
 from pyro_kacap.decoding.vlm.decoder import VlmDecoder
@@ -106,7 +106,7 @@ def _ablated(posterior: Posterior, method: str) -> Posterior:
 
 
 def _captions(posterior: Posterior, requests: list[Request]) -> dict[str, Any]:
-    """With each word's uncertainty, which ``benchmarks.support`` sets beside its support."""
+    """With each word's uncertainty, which ``support/`` sets beside its support."""
     best = [found[0] for found in posterior.complete(requests, measured=1, quick=True)]
     return {
         "captions": [caption.text for caption in best],

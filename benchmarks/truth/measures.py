@@ -13,6 +13,12 @@ from pyro_kacap.text.english import content_words, is_content_word
 from pyro_kacap.text.tokens import token_keys
 
 _FACTS = ("brand", "colour", "gender")
+MODALITIES = {
+    "CT": r"\b(ct|cta|cect|nect|hrct|computed tomography)\b",
+    "MR": r"\b(mri?|mra|magnetic resonance|t1\w*|t2\w*|flair|dwi|stir|adc|gadolinium)\b",
+}
+SIDES = {"left": r"\bleft\b", "right": r"\bright\b"}
+MEASUREMENT = r"\b(\d+(?:\.\d+)?) ?-?(cm|mm|hu)\b"
 _GENDERS = {
     "men": ("men", "mens", "man"),
     "women": ("women", "womens", "woman", "ladies"),
@@ -97,3 +103,22 @@ def _pairs(text: str) -> set[tuple[str, str]]:
 def _named(text: str, forms: Mapping[str, Sequence[str]]) -> set[str]:
     plain = text.lower().replace("gray", "grey")
     return {value for value, own in forms.items() if any(re.search(rf"\b{re.escape(form)}\b", plain) for form in own)}
+
+
+def count_errors(pairs: list[tuple[str, str]]) -> dict[str, int]:
+    """From (automatic, true) captions. A claim can be checked where the true caption names exactly one alternative."""
+
+    def matched(patterns: dict[str, str], text: str) -> set[str]:
+        return {name for name, pattern in patterns.items() if re.search(pattern, text.lower())}
+
+    counts = {"captions": len(pairs)}
+    for topic, patterns in (("modality", MODALITIES), ("side", SIDES)):
+        claims = [(matched(patterns, written), matched(patterns, true)) for written, true in pairs]
+        checkable = [(written, true) for written, true in claims if written and len(true) == 1]
+        counts[f"{topic} named"] = sum(bool(written) for written, _ in claims)
+        counts[f"{topic} checkable"] = len(checkable)
+        counts[f"{topic} wrong"] = sum(written != true for written, true in checkable)
+    measured = [[set(re.findall(MEASUREMENT, text.lower())) for text in pair] for pair in pairs]
+    counts["measurement given"] = sum(bool(written) for written, _ in measured)
+    counts["measurement invented"] = sum(bool(written - true) for written, true in measured)
+    return counts

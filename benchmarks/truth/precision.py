@@ -55,7 +55,3 @@ def main(data: Path, results: Path, split: str, count: int, precisions: list[str
             table.append([name, measure, f"{values.mean():.3f}", change])
         table.append([name, "the same caption", f"{np.mean(np.array(texts) == captions[precisions[0]]):.0%}", ""])
     click.echo(markdown(table))
-
-
-if __name__ == "__main__":
-    main()

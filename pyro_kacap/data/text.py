@@ -57,7 +57,7 @@ def decode(data: bytes, path: Path) -> str:
 
 def decoded_as_is(data: bytes, path: Path) -> tuple[str, str]:
     """The text, and its encoding."""
-    encoding = json.detect_encoding(data)  # which of Unicode's, if it is one
+    encoding: str = json.detect_encoding(data)  # which of Unicode's, if it is one
     if encoding == "utf-8" and not data.isascii():
         encoding = detect(data, _ENGLISH).encoding or encoding
     try:

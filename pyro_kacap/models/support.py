@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """From ``python -m benchmarks.support fit``."""
+    """From ``python -m benchmarks truth support DATA RESULTS fit --split val``."""
 
     own: Evidence
     taught: Evidence  # the model's own, where its field's lesson has the word

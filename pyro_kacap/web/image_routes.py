@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Depends, Query, Response
 from fastapi.responses import StreamingResponse
@@ -83,7 +83,7 @@ async def caption(
 
     def work() -> schemas.Caption:
         written = write(encoded, asked.keywords, beam=BEAM, facts=facts, field=backend.field_in(model), **wording)
-        found = asdict(written) | {"doubtful": written.doubtful, "marked": written.marked}
+        found: dict[str, Any] = asdict(written) | {"doubtful": written.doubtful, "marked": written.marked}
         if asked.quick:
             found["confidence"] = None
             found["words"] = [word | {"uncertainty": None} for word in found["words"]]
@@ -180,7 +180,7 @@ async def _streamed(run_first: RunFirst, work: Callable[[], schemas.Caption]) ->
     loop, settled = asyncio.get_running_loop(), asyncio.Queue[str | None]()
 
     def telling() -> schemas.Caption:
-        with on_words(partial(loop.call_soon_threadsafe, settled.put_nowait)):
+        with on_words(lambda words: loop.call_soon_threadsafe(settled.put_nowait, words)):
             return work()
 
     async def lines(words: str | None) -> AsyncIterator[str]:
@@ -189,9 +189,12 @@ async def _streamed(run_first: RunFirst, work: Callable[[], schemas.Caption]) ->
             words = await settled.get()
         yield json.dumps({"detail": str(error)}) if (error := done.exception()) else done.result().model_dump_json()
 
-    done = asyncio.ensure_future(run_first(telling))
-    # Asking for the exception keeps asyncio from reporting that of a client who has hung up.
-    done.add_done_callback(lambda _: (settled.put_nowait(None), done.cancelled() or done.exception()))
+    def finished(_: object) -> None:
+        settled.put_nowait(None)
+        if not done.cancelled():
+            done.exception()  # or asyncio would report that of a client who has hung up
+
+    (done := asyncio.ensure_future(run_first(telling))).add_done_callback(finished)
     first = await settled.get()
     return await done if first is None else StreamingResponse(lines(first), media_type="application/x-ndjson")
 

@@ -1,4 +1,4 @@
-from benchmarks.planted_units import UNITS, units_found
+from benchmarks.paper.planted_units import UNITS, units_found
 
 
 def test_the_count_found_follows_the_count_planted():

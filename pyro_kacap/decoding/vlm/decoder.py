@@ -264,9 +264,9 @@ class VlmDecoder(Decoder):
         image = xxhash.xxh3_128_digest(request.features.contiguous().numpy().data), request.identities
         asked = request.pending, request.added, request.ordered, request.room, request.style, prompt_of(request)
         key = image, asked, search._replace(measured=0, quick=False, settled=None)
-        found = last[key] = last.pop(key, None) or run()
+        found = last[key] = last.pop(key, []) or run()
         for old in [*last][:-_SEARCHES_KEPT]:
-            last.pop(old, None)
+            last.pop(old, [])
         return found
 
     def _as_read(self, keyword: str) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.columns import plain_name
 from pyro_kacap.data.rewriting import Original
 from pyro_kacap.data.tables import cell_texts
-from pyro_kacap.data.writers import TABLE_FORMATS, Exported
+from pyro_kacap.data.writers import Exported, write_csv, write_workbook
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import join_keywords
 from pyro_kacap.workspace.results import AuditItem
@@ -42,8 +42,9 @@ def write(table: Path, items: Mapping[str, AuditItem]) -> None:
         keywords = join_keywords(item.caption.keywords)
         return Exported(item.path, valid_utf8(name), item.caption.text, keywords, "model", ["", sample])
 
+    write = write_csv if table.suffix.lower() == ".csv" else write_workbook
     with Original(table).rewriting() as file:
-        TABLE_FORMATS[table.suffix.lower()[1:]].write(file, [row(*each) for each in items.items()], [_USABLE, _SAMPLE])
+        write(file, [row(*each) for each in items.items()], [_USABLE, _SAMPLE])
 
 
 def read(table: Path) -> Iterator[Verdict]:

@@ -45,7 +45,3 @@ def units_found(planted: int, seed: int, steps: int = 3000) -> int:
 def main() -> None:
     for planted in (2, 4, 8, 16):
         click.echo(f"planted {planted:2}: found {[units_found(planted, seed) for seed in range(3)]}")
-
-
-if __name__ == "__main__":
-    main()

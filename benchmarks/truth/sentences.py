@@ -109,7 +109,3 @@ def main(data: Path, results: Path, split: str, trials: list[str], starter: str,
     for trial in trials:
         for line in TRIALS[trial](study, starter, most):
             click.echo(f"# {line}")
-
-
-if __name__ == "__main__":
-    main()

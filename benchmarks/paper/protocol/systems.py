@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benchmarks.protocol.constrained_search import constrained_captions
-from benchmarks.protocol.groups import Division
-from benchmarks.protocol.soft_context import SoftBatcher, soft_captions, softened
-from benchmarks.rivals import adapter, kacap_update, writer
+from benchmarks.paper.protocol.constrained_search import constrained_captions
+from benchmarks.paper.protocol.groups import Division
+from benchmarks.paper.protocol.soft_context import SoftBatcher, soft_captions, softened
+from benchmarks.paper.rivals import adapter, kacap_update, writer
 from pyro_kacap import Feedback, FitSettings
 from pyro_kacap.decoding import Example, Posterior, Request
 from pyro_kacap.decoding.mc3.decoder import MC3Batcher

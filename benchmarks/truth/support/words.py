@@ -14,9 +14,9 @@ import pandas as pd
 import torch
 
 from benchmarks.simulation import Study
-from benchmarks.support.swaps import swaps
 from benchmarks.truth.lessons import Taught, written
 from benchmarks.truth.measures import content, fact_verdicts
+from benchmarks.truth.support.swaps import swaps
 from pyro_kacap import Captioner
 from pyro_kacap.decoding.support import Judge
 from pyro_kacap.models.support import Weights

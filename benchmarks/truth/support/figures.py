@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import kendalltau
 
 from benchmarks.common import area_under_roc
-from benchmarks.support.words import Words
+from benchmarks.truth.support.words import Words
 from pyro_kacap.decoding.support import checked_supports, own_logits
 from pyro_kacap.models.support import Calibration, Evidence, Weights
 from pyro_kacap.results import stand_out

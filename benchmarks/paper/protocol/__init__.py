@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks.protocol.groups import divide
-from benchmarks.protocol.systems import SYSTEMS, Trial
-from benchmarks.protocol.tables import ONLINE, Tables
+from benchmarks.paper.protocol.groups import divide
+from benchmarks.paper.protocol.systems import SYSTEMS, Trial
+from benchmarks.paper.protocol.tables import ONLINE, Tables
 from benchmarks.simulation import Study
 
 DATA_SETS = ("flickr8k", "medpix", "ucm")

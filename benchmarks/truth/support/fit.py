@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from benchmarks.simulation import Study
-from benchmarks.support.words import Words
+from benchmarks.truth.support.words import Words
 from pyro_kacap.models.support import Evidence, Weights
 
 _FALSE_SHARE = 0.05  # of the words that people and other models write, as far as support assumes

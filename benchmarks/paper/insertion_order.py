@@ -67,7 +67,3 @@ def main(data: Path, results: Path, split: str) -> None:
     for name, order in ORDERS.items():
         study.once({"order": name}, partial(measure, order))
     click.echo(study.table().drop(columns="split").round(3).to_string(index=False))
-
-
-if __name__ == "__main__":
-    main()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.rivals import METHODS
+from benchmarks.paper.rivals import METHODS
 from benchmarks.simulation import CORRECTED, Study, study_command
 
 INTERACTIONS, SEEDS = 150, range(3)
@@ -42,7 +42,3 @@ def main(data: Path, results: Path, split: str, methods: tuple[str, ...]) -> Non
                     run(study, name, kind, method, INTERACTIONS, seed)
     table = study.table().query(f"interactions == {INTERACTIONS}").drop(columns=["interactions", "seed", "split"])
     click.echo(table.groupby(["data", "feedback", "method"]).agg(["mean", "std"]).round(3).to_string())
-
-
-if __name__ == "__main__":
-    main()

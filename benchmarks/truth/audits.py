@@ -45,7 +45,3 @@ def main(audits: int) -> None:
         wrong = np.array([(*is_ever_wrong(rng, share), gives_wrong_threshold(rng, share)) for _ in range(each)])
         table.append([f"{share:.0%}", *(f"{1 - mean:.1%}" for mean in wrong.mean(0)), str(verdicts_needed(share))])
     click.echo(markdown(table))
-
-
-if __name__ == "__main__":
-    main()

@@ -49,7 +49,3 @@ def main(data: Path, results: Path, split: str, name: str, model: str, count: in
         words = f"{fmean(len(text.split()) for text in texts):.1f}"
         table.append([way, *scores, words, *(f"{share:.0%}" if way != "unaided" else "" for share in shares)])
     click.echo(markdown(table))
-
-
-if __name__ == "__main__":
-    main()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks.rivals import Method, without_lambda
+from benchmarks.paper.rivals import Method, without_lambda
+from benchmarks.paper.teaching import INTERACTIONS, SEEDS, run
 from benchmarks.simulation import Study, study_command
-from benchmarks.teaching import INTERACTIONS, SEEDS, run
 
 
 def _measure(study: Study, method: Method, seed: int) -> dict[str, float]:
@@ -24,7 +24,3 @@ def main(data: Path, results: Path, split: str) -> None:
     table = study.table().query("data == 'ucm' and feedback == 'keywords' and method in ('kacap', 'λ = 1')")
     table = table[table.interactions == INTERACTIONS].set_index(["method", "seed"]).sort_index()
     click.echo(table[["BLEU-4", "ROUGE-L", "CIDEr"]].round(3).to_string())
-
-
-if __name__ == "__main__":
-    main()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.common import markdown
-from benchmarks.protocol.groups import Division
+from benchmarks.paper.protocol.groups import Division
 from pyro_kacap.evaluation import Measurement, compare, contains_all, measure
 
 METRICS = ("BLEU-4", "ROUGE-L", "METEOR")

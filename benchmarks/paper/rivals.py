@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.simulation import Writer
 from pyro_kacap import Feedback
 from pyro_kacap.decoding import Candidate, Decoder, Example, Posterior, Request
 from pyro_kacap.decoding.examples import features_of
@@ -32,7 +33,6 @@ from pyro_kacap.models import Bank, Tempering
 from pyro_kacap.models.layers import ExpandableLayer
 from pyro_kacap.text.tokens import join_tokens
 
-Writer = Callable[[Sequence[Path]], list[str]]
 Method = Callable[[Posterior, list[Feedback], int], Writer]
 
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 25, 50, 300

@@ -98,7 +98,3 @@ def main(data: Path, out: Path) -> None:
     axes.set(xlabel="Probability of the likeliest next word", ylabel="Share of those words that are right")
     legend_below(figure)
     figure.savefig(out, dpi=110)
-
-
-if __name__ == "__main__":
-    main()

@@ -40,7 +40,3 @@ def main(data: Path, model: Path, split: str) -> None:
             [*map(str, system), *scores, stages, f"{time * 1000:.1f}", *(f"{t / time:.2f}×" for t in times[:2])]
         )
     click.echo(markdown(rows))
-
-
-if __name__ == "__main__":
-    main()

@@ -11,10 +11,10 @@ from pathlib import Path
 import click
 
 from benchmarks.common import markdown, score
-from benchmarks.false_statements import count_errors
 from benchmarks.simulation import Study, study_command
 from benchmarks.truth import measures
 from benchmarks.truth.lessons import METHODS, Taught, written
+from benchmarks.truth.measures import count_errors
 
 
 def figures(study: Study, taught: Taught, texts: list[str]) -> list[str]:
@@ -47,7 +47,3 @@ def main(
         for method in methods:
             table.append([lesson, method, *figures(study, taught, written(study, taught, count, method)["captions"])])
     click.echo(markdown(table))
-
-
-if __name__ == "__main__":
-    main()

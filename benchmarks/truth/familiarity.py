@@ -91,7 +91,3 @@ def main(data: Path, split: str, count: int) -> None:
     trial = Trial(Study(data, Path(), split), count)
     for rows in (trial.kinds(), trial.classes(), trial.scans(data / "medpix" / "captions.csv")):
         click.echo(markdown(rows))
-
-
-if __name__ == "__main__":
-    main()

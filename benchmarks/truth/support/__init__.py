@@ -11,8 +11,8 @@ import click
 from benchmarks.common import markdown
 from benchmarks.simulation import Study, study_command
 from benchmarks.speed.clock import in_turns
-from benchmarks.support import figures, fit, search
-from benchmarks.support.words import Words
+from benchmarks.truth.support import figures, fit, search
+from benchmarks.truth.support.words import Words
 from pyro_kacap.decoding.vlm.prefix import shared_prefixes
 
 _SWAPPED, _TITLES, _RATED, _TIMED = {"flickr8k": 100, "birds": 50, "paintings": 100}, 100, 60, 16
@@ -61,7 +61,3 @@ def main(data: Path, results: Path, split: str, parts: list[str], starter: str) 
         click.echo(fit.weights(study, starter))
     table += [[name, *row] for part in parts for name, rows in measures.get(part, {}).items() for row in rows]
     click.echo(markdown(table))
-
-
-if __name__ == "__main__":
-    main()

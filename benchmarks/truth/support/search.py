@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoProcessor
 
 from benchmarks.simulation import Study
 from benchmarks.speed.clock import in_turns, seconds
-from benchmarks.support.figures import Rows
+from benchmarks.truth.support.figures import Rows
 from pyro_kacap import Captioner
 
 _PHOTOS, _COPIES = 1_000, 100_000

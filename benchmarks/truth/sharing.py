@@ -71,7 +71,3 @@ def main(data: Path, results: Path, split: str, count: int) -> None:
     click.echo(markdown(rows))
     click.echo(f"Fields after the rebuild: {[field.images for field in workspace.fields()]} images")
     click.echo(f"An exported field gives {same_when_exported(study, workspace.load())} of {_COMPARED} captions alike")
-
-
-if __name__ == "__main__":
-    main()

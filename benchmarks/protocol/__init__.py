@@ -1,1 +1,0 @@
-"""The experiments of Zheng et al. (2023), on the data sets that can be had."""
