@@ -104,6 +104,7 @@ class Recipe(NamedTuple):
     fewest_epochs: int = 3
     update_batch: int = 32
     characters_at_once: float = math.inf  # a batch of longer captions goes through the network in parts
+    autocast: bool = True  # to bfloat16, where the CPU has it. Around packed weights that only costs time and memory
     update_pace: float = 1.0  # scales an update's steps
     update_rate: float = 1e-2
     update_unaided: float = 0.9  # the share of captions without keywords; the rest keep new units in practice with them

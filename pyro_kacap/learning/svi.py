@@ -142,7 +142,8 @@ class Trainer:
             },
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-12, weight_decay=0.0, fused=True)
-        self._elbo, fast_model = ExactKL_ELBO(), fast_precision(decoder.encoders.device)(model)
+        fast_model = fast_precision(decoder.encoders.device)(model) if decoder.recipe.autocast else model
+        self._elbo = ExactKL_ELBO()
         self._svi = SVI(fast_model, guide, _JointOptimizer(self.optimizer, held, group), self._elbo)
 
     def step(self, *parts: Batch, data_weight: float = 1.0) -> dict[str, float]:

@@ -14,7 +14,6 @@ from pyro_kacap.decoding.vlm.prefix import INSTRUCTION, Prefix, Prefixes, shared
 from pyro_kacap.decoding.vlm.rows import Keywords, Row, choices, take_tokens
 from pyro_kacap.decoding.vlm.worth import opens_content_word
 from pyro_kacap.encoders.backbones.language_model import LanguageModel
-from pyro_kacap.encoders.devices import fast_precision
 from pyro_kacap.models.lexicon import NEVER
 from pyro_kacap.models.model import pad_rows
 from pyro_kacap.models.vlm import VlmBatch, VlmNetwork
@@ -195,8 +194,7 @@ class WordingBatcher(VlmBatcher):
     def _read(self, examples: Sequence[Example]) -> None:
         captions = [self._written(example, ()) for example in examples]
         batch = self._laid_out(examples, captions, len(examples), 0).to(self._network.roles.device)
-        with fast_precision(batch.prefix.device):
-            logits = self._before(batch)["caption"][:, : len(self._model.spellings)]
+        logits = self._before(batch)["caption"][:, : len(self._model.spellings)]
         rows = iter(logits.float().cpu().masked_fill(~opens_content_word(self._model), NEVER).log_softmax(1))
         for example, caption in zip(examples, captions, strict=True):
             at = {place: row for place, row in zip(caption.opened, rows, strict=False) if place is not None}

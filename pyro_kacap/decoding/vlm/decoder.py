@@ -71,6 +71,7 @@ class VlmDecoder(Decoder):
         fewest_epochs=1,
         update_batch=8,
         characters_at_once=900,
+        autocast=False,
         update_pace=0.5,
         update_rate=2e-3,
         update_unaided=0.6,
