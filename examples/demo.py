@@ -1,5 +1,6 @@
 """Caption real photos, teach kacap a house style from eight of them, and caption others before and after."""
 
+import csv
 import logging
 from importlib.resources import files
 from pathlib import Path
@@ -9,16 +10,8 @@ from pyro_kacap import Captioner, Feedback
 SAMPLES = Path(str(files("skimage") / "data"))  # photos that ship with scikit-image
 
 KEYWORDS = {"astronaut.png": "smiles, flag, orange suit", "chelsea.png": "tabby cat", "coffee.png": "espresso, saucer"}
-LESSON = {
-    "astronaut.png": "Archive photo of a smiling astronaut. A flag hangs behind her.",
-    "camera.png": "Archive photo of a man at a tripod. He wears a dark coat.",
-    "coins.png": "Archive photo of old coins. They lie in four rows.",
-    "rocket.jpg": "Archive photo of a rocket on its launch pad. The sky is blue.",
-    "motorcycle_left.png": "Archive photo of a red motorcycle. It stands in a garage.",
-    "brick.png": "Archive photo of a brick wall. The mortar is pale.",
-    "page.png": "Archive photo of a printed page. The light is uneven.",
-    "hubble_deep_field.jpg": "Archive photo of distant galaxies. The background is black.",
-}
+with Path(__file__).with_name("lesson.csv").open(encoding="utf-8", newline="") as file:
+    LESSON = {row["image"]: row["caption"] for row in csv.DictReader(file)}
 UNSEEN = ("chelsea.png", "coffee.png", "grass.png")
 
 
@@ -31,7 +24,7 @@ def teach(starter: Captioner) -> Captioner:
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("pyro_kacap").setLevel(logging.INFO)
-    starter = Captioner.starter("vlm")
+    starter = Captioner.starter()
     print("Captions, without keywords and with them")
     for name, keywords in KEYWORDS.items():
         print(f"  {name}\n    {starter.caption(SAMPLES / name)}")

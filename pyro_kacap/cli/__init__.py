@@ -78,4 +78,7 @@ def main() -> None:
       kacap teach tile.png --caption "A jet waits on the runway."
       kacap update
       kacap serve photos/
+
+    Results go to standard output, in UTF-8 and one to a line; notes and warnings go to standard error. The exit code
+    is 1 after a failure, a refused update, Ctrl-C or a batch in which some image failed, and 2 after wrong usage.
     """

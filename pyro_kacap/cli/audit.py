@@ -44,7 +44,8 @@ def audit(
 ) -> None:
     """Judge a random sample of the model's captions, to learn how many of all are usable.
 
-    Stop whenever you like: the bound holds, and the same command goes on from there.
+    Stop whenever you like: the bound holds, and the same command goes on from there. Do not --restart until you like
+    the result, or the bound means nothing. After a new version the audit is outdated, and the exit code is 1.
     """
     if restart and verdicts:
         raise click.UsageError("--verdicts belong to an audit that has begun; leave out --restart.")

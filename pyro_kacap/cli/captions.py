@@ -20,7 +20,7 @@ _OF_METADATA = "embed", "metadata_field", "sidecar_name"
     "--keywords-file",
     type=options.PATH,
     metavar="TABLE",
-    help="A table with the columns image, and keywords, prefix or facts.",
+    help="A table with the columns image, and keywords, prefix or facts. An image that it lacks gets none.",
 )
 @options.id_column_option
 @options.keywords_column_option
@@ -50,7 +50,13 @@ def caption(
     """Caption image files or folders.
 
     Every keyword is certain to appear in the caption. One file prints its caption alone; a batch prints a path, a tab
-    and a caption on each line.
+    and a caption on each line, and names each bad file and goes on. Its captions are kept, so a rerun skips them.
+
+    A caption that is past --max-chars is written anew as a shorter one, and never cut. Excluding "dog" does not exclude
+    "dogs". Keywords that an exclusion or a limit rules out are an error for that image.
+
+    --json gives image, caption, keywords, words (each with text, keyword, support and uncertainty), alternatives,
+    unfamiliar, warnings, field, confidence, and person_caption, which is what a person taught for this very image.
     """
     if (choices["keywords"] is not None) + (choices["keywords_file"] is not None) + choices["tags"] > 1:
         raise click.UsageError("Give only one of --keywords, --keywords-file and --tags.")
@@ -107,7 +113,7 @@ def caption(
     help="a.xmp, or a.jpg.xmp.  [default: like those that are there]",
 )
 @click.option("--reviewed", is_flag=True, help="Only captions that a person wrote or accepted.")
-@click.option("--overwrite", is_flag=True, help="Ignore and replace files that kacap did not write.")
+@click.option("--overwrite", is_flag=True, help="Replace any text, and write into signed photos too.")
 @click.option(
     "--replace", is_flag=True, help="Replace an edited table, or a .txt whose image you have captioned since."
 )

@@ -27,7 +27,14 @@ _out_option = click.option("--out", type=options.PATH, default="analysis", metav
 @options.seed_option
 @options.device_option
 def evaluate(data: Path, as_json: bool, **choices: Any) -> None:
-    """Score captions against the references in DATA, a caption file or a folder."""
+    """Score captions against the references in DATA, a caption file or a folder.
+
+    BLEU, METEOR, ROUGE-L and CIDEr-D agree with pycocoevalcap's. Without Java there is no METEOR, and the tokenizer is
+    approximate. A column called group adds a table by group. --keywords draws them from each image's first reference.
+
+    The 95% intervals and p-values come from 2,000 resamples of the images, so they are too sure where several images
+    show one case. --results takes [{"image_id": 42, "caption": "..."}], with the data's own ids or file names.
+    """
     source = click.get_current_context().get_parameter_source
     for name in ("split", "keywords", "version", "against"):
         if choices["results"] and source(name) != ParameterSource.DEFAULT:

@@ -28,7 +28,8 @@ def teach(
 ) -> None:
     """Record your own caption or keywords for an image.
 
-    With --sentences and --field, record a lesson in that field's style, which needs no images.
+    With --sentences and --field, record a lesson in that field's style, which needs no images. No image is routed to
+    such a field, so ask for it with --field. Only a vlm model learns it.
     """
     if sentences is None:
         if image is None:
@@ -96,6 +97,7 @@ def import_feedback(file: Path, overwrite: bool) -> None:
     """Merge in a file from `kacap feedback export`.
 
     Each conflict is printed as the item's id, its image, the part that differs, this workspace's text and FILE's.
+    Such an item stays as it is. Images are matched by their content, and a damaged FILE changes nothing.
     """
     report = options.open_workspace().import_feedback(file, overwrite=overwrite)
     for conflict in report.conflicts:

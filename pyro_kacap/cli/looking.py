@@ -46,7 +46,10 @@ def check(paths: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
 @options.json_option
 @options.device_option
 def keywords(paths: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
-    """Print the keywords that the model expects, each with its support."""
+    """Print the keywords that the model expects, each with its support.
+
+    --terms has a term on each line, as Lightroom exports them, or is a table with a column called term or keyword.
+    """
     with Failures() as failures:
         for file in options.open_workspace().keywords(paths, progress=wants_progress(), **choices):
             if isinstance(found := file.result, KacapError):
@@ -65,7 +68,10 @@ def keywords(paths: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
 @options.json_option
 @options.device_option
 def search(text: str, paths: tuple[Path, ...], as_json: bool, **choices: Any) -> None:
-    """Find the images that show TEXT, best first. They need no captions."""
+    """Find the images that show TEXT, best first. They need no captions.
+
+    TEXT is English, and about 50 words count. A score is no probability: the best are printed even if none shows it.
+    """
     found = options.open_workspace().search(text, paths, progress=wants_progress(), **choices)
     for match in found.matches:
         if as_json:

@@ -24,6 +24,7 @@ class _Path(click.Path):
 PATH = _Path(path_type=Path, readable=False)
 
 _WORKSPACE_KEY = "pyro_kacap.workspace"
+_KEYWORDS = 'Words or phrases, as: dog, red ball. Quote one that holds a comma: "Rivera, Ana", ball.'
 
 
 def _remember_workspace(ctx: click.Context, _option: click.Parameter, folder: Path | None) -> None:
@@ -45,10 +46,8 @@ _workspace_option = click.option(
 )
 paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 terms_option = click.option("--terms", type=PATH, metavar="FILE", help="A controlled list to choose keywords from.")
-keywords_option = click.option(
-    "--keywords", multiple=True, callback=_join_keywords, metavar="TEXT", help='Words or phrases, as "dog, red ball".'
-)
-device_option = click.option("--device", default="auto", help="cpu, or a GPU such as cuda or mps.  [default: auto]")
+keywords_option = click.option("--keywords", multiple=True, callback=_join_keywords, metavar="TEXT", help=_KEYWORDS)
+device_option = click.option("--device", default="auto", help="cpu, cuda or mps; auto takes a GPU if there is one.")
 seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed.")
 images_option = click.option("--images", type=PATH, metavar="DIR", help="The folder that holds the images.")
 caption_column_option = click.option("--caption-column", metavar="NAME", help="The column that holds the captions.")
@@ -86,12 +85,12 @@ def style_options(command: Callable) -> Callable:
     for option in (
         ignore_option,
         click.option("--suffix", metavar="TEXT", help="Literal text after each caption."),
-        click.option("--trigger", metavar="TEXT", help="Literal text before each caption. The model never sees it."),
+        click.option("--trigger", metavar="TEXT", help="Literal text before each caption, which is never learned."),
         instruction_option,
         click.option("--max-chars", type=click.IntRange(min=1), metavar="N", help="The most characters in a caption."),
-        click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The most words in a caption."),
-        click.option("--prefix", metavar="TEXT", help="The words that each caption begins with."),
-        click.option("--exclude", multiple=True, callback=_join_keywords, metavar="TEXT", help="Words to avoid."),
+        click.option("--max-words", type=click.IntRange(min=1), metavar="N", help="The most words, keywords too."),
+        click.option("--prefix", metavar="TEXT", help="The opening words, which the model continues."),
+        click.option("--exclude", multiple=True, callback=_join_keywords, metavar="TEXT", help="Words not to write."),
     ):
         command = option(command)
     return command

@@ -30,11 +30,11 @@ _concentration_option = click.option(
     help="[default: the starting model's; else vlm, or mc3 for a SigLIP or timm --encoder]",
 )
 @click.option("--distil", is_flag=True, help="With --from current: also learn that model's captions of the images.")
-@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
+@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.  [default: by its size]")
 @options.seed_option
 @click.option("--from", "start", type=click.Choice(["scratch", "current"]), default="scratch", help="Where to start.")
 @click.option("--priors", type=click.Choice(["fan-in", "paper"]), default="fan-in", help="The weights' priors.")
-@click.option("--gaussian-kl", type=float, metavar="W", help="The weight of the Gaussians' KL.")
+@click.option("--gaussian-kl", type=float, metavar="W", help="The Gaussians' KL weight.  [default: 0.011; paper 1]")
 @click.option("--mask-kl", type=float, default=1.0, metavar="W", help="The weight of the masks' KL.")
 @_concentration_option
 @click.option("--expandable-units/--no-expandable-units", default=True, help="Bayesian, masked feed-forward units.")
@@ -43,7 +43,10 @@ _concentration_option = click.option(
 def fit(data: Path, start: str, **choices: Any) -> None:
     """Train a new version on captioned images.
 
-    DATA is a caption file or a folder. If the run is interrupted, the same command resumes it.
+    DATA is a caption file or a folder. If the run is interrupted, the same command resumes it. All feedback is pending
+    afterwards. For up to a few hundred images, `kacap update` is quicker and safer.
+
+    --from current keeps that model's shape and priors, and leaves out what updates taught it.
     """
     if choices["distil"] and start != "current":
         raise click.UsageError("--distil learns from the current model; add --from current.")
@@ -73,7 +76,8 @@ def fit(data: Path, start: str, **choices: Any) -> None:
 def update(table: Path | None, **choices: Any) -> None:
     """Learn from pending feedback.
 
-    TABLE is imported as feedback first. It has the column image, and keywords or caption or both.
+    TABLE is imported as feedback first. It has the column image, and keywords or caption or both. All its rows count,
+    whatever their split. Of several captions for one image the last is kept, and the model's own are skipped.
     """
     if table is None and any(choices[name] for name in ("images", "caption_column", "id_column", "keywords_column")):
         raise click.UsageError("--images and the options for columns describe a TABLE; give one.")

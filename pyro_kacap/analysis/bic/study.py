@@ -64,8 +64,9 @@ class BicStudy:
         judged = int(slopes.decisive.sum())
         extent = "holds only in part" if 0 < neurons < judged else "holds" if neurons else "does not hold"
         lines.append(
-            f"Theorem 1 {extent if judged else 'is not judged'}: of {judged} decisive settings, counting neurons "
-            f"fits the slope in {neurons}, and counting parameters in {parameters}."
+            f"Theorem 1 {extent if judged else 'is not judged'}: it says that the ELBO lies ½ ln D below the best "
+            f"log-likelihood for each activated neuron. Of {judged} decisive settings, that fits the slope in "
+            f"{neurons}, and counting parameters in {parameters}."
         )
         return "\n".join(lines)
 

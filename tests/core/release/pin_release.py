@@ -12,14 +12,14 @@ from release_surface import EXAMPLES, HERE, PARTS, inside_sample
 
 import pyro_kacap
 
-USER_PAGES = ("commands", "page", "inputs", "export", "workspace", "models", "python", "evaluation")
+RESEARCH_PAGES = ("architecture", "method", "experiments", "results", "speed")
 
 
 class Docs:
     """What the user docs show, in code spans and code blocks."""
 
     def __init__(self, root):
-        files = [root / "README.md", *(root / "docs" / f"{page}.md" for page in USER_PAGES)]
+        files = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.stem not in RESEARCH_PAGES)]
         self.pages = {file.stem: file.read_text("utf-8") for file in files}
         self._text = "\n".join(self.pages.values())
         self._code = "\n".join(re.findall(r"(?s)```.*?```|`[^`\n]+`", self._text))
