@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from pyro_kacap.learning import descriptions
 from pyro_kacap.learning.facts import with_facts
 from pyro_kacap.learning.storage import compact, load_model
 from pyro_kacap.learning.svi import seeded
-from pyro_kacap.models.distributions import CERTAIN
 from pyro_kacap.text.style import Style
 from pyro_kacap.text.tokens import token_key, token_keys
 
@@ -126,20 +124,18 @@ def read(file: Path, posterior: Posterior, name: str | None, training: dict[str,
 @torch.no_grad()
 def _with_field(old: Posterior, description: dict[str, Any], tensors: dict[str, Tensor]) -> Posterior:
     """The decoder grows as for an update, and the file's values take the place of training."""
-    field, wake = max(old.fields, default=0) + 1, Counter[str]()
-    for name in old.decoder.guide.banks:
-        wake |= {name.rpartition("_")[2]: len(tensors[f"{name}.loc"])}
+    field = max(old.fields, default=0) + 1
+    wake = {name: len(tensors[f"{name}.loc"]) for name in old.decoder.guide.banks}
     # A weak label also has words that the field has no offsets for.
     places, known = {key: i for i, key in enumerate(description["with_offsets"])}, set(old.decoder.words)
     with seeded(0):
         needed = (word for word in description["words"] if token_key(word) in places or word not in known)
         words = Example(np.zeros(0), (), tuple(needed))
-        decoder = old.decoder.grown([words], field, old.decoder.model.tempering, dict(wake), False)
+        decoder = old.decoder.grown([words], field, old.decoder.model.tempering, wake, False)
     for name, bank in decoder.guide.banks.items():
-        members, count = _members(decoder, name, field), len(tensors[f"{name}.loc"])
-        bank.mask_logit[members[count:]] = -CERTAIN
+        members = _members(decoder, name, field)
         for part in _OF_MEMBERS:
-            getattr(bank, part)[members[:count]] = tensors[f"{name}.{part}"].to(bank.loc)
+            getattr(bank, part)[members] = tensors[f"{name}.{part}"].to(bank.loc)
     rows, keys = _word_rows(decoder, field)
     rows, keys = rows[[i for i, key in enumerate(keys) if key in places]], [key for key in keys if key in places]
     for part in _OF_WORDS if keys else ():

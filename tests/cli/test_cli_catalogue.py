@@ -13,7 +13,7 @@ import pytest
 from workspace_fakes import draw
 
 from pyro_kacap import Workspace
-from pyro_kacap.data import catalogues
+from pyro_kacap.workspace.exporting import catalogue
 
 TABLE = "\r\n".join(
     [
@@ -75,7 +75,7 @@ def test_a_shops_alt_text_is_filled_and_only_a_correction_is_learned_from_it(kac
 
 def test_a_save_during_the_export_is_not_undone(kacap, monkeypatch):
     (table := Path("t.csv")).write_text("image,caption,price\na.png,,10\n")
-    before, open_catalogue = table.stat(), catalogues.open_catalogue
+    before, open_catalogue = table.stat(), catalogue.open_catalogue
 
     def open_and_save(path):
         opened = open_catalogue(path)
@@ -83,7 +83,7 @@ def test_a_save_during_the_export_is_not_undone(kacap, monkeypatch):
         os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
         return opened
 
-    monkeypatch.setattr(catalogues, "open_catalogue", open_and_save)
+    monkeypatch.setattr(catalogue, "open_catalogue", open_and_save)
     assert "changed meanwhile" in kacap("export --into t.csv", 1).stderr
     assert table.read_text() == "image,caption,price\na.png,,12\n"
 

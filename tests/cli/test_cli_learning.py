@@ -53,6 +53,7 @@ def test_feedback_is_corrected_and_deleted(kacap):
 def test_fit_passes_its_flags_on(kacap, monkeypatch):
     seen = {}
     monkeypatch.setattr(FakeCaptioner, "fit", lambda records, **given: seen.update(given) or FakeCaptioner([]))
+    kacap("use mc3")
     kacap(
         "fit captions.csv --encoder timm/x --epochs 2 --seed 7 --from current --priors paper --gaussian-kl 0.5 "
         "--mask-kl 2 --concentration 3 --no-expandable-tokens --device cuda"

@@ -1,6 +1,7 @@
 import pyro
 import pytest
 import toy_world
+import vlm_world
 
 from pyro_kacap import Captioner
 from pyro_kacap.decoding.support import Judge
@@ -44,3 +45,11 @@ def records(world):
 @pytest.fixture(scope="session")
 def fitted(records):
     return Captioner.fit(records, settings=toy_world.SETTINGS)
+
+
+@pytest.fixture(scope="session")
+def tiny_starter(records, tmp_path_factory):
+    """The folder of a model with the default decoder."""
+    folder = tmp_path_factory.mktemp("starter") / "vlm"
+    Captioner.fit(records[:16], settings=vlm_world.SETTINGS).save(folder)
+    return folder

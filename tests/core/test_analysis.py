@@ -51,9 +51,10 @@ def test_the_command_writes_tables_and_figures(fitted, tmp_path):
     assert set(pd.read_csv(tmp_path / "versions.csv").version) == {0, 1, 2}
 
 
-def test_the_notebook_runs(fitted, tmp_path, monkeypatch):
+@pytest.mark.parametrize("decoder", ["vlm", "mc3"])
+def test_the_notebook_runs(decoder, fitted, tiny_starter, tmp_path, monkeypatch):
     fitted.save(tmp_path / "model")
-    monkeypatch.setenv("KACAP_NOTEBOOK_MODEL", str(tmp_path / "model"))
+    monkeypatch.setenv("KACAP_NOTEBOOK_MODEL", str(tiny_starter if decoder == "vlm" else tmp_path / "model"))
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "posterior.ipynb", 4)
     nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

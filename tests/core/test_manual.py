@@ -10,10 +10,9 @@ import click
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from vlm_world import SETTINGS
 
 from docs import generate
-from pyro_kacap import Captioner, Workspace, settings
+from pyro_kacap import Workspace, settings
 from pyro_kacap.cli import main
 from pyro_kacap.learning.update import held_out
 
@@ -43,12 +42,6 @@ def broken_links(page):
             titles = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8"))
             if anchor not in (re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles):
                 yield f"{target}#{anchor}"
-
-
-@pytest.fixture(scope="module")
-def tiny_starter(records, tmp_path_factory):
-    Captioner.fit(records[:16], settings=SETTINGS).save(folder := tmp_path_factory.mktemp("starter") / "vlm")
-    return folder
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ from pathlib import Path
 sys.path.insert(0, sys.argv[1])
 import pytest
 from workspace_fakes import FakeCaptioner, install
-from pyro_kacap.workspace import Workspace, store
+from pyro_kacap.workspace import Workspace
+from pyro_kacap.workspace.storage import store
 install(Path(sys.argv[2]), pytest.MonkeyPatch())
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 
@@ -94,7 +95,7 @@ def test_two_writers_can_create_the_workspace_at_once(workspace, start):
 
 MOMENTS = {
     "before the rename": "FakeCaptioner, 'save'",
-    "after the rename": "store.Store, '_write_folder'",
+    "after the rename": "store, 'write_folder'",
     "inside the transaction": "store, '_insert_current'",
 }
 

@@ -159,8 +159,8 @@ class VlmDecoder(Decoder):
     def grown(
         self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
     ) -> Self:
-        """Nothing wakes in the lower half of the layers, so no gradient has to pass through them."""
-        wake = wake | {f"layer{i}_units": 0 for i in range(self.network.shape.layers // 2)}
+        """Unless its bank is named, nothing wakes in the lower layers, so no gradient has to pass through them."""
+        wake = {f"layer{i}_units": 0 for i in range(self.network.shape.layers // 2)} | wake
         pair = inherit(
             self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
         )
