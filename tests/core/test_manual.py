@@ -31,7 +31,8 @@ def command_lines(page):
 def parsed(arguments, command=main):
     while isinstance(command, click.Group):
         command, arguments = command.commands[arguments[0]], arguments[1:]
-    return command.make_context("kacap", list(arguments))
+    # click keeps the help option that a command's first context names, so these must be the real settings.
+    return command.make_context("kacap", list(arguments), **main.context_settings)
 
 
 def broken_links(page):
