@@ -28,7 +28,7 @@ def one_image(fresh: Iterator[Path], scratch: Path) -> Rows:
     ours, theirs, helping = in_turns(
         3,
         lambda: _run("pyro_kacap", "caption", "--workspace", scratch / "workspace", next(fresh)),
-        lambda: _run(peers.__name__, REVISIONS[peers.BACKBONE], next(fresh), 12),
+        lambda: _run(Path(peers.__file__), REVISIONS[peers.BACKBONE], next(fresh), 12),
         partial(_run, "pyro_kacap", "--help"),
     )
     yield ["one new image", f"{ours:.1f} s, against {theirs:.1f} for a minimal script"]
@@ -65,8 +65,9 @@ def torchrun(study: Study, scratch: Path) -> Rows:
     yield [f"killed after {len(kept)} captions, with exit {run.returncode}", f"{same} of {len(one)} are the same"]
 
 
-def _python(*module: object) -> list[str]:
-    return [sys.executable, "-m", *map(str, module)]
+def _python(program: object, *arguments: object) -> list[str]:
+    """A module, or a script: as a module, the peer would import this package and so kacap."""
+    return [sys.executable, *["-m"] * isinstance(program, str), *map(str, (program, *arguments))]
 
 
 def _run(*module: object) -> tuple[str, int]:

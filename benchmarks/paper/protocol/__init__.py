@@ -28,6 +28,3 @@ def main(data: Path, results: Path, names: tuple[str, ...], ablate: tuple[str, .
     captions = {name: {r["key"]["system"]: r["values"] for r in rows if r["key"]["data"] == name} for name in names}
     for table in Tables(divisions, captions):
         click.echo(table)
-
-
-main()
