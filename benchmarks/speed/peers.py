@@ -63,7 +63,7 @@ def llama_server(program: Path, models: Path) -> Iterator[Callable[[Sequence[Pat
         request = Request(f"{address}/v1/chat/completions", json.dumps(body | {"temperature": 0}).encode())
         answer = json.load(opener.open(request))
         if answer["usage"]["prompt_tokens"] > _LONGEST_PROMPT:
-            raise ValueError("llama.cpp split the image; set clip.vision.preproc_image_size to 0 in mmproj.gguf.")
+            raise ValueError("llama.cpp read several tiles; docs/speed.md says how to build it for one.")
         return answer["choices"][0]["message"]["content"]
 
     with subprocess.Popen([program, *files, *options.split()], stderr=subprocess.DEVNULL) as server:
