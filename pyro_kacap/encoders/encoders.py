@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -102,6 +102,14 @@ class Encoders:
             table, rows = np.stack([*unkept.values()]), {key: row for row, key in enumerate(unkept)}
         failures |= {i: self._failure(images[i]) for i, key in keys.items() if key not in rows}
         return FeatureRows(table, np.array([rows.get(keys.get(i, ""), -1) for i in range(len(images))]), failures)
+
+    @contextmanager
+    def borrowing_image_tower(self) -> Iterator[None]:
+        """If it is loaded only for this, it is let go afterwards, so that training has its memory."""
+        borrowed = "_image_tower" not in vars(self)
+        yield
+        if borrowed:
+            vars(self).pop("_image_tower", None)
 
     def uncached(self, images: Sequence[ImageLike]) -> set[int]:
         keys, _ = self._keys(images)

@@ -1,3 +1,4 @@
+import weakref
 from pathlib import Path
 
 import huggingface_hub
@@ -57,6 +58,17 @@ def test_cached_features_need_no_encoder_and_serve_an_images_stored_copy(tmp_pat
     monkeypatch.setattr(towers, "siglip_image_tower", None)
     again = Encoders.named(None, CPU).features([tmp_path / "a.png", store_image(tmp_path / "a.png")])
     assert torch.equal(again[[0, 1]], torch.cat([first, first]))
+
+
+@pytest.mark.parametrize("in_use", [False, True])
+def test_a_tower_is_let_go_only_if_it_was_borrowed(tmp_path, in_use):
+    toy_world.write_siglip(tmp_path)  # in another folder, so that no other test's model holds it
+    encoders = Encoders.named(str(tmp_path), CPU)
+    if in_use:
+        encoders.features([balls(1, seed=7001)[0][0]])
+    with encoders.borrowing_image_tower():
+        tower = weakref.ref(encoders._image_tower)
+    assert (tower() is not None) == in_use
 
 
 def test_a_scans_features_from_before_its_reading_was_corrected_are_not_used(tmp_path):

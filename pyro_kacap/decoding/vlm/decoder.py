@@ -70,7 +70,7 @@ class VlmDecoder(Decoder):
         fit_steps=400,
         fewest_epochs=1,
         update_batch=8,
-        characters_at_once=900,
+        characters_at_once=600,
         autocast=False,
         update_pace=0.5,
         update_rate=2e-3,

@@ -54,13 +54,15 @@ def update(
         old.decoder.model.concentration = concentration
     if method == "paper" and any(item.image is None for item in feedback):
         raise KacapError("The paper's method learns no sentences without images; use the method 'grow'.")
-    examples, outcomes, names = examples_of(feedback, old, progress), list[Outcome](), []
+    with old.decoder.encoders.borrowing_image_tower():
+        examples, outcomes, names = examples_of(feedback, old, progress), list[Outcome](), []
+        known = examples_of(learned, old, progress) if method == "grow" else []
     with old.decoder.learning():
         if method == "paper":
             with _from_seed(seed) as rng:
                 outcomes.append(_as_in_paper(old, examples, rng, progress))
         else:
-            posterior, groups = assigned(old, feedback, examples, learned, examples_of(learned, old, progress))
+            posterior, groups = assigned(old, feedback, examples, learned, known)
             for field, (new, earlier) in groups.items():
                 # Each field is learned as by an update of its own, so that a rebuild does not draw its luck anew.
                 start = replace(as_stored(posterior), fields=posterior.fields) if outcomes else posterior
