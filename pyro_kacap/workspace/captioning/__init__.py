@@ -201,6 +201,6 @@ def _summarise(tally: Counter[str], batch: bool, reused: int) -> None:
         log.warning(f"{subject} {verb} doubtful; read {them} before you rely on {them}.")
     if unfamiliar := tally["unfamiliar"]:
         subject = "This image" if tally["images"] == 1 else f"{unfamiliar:,} of {tally['images']:,} images"
-        verb, captions = ("is", "its caption is") if unfamiliar == 1 else ("are", "their captions are")
-        advice = "correct a few captions with `kacap teach` and run `kacap update`"
-        log.warning(f"{subject} {verb} unlike anything the model has learned, so {captions} probably wrong; {advice}.")
+        verb, captions = ("is", "its caption") if unfamiliar == 1 else ("are", "their captions")
+        advice = "If so, correct a few captions with `kacap teach` and run `kacap update`"
+        log.warning(f"{subject} {verb} unlike anything the model has learned, so {captions} may be wrong. {advice}.")
