@@ -1,4 +1,4 @@
-"""Write the reference from the commands' help, the docstrings and the page's routes: ``python docs/generate.py``."""
+"""Write the reference from the commands' help, the docstrings and the page's routes: ``python -m docs.generate``."""
 
 import dataclasses
 import inspect

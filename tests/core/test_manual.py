@@ -91,7 +91,7 @@ def test_no_link_is_broken(tmp_path):
 
 def test_the_reference_is_up_to_date():
     for name, text in generate.pages().items():
-        assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run `python docs/generate.py`."
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run `python -m docs.generate`."
 
 
 def test_the_manual_stays_short():
