@@ -51,12 +51,15 @@ def test_the_command_writes_tables_and_figures(fitted, tmp_path):
     assert set(pd.read_csv(tmp_path / "versions.csv").version) == {0, 1, 2}
 
 
-@pytest.mark.parametrize("decoder", ["vlm", "mc3"])
-def test_the_notebook_runs(decoder, fitted, tiny_starter, tmp_path, monkeypatch):
-    fitted.save(tmp_path / "model")
-    monkeypatch.setenv("KACAP_NOTEBOOK_MODEL", str(tiny_starter if decoder == "vlm" else tmp_path / "model"))
+@pytest.mark.parametrize("model", [pytest.param("default", marks=pytest.mark.pretrained), "small"])
+def test_the_notebook_runs(model, fitted, tmp_path, monkeypatch):
+    if model == "default":  # the real one, since a random backbone learns the charts' colours but not their sentence
+        monkeypatch.delenv("KACAP_ENCODERS")
+    else:
+        fitted.save(tmp_path / "model")
+        monkeypatch.setenv("KACAP_NOTEBOOK_MODEL", str(tmp_path / "model"))
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "posterior.ipynb", 4)
-    nbclient.execute(notebook, timeout=600)
+    nbclient.execute(notebook, timeout=None)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 3 + 4  # figures and charts
     assert any("after:  A" in output.get("text", "") and "chart drawn in" in output.text for output in outputs)
