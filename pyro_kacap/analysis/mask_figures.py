@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
 from pyro_kacap.analysis.masks import Trained, mask_probabilities
 from pyro_kacap.analysis.output import legend_below, panels, series
@@ -65,8 +64,7 @@ def _lines(counts: pd.DataFrame, along: str) -> Figure:
             axes.plot(line, label=label, **series(number))
         highest = max(1, *(line.max() for line in lines.values()))
         axes.set(xlabel=along.capitalize(), ylabel=f"Active {_NAMES[kind]}", ylim=(0, 1.1 * highest))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axes.locator_params(integer=True, min_n_ticks=1)
     legend_below(figure)
     return figure
 
@@ -93,6 +91,7 @@ def plot_grid(before: Trained, after: Trained | None = None) -> Figure:
             axes.hlines(np.arange(len(cells) - 1) + 0.5, -0.5, cells.shape[1] - 0.5, color="white")
             axes.set(title=f"{title}{int(np.nansum(cells > 0)):,} active {_NAMES[kind]}", yticks=_some(masks.layer))
             axes.set(xlabel="Position in the layer", ylabel="Layer")
+            axes.locator_params("x", integer=True)
     names = {_DORMANT: "dormant", _ACTIVE: "active since the fit", _WOKEN: "woken by updates"}
     patches = [Patch(color=colour, label=name) for colour, name in names.items()]
     figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False)
@@ -113,6 +112,7 @@ def plot_probabilities(masks: pd.DataFrame) -> Figure:
             axes.plot(bank.member, bank.prior, "-", color="black", label="E[π] under the prior")
             axes.plot(bank.member, bank.sticks, "--", color="#D55E00", label="E[π] under the learned sticks")
             axes.set(title=f"Layer {layer}, {_NAMES[kind]}", xlabel="Position in the layer", ylim=(-0.04, 1.04))
+            axes.locator_params("x", integer=True)
         row[0].set_ylabel("Probability of being open")
     legend_below(figure)
     return figure
