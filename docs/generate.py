@@ -28,7 +28,7 @@ def commands(command: click.Command = main, name: str = "kacap", parent: click.C
 
 
 def python() -> Iterator[str]:
-    things = {name: getattr(pyro_kacap, name) for name in pyro_kacap.__all__}
+    things = {name: getattr(pyro_kacap, name) for name in vars(pyro_kacap)["__all__"]}  # the stub has none
     things |= {name: getattr(results, name) for name in _RETURNED.split()}
     things |= {f"analysis.{name}": getattr(analysis, name) for name in analysis.__all__}
     for name, thing in things.items():
