@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import psutil
@@ -20,7 +21,8 @@ from pyro_kacap import Workspace
 from pyro_kacap.encoders.sources import REVISIONS
 from pyro_kacap.workspace.storage.kept_captions import CHUNK, known_files
 
-_TAUGHT, _SMALL_FOLDER = 150, 12
+_TAUGHT = 150
+_FOLDERS = 12, CHUNK + 4, 10 * (CHUNK + 4)  # the first chunk is encoded before the language model is loaded
 _TORCHRUN = "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "-m"
 
 
@@ -36,7 +38,7 @@ def one_image(fresh: Iterator[Path], scratch: Path) -> Rows:
 
 
 def folder_memory(fresh: Iterator[Path], scratch: Path) -> Rows:
-    for count in (_SMALL_FOLDER, 10 * _SMALL_FOLDER):
+    for count in _FOLDERS:
         _, peak = _run("pyro_kacap", "caption", "--workspace", scratch / "workspace", *islice(fresh, count))
         yield [f"{count} new images", f"{peak / 1e9:.2f} GB"]
 
@@ -53,16 +55,21 @@ def update_memory(study: Study, names: list[str], scratch: Path) -> Rows:
 
 
 def torchrun(study: Study, scratch: Path) -> Rows:
-    """A worker is killed once the first turn's captions are kept."""
+    """A worker is killed once the first turn's captions are kept. Each has one thread, and rounding depends on that."""
     images = [*study.some("flickr8k", 2 * CHUNK + 4)]
-    alone, shared = (("pyro_kacap", "caption", *images, "--workspace", scratch / name) for name in ("one", "two"))
+    command = "pyro_kacap", "caption", *images, "--workspace"
+    shared = *command, scratch / "two"
     with subprocess.Popen(_python(*_TORCHRUN, *shared), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None and not (kept := known_files(Workspace(scratch / "two")._store)):
             time.sleep(0.2)
         psutil.Process(run.pid).children()[-1].kill()
-    one, two = (_run(*command)[0].splitlines() for command in (alone, (*_TORCHRUN, *shared)))
-    same = sum(first == second for first, second in zip(one, two, strict=True))
-    yield [f"killed after {len(kept)} captions, with exit {run.returncode}", f"{same} of {len(one)} are the same"]
+    yield ["killed", f"after {len(kept)} captions, with exit {run.returncode}"]
+    together = _run(*_TORCHRUN, *shared)[0].splitlines()
+    for threads in "12":
+        with patch.dict(os.environ, OMP_NUM_THREADS=threads):
+            alone = _run(*command, scratch / threads)[0].splitlines()
+        same = sum(first == second for first, second in zip(alone, together, strict=True))
+        yield [f"against one process with OMP_NUM_THREADS={threads}", f"{same} of {len(alone)} are the same"]
 
 
 def _python(program: object, *arguments: object) -> list[str]:
