@@ -53,7 +53,7 @@ def test_the_command_writes_tables_and_figures(fitted, tmp_path):
 
 @pytest.mark.parametrize("model", [pytest.param("default", marks=pytest.mark.pretrained), "small"])
 def test_the_notebook_runs(model, fitted, tmp_path, monkeypatch):
-    if model == "default":  # the real one, since a random backbone learns the charts' colours but not their sentence
+    if model == "default":
         monkeypatch.delenv("KACAP_ENCODERS")
     else:
         fitted.save(tmp_path / "model")

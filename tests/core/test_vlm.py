@@ -36,7 +36,7 @@ WORDS = ["a", "with", "dog", "hot", "red", "sand", "ball", "zebu", "."]
 
 @pytest.fixture(scope="module")
 def vlm(records):
-    return Captioner.fit(records, settings=SETTINGS)
+    return Captioner.fit(records, settings=replace(SETTINGS, epochs=24))  # the keywords are learned last
 
 
 def test_captions_that_share_a_row_or_a_batch_do_not_see_each_other():
@@ -210,7 +210,9 @@ def test_a_fit_learns_the_task_and_its_pops(vlm):
     caption = vlm.caption(unseen[0][0], "coal, blue")
     assert caption.text == "A blue ball lies on the coal."
     assert caption.stages[:2] == ("A", "A blue")
-    assert {"red", "snow"} <= set(vlm.suggest_keywords(unseen[0][0], 4))
+    for image, text in unseen:
+        _, colour, *_, ground = text.rstrip(".").split()
+        assert {colour, ground} <= set(vlm.suggest_keywords(image, 4))
     assert all("zebu" in text for text in vlm.sample(unseen[0][0], "zebu", count=3))
 
 

@@ -203,6 +203,13 @@ def test_sentences_without_images_teach_a_named_field_its_style(bare):
     assert taught.caption(image).text == bare.caption(image).text
 
 
+@pytest.mark.parametrize(("top", "layers"), [(1, {1}), (16, {0, 1})])
+def test_an_update_wakes_units_in_the_top_layers_alone(bare, monkeypatch, top, layers):
+    monkeypatch.setattr("pyro_kacap.decoding.vlm.decoder._LAYERS_TAUGHT", top)
+    taught = bare.update([Feedback(scans(1, seed=0)[0][0], caption="A hot dog lies on the sand.")])
+    assert {*analysis.mask_probabilities(taught).query("field > 0").layer} == layers
+
+
 def test_an_exported_field_captions_alike_and_a_later_update_keeps_its_captions(bare, tmp_path):
     (first, _), (second, _), (unseen, _) = scans(3, seed=0)
     taught = bare.update([Feedback(first, caption="A hot dog lies on the sand.", field="menu")])

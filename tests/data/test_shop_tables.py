@@ -11,7 +11,7 @@ from PIL import Image
 from pyro_kacap.data import read_captions
 from pyro_kacap.data.catalogues import open_catalogue
 from pyro_kacap.data.records import Chosen
-from pyro_kacap.data.writers import TABLE_FORMATS, Exported
+from pyro_kacap.data.writers import Exported, write_coco, write_hugging_face
 from pyro_kacap.errors import DataError
 from pyro_kacap.text import parse_keywords
 from pyro_kacap.workspace.exporting.catalogue import match
@@ -195,11 +195,9 @@ def test_a_json_list_and_a_quoted_keyword_stay_whole(table):
         assert parse_keywords(read_captions(file).records[0].keywords) == ("Rivera, Ana", "ball")
 
 
-@pytest.mark.parametrize("kind", ["hf", "coco"])
-def test_json_formats_carry_a_further_column(tmp_path, kind):
+@pytest.mark.parametrize("write", [write_hugging_face, write_coco])
+def test_json_formats_carry_a_further_column(tmp_path, write):
     Image.new("RGB", (4, 4)).save(image := tmp_path / "a.png")
-    TABLE_FORMATS[kind].write(
-        out := io.BytesIO(), [Exported(image, "a.png", RED, "", "model", ["doubtful"])], ["status"]
-    )
+    write(out := io.BytesIO(), [Exported(image, "a.png", RED, "", "model", ["doubtful"])], ["status"])
     written = json.loads(out.getvalue())
     assert written.get("annotations", [written])[0]["status"] == "doubtful"

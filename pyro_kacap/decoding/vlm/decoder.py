@@ -48,6 +48,7 @@ from pyro_kacap.settings import DEFAULT_BACKBONE, FitSettings
 from pyro_kacap.text import Vocabulary
 from pyro_kacap.text.english import is_content_word
 
+_LAYERS_TAUGHT = 16  # the top ones; a backbone with fewer has none to spare
 _HYPOTHESES_AT_ONCE, _IMAGES_AT_ONCE = 32, 8  # more would take more memory, and no less time
 _LONGEST_ASKED = 80  # words and marks, after an instruction
 _SEARCHES_KEPT = 32
@@ -160,7 +161,7 @@ class VlmDecoder(Decoder):
         self, examples: Sequence[Example], field: int, tempering: Tempering, wake: dict[str, int], progress: bool
     ) -> Self:
         """Unless its bank is named, nothing wakes in the lower layers, so no gradient has to pass through them."""
-        wake = {f"layer{i}_units": 0 for i in range(self.network.shape.layers // 2)} | wake
+        wake = {f"layer{i}_units": 0 for i in range(self.network.shape.layers - _LAYERS_TAUGHT)} | wake
         pair = inherit(
             self.model, self.guide, self._network_with(examples), tempering, field=field, wake=wake, words=()
         )
