@@ -32,7 +32,8 @@ class Server:
         self.port, self.backend = listener.getsockname()[1], Backend(self.workspace, self.folder, "cpu")
         self.address = f"http://127.0.0.1:{self.port}/?token={self.token}"
         app = create_app(self.backend, self.token)
-        self.server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
+        # As `kacap serve` does, or a connection that the browser leaves open would hold up a restart for ever.
+        self.server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=5))
         self.thread = threading.Thread(target=self.server.run, args=([listener],))
         self.thread.start()
 
