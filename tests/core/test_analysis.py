@@ -59,7 +59,7 @@ def test_the_notebook_runs(model, fitted, tmp_path, monkeypatch):
         fitted.save(tmp_path / "model")
         monkeypatch.setenv("KACAP_NOTEBOOK_MODEL", str(tmp_path / "model"))
     notebook = nbformat.read(Path(__file__).parents[2] / "notebooks" / "posterior.ipynb", 4)
-    nbclient.execute(notebook, timeout=None)
+    nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 3 + 4  # figures and charts
     assert any("after:  A" in output.get("text", "") and "chart drawn in" in output.text for output in outputs)
